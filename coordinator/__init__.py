@@ -1,0 +1,1 @@
+"""The server that schedules rounds, and the `coordinator` command."""

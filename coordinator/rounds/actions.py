@@ -1,0 +1,92 @@
+"""What the scheduler asks for. Actions are carried out in order, and each before the next event."""
+
+from dataclasses import dataclass
+
+from coordinator.rounds.state import Assignment, Worker
+from coordinator.states import JobState, Outcome
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Build the first model from what these devices offer; answer `JobPrepared` or `JobFailed`."""
+
+    job: str
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Record these, then send them."""
+
+    job: str
+    assignments: tuple[Assignment, ...]
+
+
+@dataclass(frozen=True)
+class Resend:
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class Hurry:
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Record the update that has just arrived. Only then is it acknowledged."""
+
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class Settle:
+    assignment: Assignment
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """Work out the next model; answer `Aggregated` or `JobFailed`."""
+
+    job: str
+    round: int
+    assignments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Make the round exist, with its assignments' outcomes, in one transaction."""
+
+    job: str
+    round: int
+    seconds: float
+    settled: tuple[Settle, ...]
+
+
+@dataclass(frozen=True)
+class RecordScores:
+    job: str
+    round: int
+    settled: tuple[Settle, ...]
+
+
+@dataclass(frozen=True)
+class SaveJob:
+    job: str
+    state: JobState
+    reason: str
+    target: int
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    worker: Worker
+    reason: str
+
+
+Action = (
+    Prepare | Assign | Resend | Hurry | Keep | Settle | Aggregate | Commit | RecordScores | SaveJob | Quarantine
+)

@@ -1,0 +1,87 @@
+"""When a round closes."""
+
+import math
+from dataclasses import dataclass
+
+from coordinator.rounds.fleet import Fleet
+from coordinator.rounds.state import Assignment, Job, Round
+from potluck.units import format_duration
+
+DEFAULT_QUORUM = 0.8
+FIRST_DEADLINE = 3600.0  # until a round has shown how long one takes
+_SHORTEST_DEADLINE = 60.0
+_GRACE_SHARE, _SHORTEST_GRACE, _SHORTEST_UPLOAD = 0.2, 1.0, 2.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    close: bool = False
+    # Too few updates are in sight, so workers that are free should be asked too.
+    recruit: bool = False
+    hurry: bool = False
+    wake: float = math.inf
+    reason: str = ""
+
+
+def time_allowed(job: Job) -> float:
+    if job.rules.round.deadline:
+        return job.rules.round.deadline
+    return max(_SHORTEST_DEADLINE, 4 * max(job.durations)) if job.durations else FIRST_DEADLINE
+
+
+def quorum_reached(job: Job, current: Round) -> bool:
+    share, size = job.rules.round.quorum, len(current.cohort)
+    # The default rounds down, so that a small cohort is not held by its one slow device.
+    needed = math.ceil(share * size - 1e-9) if share else max(1, math.floor(DEFAULT_QUORUM * size))
+    gone = sum(number not in job.assignments for number in current.cohort)
+    done = sum(assignment.id in current.cohort for assignment in job.received)
+    return done >= max(1, needed - gone) and len(job.received) >= job.rules.min_updates
+
+
+def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
+    done = sum(assignment.id in current.cohort for assignment in job.received)
+    # A closed connection is not waited for. If the device returns with its work, that counts late.
+    awaited = [a for a in job.working if a.id in current.cohort and fleet.awaits(a.worker.device)]
+    enough = len(job.received) >= (1 if job.at_target else job.rules.min_updates)
+
+    hurry_at, close_at = current.deadline - 0.2 * (current.deadline - current.started), current.deadline
+    if current.quorum_at is not None:
+        grace = max(_SHORTEST_GRACE, _GRACE_SHARE * (current.quorum_at - current.started))
+        hurry_at = min(hurry_at, current.quorum_at + grace)
+        close_at = min(close_at, current.quorum_at + grace + max(_SHORTEST_UPLOAD, grace))
+
+    if enough and (not awaited or now >= close_at or done >= (job.rules.round.max_devices or math.inf)):
+        return Verdict(close=True)
+    if now >= close_at:
+        clock = "; the deadline has passed"
+    elif current.quorum_at is not None or job.rules.round.deadline:
+        clock = f"; closes within {format_duration(close_at - (current.quorum_at or current.started))}"
+        clock += " of the quorum" if current.quorum_at is not None else " of its start"
+    else:
+        clock = ""
+    short = len(job.received) + len(awaited) < job.rules.min_updates
+    return Verdict(
+        recruit=not enough and (short or now >= close_at),
+        hurry=now >= hurry_at,
+        wake=min((time for time in (hurry_at, close_at) if time > now), default=math.inf),
+        reason=f"{done} of {len(current.cohort)} updates are in; waiting for {_names(fleet, awaited)}{clock}",
+    )
+
+
+def judge_async(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
+    """Buffered asynchronous aggregation (FedBuff; Nguyen et al., 2022)."""
+    awaited = [a for a in job.working if fleet.awaits(a.worker.device)]
+    received = len(job.received)
+    size = job.rules.round.buffer or min(10, math.ceil((received + len(awaited)) / 2))
+    if received and (received >= size or not awaited or now >= current.deadline):
+        return Verdict(close=True)
+    return Verdict(
+        recruit=True,
+        wake=current.deadline if current.deadline > now else math.inf,
+        reason=f"{received} of {size} updates are in the buffer; waiting for {_names(fleet, awaited)}",
+    )
+
+
+def _names(fleet: Fleet, awaited: list[Assignment]) -> str:
+    names = [fleet.name(assignment.worker) for assignment in awaited[:3]]
+    return ", ".join(names) + (f" and {len(awaited) - 3} more" if len(awaited) > 3 else "") or "a device"

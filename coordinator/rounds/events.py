@@ -1,0 +1,127 @@
+"""What can happen to the scheduler."""
+
+from dataclasses import dataclass, field
+
+from coordinator.rounds.state import Device, Job, Rules
+from coordinator.states import Outcome
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed."""
+
+
+@dataclass(frozen=True)
+class Restarted:
+    """These devices were online when the coordinator last ran."""
+
+    expected: frozenset[str]
+
+
+@dataclass(frozen=True)
+class DeviceOnline:
+    device: Device
+    held: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class DeviceOffline:
+    device: str
+
+
+@dataclass(frozen=True)
+class DeviceResting:
+    device: str
+    reason: str  # empty once it works again
+
+
+@dataclass(frozen=True)
+class DeviceRemoved:
+    """Revoked, or left for good."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class DeviceReleased:
+    device: str
+
+
+@dataclass(frozen=True)
+class PendingDevices:
+    count: int
+
+
+@dataclass(frozen=True)
+class JobAdded:
+    job: Job
+
+
+@dataclass(frozen=True)
+class JobPrepared:
+    job: str
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class JobResumed:
+    job: str
+    more_rounds: int | None = None  # None: to the job's end
+    total_rounds: int | None = None
+
+
+@dataclass(frozen=True)
+class JobPaused:
+    job: str
+
+
+@dataclass(frozen=True)
+class JobCancelled:
+    job: str
+
+
+@dataclass(frozen=True)
+class JobFailed:
+    job: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class UpdateArrived:
+    """A well-formed update lies in the store."""
+
+    assignment: int
+    trained: int = 1
+    loss: float = 1.0
+    download_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class AssignmentFailed:
+    assignment: int
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True)
+class Aggregated:
+    """If `stepped`, the next model's blobs are written, and wait for `Commit`."""
+
+    job: str
+    rejected: dict[int, str] = field(default_factory=dict)
+    stepped: bool = True
+    scored: bool = True
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    job: str
+    round: int
+
+
+DeviceEvent = (
+    Restarted | DeviceOnline | DeviceOffline | DeviceResting | DeviceRemoved | DeviceReleased | PendingDevices
+)
+JobEvent = JobPrepared | JobResumed | JobPaused | JobCancelled | JobFailed | Aggregated | Evaluated
+Event = Tick | DeviceEvent | JobAdded | JobEvent | UpdateArrived | AssignmentFailed

@@ -1,0 +1,196 @@
+"""Moves each job on as far as the present state allows."""
+
+import itertools
+import math
+from collections import Counter
+
+from coordinator.rounds import closing
+from coordinator.rounds.actions import Aggregate, Assign, Prepare, RecordScores
+from coordinator.rounds.ledger import Ledger
+from coordinator.rounds.selection import cohort_size, select
+from coordinator.rounds.shares import divide
+from coordinator.rounds.state import Assignment, Job, Round, Worker
+from coordinator.states import JobState, Outcome
+from potluck.units import count, format_duration
+
+# A device that stays connected and never answers loses its assignment after this long, or five
+# deadlines if that is more. It is generous, because a first download may be slow.
+_SHORTEST_EXPIRY = 1800.0
+
+
+class Planner:
+    def __init__(self, ledger: Ledger, first_assignment: int) -> None:
+        self._ledger, self._fleet = ledger, ledger.fleet
+        self._ids = itertools.count(first_assignment)
+        self._now = 0.0
+        self._claims: dict[Worker, str] = {}
+        self.wake = math.inf
+
+    def plan(self, now: float) -> None:
+        self._now, self.wake, self._claims = now, math.inf, {}
+        if now >= self._fleet.expected_until:
+            self._fleet.expected.clear()
+        if self._fleet.expected:
+            self._wake_at(self._fleet.expected_until)
+        for job in list(self._ledger.jobs.values()):
+            self._expire(job)
+        for job in list(self._ledger.jobs.values()):
+            if job.state.active:
+                self._advance(job)
+
+    def _wake_at(self, time: float) -> None:
+        if time > self._now:
+            self.wake = min(self.wake, time)
+
+    def _expire(self, job: Job) -> None:
+        limit = max(_SHORTEST_EXPIRY, 5 * closing.time_allowed(job))
+        for assignment in job.working:
+            if self._now >= assignment.issued + limit:
+                self._ledger.settle(assignment, Outcome.EXPIRED, f"no update after {format_duration(limit)}")
+            else:
+                self._wake_at(assignment.issued + limit)
+
+    def _advance(self, job: Job) -> None:
+        if job.at_target and job.scored:
+            self._stop(job)
+            return
+        if job.at_target and not job.rules.holdout:
+            job.reason = f"evaluating round {job.committed}"
+            return
+        if self._sleeps(job):
+            return
+        usable, obstacles = self._usable(job)
+        if job.preparing:
+            job.reason = "building the model"
+        elif job.aggregating:
+            job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
+        else:
+            self._run_round(job, usable, obstacles)
+        if job.state.active and (job.round or len(usable) >= job.rules.min_devices):
+            self._claims.update(dict.fromkeys(usable, job.name))  # later jobs get the workers that are left
+
+    def _stop(self, job: Job) -> None:
+        if job.committed >= job.rounds:
+            self._ledger.move(job, JobState.FINISHED, f"{count(job.committed, 'round')} done")
+        else:
+            reason = f"stopped after round {job.committed} of {job.rounds}; `coordinator resume` runs the rest"
+            self._ledger.move(job, JobState.PAUSED, reason)
+
+    def _sleeps(self, job: Job) -> bool:
+        every = job.rules.round.every
+        if not every or job.round or job.at_target or job.last_started is None:
+            return False
+        self._wake_at(job.last_started + every)
+        job.reason = f"round {job.committed + 1} starts {format_duration(every)} after the one before it"
+        return self._now < job.last_started + every
+
+    def _usable(self, job: Job) -> tuple[list[Worker], Counter[str]]:
+        usable, obstacles = [], Counter[str]()
+        for worker in self._fleet.workers(job):
+            obstacle = self._fleet.obstacle(job, worker, self._now)
+            if obstacle is None and worker in self._claims:
+                obstacle = f'busy with the earlier job "{self._claims[worker]}"'
+            if obstacle is None:
+                usable.append(worker)
+            else:
+                obstacles[obstacle] += 1
+            if worker in job.records:
+                self._wake_at(job.records[worker].retry_at)
+        return usable, obstacles
+
+    def _run_round(self, job: Job, usable: list[Worker], obstacles: Counter[str]) -> None:
+        if self._all_diverged(job, usable):
+            cause = next(iter(job.diverged.values()))
+            reason = (
+                f"training diverged on every device in round {job.committed + 1} ({cause}). The model of "
+                f"round {job.committed} is kept. Lower [train] lr, or scale the inputs, and submit it again."
+            )
+            self._ledger.move(job, JobState.FAILED, reason)
+            return
+        asynchronous = job.rules.round.mode == "async" and not job.at_target
+        judge = closing.judge_async if asynchronous else closing.judge_sync
+        shortage = None
+        if job.round is None or judge(job, job.round, self._fleet, self._now).recruit:
+            shortage = self._recruit(job, usable, obstacles, asynchronous)
+        if job.round is None:
+            job.reason = shortage or job.reason
+            return
+        if job.round.quorum_at is None and closing.quorum_reached(job, job.round):
+            job.round.quorum_at = self._now
+        verdict = judge(job, job.round, self._fleet, self._now)
+        if verdict.close:
+            self._close(job)
+            return
+        for assignment in job.working if verdict.hurry else ():
+            self._ledger.hurry(assignment)
+        self._wake_at(verdict.wake)
+        stage = f"scoring round {job.committed}" if job.at_target else f"round {job.committed + 1}"
+        job.reason = f"{stage}: {shortage or verdict.reason}"
+
+    def _all_diverged(self, job: Job, usable: list[Worker]) -> bool:
+        if not job.diverged or job.round is None or job.received:
+            return False
+        working = [a.worker for a in job.working if self._fleet.awaits(a.worker.device)]
+        return job.diverged.keys() >= {*job.round.cohort.values(), *usable, *working}
+
+    def _recruit(self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool) -> str | None:
+        """Gives work to the free workers, opening the round if need be. Returns why it could not."""
+        if self._fleet.expected:
+            return f"waiting for {count(len(self._fleet.expected), 'device')} to reconnect after a restart"
+        live = [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
+        taking_part = {*usable, *(assignment.worker for assignment in live)}
+        needed = 1 if job.at_target else job.rules.min_devices
+        if len(taking_part) < needed:
+            return self._fleet.shortage(job, needed - len(taking_part), len(usable), obstacles)
+        if not job.prepared:
+            job.preparing, job.reason = True, "building the model"
+            self._ledger.actions.append(Prepare(job.id, tuple(worker.device for worker in usable)))
+            return None
+
+        # A worker's residual depends on how its last assignment ended, so it has one at a time in a job.
+        busy = {a.worker for other in self._ledger.jobs.values() for a in other.working}
+        busy.update(assignment.worker for assignment in job.received)
+        free = [worker for worker in usable if worker not in busy]
+        if not free and not live:
+            return "waiting for devices to finish their work for another job"
+        size = cohort_size(job, self._fleet, free) if free else 0
+        if asynchronous and job.rules.round.max_devices:
+            size = max(0, min(size, job.rules.round.max_devices - len(live)))
+        chosen = select(job, self._fleet, free, size) if size else []
+
+        deadline = self._now + closing.time_allowed(job)
+        if job.round is None or (chosen and not live):
+            job.round, job.last_started = Round(self._now, deadline), self._now
+        elif chosen and not asynchronous:
+            job.round.deadline, job.round.quorum_at = deadline, None
+        if chosen:
+            # Those at work keep their part of the data, unless they are overdue.
+            others = [a.worker for a in live if asynchronous or (a.received and a.round > job.committed)]
+            self._assign(job, job.round, chosen, others)
+        return None
+
+    def _assign(self, job: Job, current: Round, chosen: list[Worker], others: list[Worker]) -> None:
+        shares = divide(job, [*chosen, *others][: len(job.rules.shard_samples) or None])
+        assignments = tuple(
+            Assignment(next(self._ids), job.id, job.committed + 1, w, self._now, shares[w], job.at_target)
+            for w in chosen
+        )
+        for assignment in assignments:
+            job.assignments[assignment.id], current.cohort[assignment.id] = assignment, assignment.worker
+            job.record(assignment.worker).last_round = assignment.round
+        if job.state == JobState.QUEUED:
+            self._ledger.move(job, JobState.RUNNING)
+        self._ledger.actions.append(Assign(job.id, assignments))
+
+    def _close(self, job: Job) -> None:
+        if job.at_target:
+            settled = tuple(self._ledger.close(assignment, Outcome.ACCEPTED) for assignment in job.received)
+            self._ledger.actions.append(RecordScores(job.id, job.committed, settled))
+            self._ledger.cancel_assignments(job, "the evaluation is over")
+            job.scored = True
+            self._stop(job)
+            return
+        # In order of issue, so that the order of arrival changes no bit of the sum.
+        job.aggregating = tuple(sorted(assignment.id for assignment in job.received))[: job.rules.max_updates]
+        job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
+        self._ledger.actions.append(Aggregate(job.id, job.committed + 1, job.aggregating))

@@ -1,0 +1,228 @@
+"""The scheduler: an event and the time go in, and actions come out. It does no I/O."""
+
+from coordinator.rounds import closing, events
+from coordinator.rounds.actions import Action, Commit, Keep, Resend
+from coordinator.rounds.fleet import RECOVERY_SECONDS
+from coordinator.rounds.ledger import Ledger
+from coordinator.rounds.planner import Planner
+from coordinator.rounds.state import Assignment, Job, Round, Worker
+from coordinator.states import JobState, Outcome
+
+_LONGEST_RETRY = 300.0
+
+
+class Scheduler:
+    def __init__(self, first_assignment: int = 1) -> None:
+        self._ledger = Ledger()
+        self._planner = Planner(self._ledger, first_assignment)
+        self.fleet, self.jobs, self.find = self._ledger.fleet, self._ledger.jobs, self._ledger.find
+
+    @property
+    def wake(self) -> float:
+        """When the next `Tick` is due."""
+        return self._planner.wake
+
+    def handle(self, event: events.Event, now: float) -> list[Action]:
+        """An event about a job or an assignment that has ended changes nothing."""
+        if isinstance(event, events.DeviceEvent):
+            self._on_device(event, now)
+        elif isinstance(event, events.JobAdded):
+            self._add(event.job, now)
+        elif isinstance(event, events.JobEvent):
+            if event.job in self.jobs:
+                self._on_job(self.jobs[event.job], event, now)
+        elif not isinstance(event, events.Tick) and (assignment := self.find(event.assignment)):
+            if assignment.received:
+                pass  # a repeated upload, or a failure that came after the update
+            elif isinstance(event, events.UpdateArrived):
+                self._receive(assignment, event, now)
+            else:
+                self._fail(assignment, event.outcome, event.reason, now)
+        self._planner.plan(now)
+        actions, self._ledger.actions = self._ledger.actions, []
+        return actions
+
+    def idle_reason(self, device: str, now: float) -> str:
+        """What to tell a volunteer whose device has no work."""
+        if device not in self.fleet.devices:
+            return ""
+        if self.fleet.devices[device].quarantined:
+            return "this device is quarantined for bad updates; check it, then ask the owner to release it"
+        reasons = []
+        for job in self.jobs.values():
+            if not job.state.active:
+                reasons.append(f'the job "{job.name}" is paused')
+            elif obstacle := self.fleet.obstacle(job, Worker(device, 0), now):
+                reasons.insert(0, f'for the job "{job.name}", this device is {obstacle}')
+            else:
+                return f"{job.name}: {job.reason.partition('. ')[0]}"  # the rest is advice for the owner
+        return reasons[0] if reasons else "the owner has no job running"
+
+    def _on_device(self, event: events.DeviceEvent, now: float) -> None:
+        match event:
+            case events.Restarted():
+                self.fleet.expected, self.fleet.expected_until = set(event.expected), now + RECOVERY_SECONDS
+            case events.PendingDevices():
+                self.fleet.pending = event.count
+            case events.DeviceOnline():
+                self._welcome(event)
+            case events.DeviceOffline():
+                self.fleet.devices.pop(event.device, None)
+            case events.DeviceRemoved():
+                self.fleet.devices.pop(event.device, None)
+                self.fleet.expected.discard(event.device)
+                for assignment in self._ledger.of_device(event.device):
+                    if assignment.id not in self.jobs[assignment.job].aggregating:
+                        self._ledger.settle(assignment, Outcome.CANCELLED, event.reason)
+            case events.DeviceReleased() if event.device in self.fleet.devices:
+                self.fleet.devices[event.device].quarantined = False
+            case events.DeviceResting() if event.device in self.fleet.devices:
+                self.fleet.devices[event.device].resting = event.reason
+
+    def _welcome(self, event: events.DeviceOnline) -> None:
+        device = event.device
+        self.fleet.devices[device.id] = device
+        self.fleet.expected.discard(device.id)
+        for job in self.jobs.values():
+            for slot in range(device.slots):
+                if record := job.records.get(Worker(device.id, slot)):
+                    record.declined = False  # it may have come back with other data or a newer agent
+        for assignment in self._ledger.of_device(device.id):
+            if assignment.received:
+                continue
+            current = self.jobs[assignment.job].round
+            if assignment.id in event.held:
+                assignment.hurried = False  # it may have missed being told
+            elif assignment.restored and current and assignment.id in current.cohort:
+                self._ledger.actions.append(Resend(assignment))
+            else:
+                self._ledger.settle(assignment, Outcome.LOST, "the device came back without it")
+
+    def _add(self, job: Job, now: float) -> None:
+        if job.id in self.jobs:
+            return
+        self.jobs[job.id] = job
+        cohort = {a.id: a.worker for a in job.assignments.values() if a.round > job.committed}
+        if cohort:
+            job.round = Round(now, now + closing.time_allowed(job), cohort)
+        self._drop_outdated(job)
+
+    def _on_job(self, job: Job, event: events.JobEvent, now: float) -> None:
+        match event:
+            case events.JobPrepared():
+                job.rules, job.prepared, job.preparing = event.rules, True, False
+            case events.JobResumed():
+                self._resume(job, event, now)
+            case events.JobPaused():
+                self._ledger.move(job, JobState.PAUSED, "paused by the owner; `coordinator resume` goes on")
+            case events.JobCancelled():
+                self._ledger.move(job, JobState.CANCELLED, "cancelled by the owner")
+            case events.JobFailed():
+                self._ledger.move(job, JobState.FAILED, event.reason)
+            case events.Aggregated() if job.aggregating:
+                self._commit(job, event, now)
+            case events.Evaluated() if event.round == job.committed:
+                job.scored = True
+
+    def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
+        job.rounds = event.total_rounds or job.rounds
+        if event.more_rounds is None:
+            job.target = job.rounds
+        else:
+            job.target = max(job.target if job.state.active else 0, job.committed + event.more_rounds)
+        job.rounds = max(job.rounds, job.target)
+        if job.round and not job.state.active:  # the pause does not count against the devices
+            job.round = Round(now, now + closing.time_allowed(job), job.round.cohort)
+        self._drop_outdated(job)
+        self._ledger.move(job, JobState.RUNNING if job.committed or job.round else JobState.QUEUED)
+
+    def _receive(self, assignment: Assignment, event: events.UpdateArrived, now: float) -> None:
+        job = self.jobs[assignment.job]
+        record = job.record(assignment.worker)
+        record.failures, record.shards = 0, record.shards.union(assignment.shards)
+        if not assignment.restored and not assignment.evaluate_only:
+            took = now - assignment.issued
+            assignment.speed = event.trained / max(took - event.download_seconds, 0.05 * took, 1e-3)
+        # An update that arrives while a round is being combined belongs to the round after it.
+        late = job.committed + 1 + bool(job.aggregating) - assignment.round
+        if late > job.rules.max_staleness:
+            self._learn(job, assignment)  # so that its next share is one that it can finish
+            self._ledger.settle(assignment, Outcome.EXPIRED, f"it came {late} rounds late")
+            return
+        assignment.received, assignment.loss = True, event.loss
+        self._ledger.actions.append(Keep(assignment))
+
+    def _fail(self, assignment: Assignment, outcome: Outcome, reason: str, now: float) -> None:
+        job = self.jobs[assignment.job]
+        self._ledger.settle(assignment, outcome, reason)
+        if outcome == Outcome.CANCELLED:
+            return
+        record = job.record(assignment.worker)
+        record.trouble, record.declined = reason, outcome == Outcome.DECLINED
+        record.failures += 1
+        record.retry_at = now + min(_LONGEST_RETRY, 2.0 ** min(record.failures - 1, 20))
+        if outcome == Outcome.DIVERGED:
+            job.diverged[assignment.worker] = reason
+        elif outcome == Outcome.REJECTED:
+            self._ledger.strike(assignment.worker, reason)
+
+    def _commit(self, job: Job, event: events.Aggregated, now: float) -> None:
+        taken, job.aggregating = [job.assignments[number] for number in job.aggregating], ()
+        if not event.stepped:
+            # Too few passed. They stay, and the round goes on.
+            for assignment in taken:
+                if assignment.id in event.rejected:
+                    alone = len(event.rejected) == len(taken)
+                    outcome = Outcome.DIVERGED if alone else Outcome.REJECTED
+                    self._fail(assignment, outcome, event.rejected[assignment.id], now)
+                elif not event.rejected:
+                    self._fail(assignment, Outcome.FAILED, "the strategy gave no result", now)
+            return
+        assert job.round
+        seconds = now - job.round.started
+        settled = []
+        for assignment in taken:
+            if assignment.id in event.rejected:
+                settled.append(self._ledger.close(assignment, Outcome.REJECTED, event.rejected[assignment.id]))
+            else:
+                settled.append(self._ledger.close(assignment, Outcome.ACCEPTED))
+                self._learn(job, assignment)
+        self._ledger.actions.append(Commit(job.id, job.committed + 1, seconds, tuple(settled)))
+
+        # Diverging is held against a device only now that others have trained the same model well.
+        rejected = {a.worker: event.rejected[a.id] for a in taken if a.id in event.rejected}
+        for worker, reason in {**job.diverged, **rejected}.items():
+            self._ledger.strike(worker, reason)
+        for worker in job.diverged:
+            job.record(worker).retry_at = 0.0
+        full = sum(a.id in job.round.cohort for a in taken) >= (job.rules.round.max_devices or len(taken) + 1)
+        for assignment in list(job.assignments.values()):
+            if full and job.rules.round.mode == "sync" and assignment.id in job.round.cohort:
+                self._ledger.settle(assignment, Outcome.CANCELLED, "the round was full")
+        job.durations.append(seconds)
+        job.committed, job.scored, job.round, job.diverged = job.committed + 1, event.scored, None, {}
+        self._drop_outdated(job)
+
+    def _drop_outdated(self, job: Job) -> None:
+        scoring = job.at_target and job.rules.holdout and not job.scored
+        for assignment in list(job.assignments.values()):
+            if assignment.id in job.aggregating:
+                continue
+            spare = job.rules.max_staleness - (job.committed + 1 - assignment.round)
+            if assignment.evaluate_only != scoring:
+                self._ledger.settle(assignment, Outcome.CANCELLED, "the job has moved on")
+                job.round = job.round if job.assignments else None
+            elif spare < 0 and assignment.received:
+                self._ledger.settle(assignment, Outcome.EXPIRED, "it is too stale")
+            elif spare < 0 and not self.fleet.awaits(assignment.worker.device):
+                self._ledger.settle(assignment, Outcome.LOST, "the device did not come back in time")
+            elif spare <= 1 and assignment.round <= job.committed and not assignment.received:
+                # Even if it is too stale it goes on, for it may be fetching its first snapshot.
+                self._ledger.hurry(assignment)
+
+    @staticmethod
+    def _learn(job: Job, assignment: Assignment) -> None:
+        record = job.record(assignment.worker)
+        record.loss = assignment.loss or record.loss
+        if assignment.speed:
+            record.speed = (assignment.speed + (record.speed or assignment.speed)) / 2

@@ -1,0 +1,135 @@
+"""What the scheduler knows. Times are seconds on whichever clock its caller uses."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from coordinator.states import JobState
+from potluck.job.spec import RoundSpec
+
+
+class Worker(NamedTuple):
+    device: str
+    slot: int
+
+
+@dataclass
+class Device:
+    """A device that is approved and online."""
+
+    id: str
+    name: str
+    features: frozenset[str]
+    slots: int = 1
+    offers: frozenset[str] = frozenset()
+    resting: str = ""
+    quarantined: bool = False
+
+
+@dataclass
+class Standing:
+    """What a device has shown of itself, over all jobs and connections."""
+
+    reliability: float = 1.0
+    strikes: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rules:
+    round: RoundSpec
+    seed: int = 0
+    features: frozenset[str] = frozenset()
+    local: str | None = None
+    shard_samples: tuple[int, ...] = ()
+    # The strategy's own limits on the updates in one step.
+    min_updates: int = 1
+    max_updates: int | None = None
+    # Strategies that compare updates need the same work in each, and take no late ones.
+    equal_work: bool = False
+    # Whether the devices score the model, for want of a test set.
+    holdout: bool = False
+
+    @property
+    def min_devices(self) -> int:
+        return max(self.round.min_devices, self.min_updates)
+
+    @property
+    def max_staleness(self) -> int:
+        return 0 if self.equal_work else self.round.max_staleness
+
+
+@dataclass
+class Assignment:
+    id: int
+    job: str
+    round: int
+    worker: Worker
+    issued: float
+    shards: tuple[int, ...] = ()
+    evaluate_only: bool = False
+    received: bool = False
+    hurried: bool = False
+    # Issued before a restart of the coordinator, so the device may never have heard of it.
+    restored: bool = False
+    speed: float | None = None
+    loss: float | None = None
+
+
+@dataclass
+class Record:
+    """What one worker has shown in one job."""
+
+    speed: float | None = None  # samples a second, with encoding and upload counted
+    loss: float | None = None
+    last_round: int = 0
+    shards: frozenset[int] = frozenset()
+    failures: int = 0
+    retry_at: float = 0.0
+    trouble: str = ""
+    declined: bool = False
+
+
+@dataclass
+class Round:
+    started: float
+    deadline: float
+    cohort: dict[int, Worker] = field(default_factory=dict)
+    quorum_at: float | None = None
+
+
+@dataclass
+class Job:
+    id: str
+    name: str
+    # Until the job is prepared, its rules lack what only the model can tell.
+    rules: Rules
+    rounds: int
+    target: int  # the round after which it stops, for now
+    state: JobState = JobState.QUEUED
+    reason: str = ""
+    prepared: bool = True
+    committed: int = 0
+    scored: bool = True  # nothing is owed on the latest round's evaluation
+    assignments: dict[int, Assignment] = field(default_factory=dict)  # those with no outcome yet
+    round: Round | None = None
+    preparing: bool = False
+    aggregating: tuple[int, ...] = ()
+    last_started: float | None = None
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    records: dict[Worker, Record] = field(default_factory=dict)
+    diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
+
+    @property
+    def at_target(self) -> bool:
+        return self.committed >= self.target
+
+    @property
+    def received(self) -> list[Assignment]:
+        return [assignment for assignment in self.assignments.values() if assignment.received]
+
+    @property
+    def working(self) -> list[Assignment]:
+        return [assignment for assignment in self.assignments.values() if not assignment.received]
+
+    def record(self, worker: Worker) -> Record:
+        return self.records.setdefault(worker, Record(last_round=self.committed))

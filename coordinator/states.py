@@ -1,0 +1,43 @@
+"""The words for what a job, a device and an assignment are up to. They are stored, and shown."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def active(self) -> bool:
+        return self in (JobState.QUEUED, JobState.RUNNING)
+
+    @property
+    def ended(self) -> bool:
+        return not self.active and self != JobState.PAUSED
+
+
+class Admission(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    QUARANTINED = "quarantined"
+    REVOKED = "revoked"
+    LEFT = "left"
+
+
+class Outcome(StrEnum):
+    # Not final yet.
+    WORKING = "working"
+    RECEIVED = "received"
+    # Final.
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    DIVERGED = "diverged"
+    DECLINED = "declined"
+    FAILED = "failed"
+    LOST = "lost"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"

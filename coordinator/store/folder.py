@@ -1,0 +1,82 @@
+"""Blobs in a folder, each named by its SHA-256."""
+
+import contextlib
+import hashlib
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from potluck.files import TEMPORARY_SUFFIX, move_durably, write_file
+from protos.v1 import device_pb2
+
+
+class Blob(NamedTuple):
+    digest: str
+    size: int
+
+    @classmethod
+    def from_wire(cls, blob: device_pb2.Blob) -> "Blob":
+        return cls(blob.sha256.hex(), blob.size)
+
+    def to_wire(self) -> device_pb2.Blob:
+        return device_pb2.Blob(sha256=bytes.fromhex(self.digest), size=self.size)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folder.glob(f"*{TEMPORARY_SUFFIX}"):
+            leftover.unlink()
+        self._lock = threading.Lock()
+        self._holds = Counter[str]()
+
+    def path(self, digest: str) -> Path:
+        return self.folder / digest
+
+    def blob(self, digest: str) -> Blob:
+        return Blob(digest, self.path(digest).stat().st_size)
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator["Hold"]:
+        """Blobs are written inside a hold, which keeps them until the registry refers to them."""
+        hold = Hold(self)
+        try:
+            yield hold
+        finally:
+            with self._lock:
+                self._holds -= Counter(hold.digests)
+
+    def sweep(self, in_use: Callable[[], set[str]]) -> None:
+        """Deletes what is neither held nor in use."""
+        with self._lock:  # no hold starts or ends between the question and the deletion
+            kept = in_use() | self._holds.keys()
+            for path in self.folder.iterdir():
+                if path.name not in kept and len(path.name) == 64:
+                    with contextlib.suppress(PermissionError):  # open on Windows; it goes next time
+                        path.unlink()
+
+
+class Hold:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.digests: list[str] = []
+
+    def keep(self, digest: str) -> Path:
+        with self.store._lock:
+            self.store._holds[digest] += 1
+            self.digests.append(digest)
+        return self.store.path(digest)
+
+    def put(self, content: bytes) -> Blob:
+        digest = hashlib.sha256(content).hexdigest()
+        if not (path := self.keep(digest)).exists():
+            write_file(path, content)
+        return Blob(digest, len(content))
+
+    def adopt(self, source: Path, digest: str) -> Blob:
+        """Moves in a file of the same disk whose hash the caller has checked."""
+        move_durably(source, self.keep(digest))
+        return self.store.blob(digest)

@@ -1,0 +1,106 @@
+"""Which codec each parameter gets, and how many bytes."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, Mapping, NamedTuple
+
+import torch
+from torch import Tensor
+
+from potluck.codecs import int8, lowrank, raw, topk
+from potluck.errors import DivergedError
+
+DEFAULT_RATIO = 160.0
+# Unless a ratio is asked for, nothing is squeezed below this: it crosses a home link within one
+# round trip, so fewer bytes would cost accuracy and save no time.
+_SMALLEST_BUDGET = 16_000
+_SMALL_TENSOR = 1024
+_SMALL_LEVELS = 7
+_HEADER_BYTES = 32
+# Outside these, squares and scales leave the range of float32.
+_NEGLIGIBLE, _HUGE = 1e-18, 1e15
+
+
+class Encoded(NamedTuple):
+    name: str
+    codec: str
+    payload: bytes
+
+
+def encode_parameters(
+    differences: Mapping[str, Tensor], codec: str, ratio: float | None, seed: int
+) -> Iterator[Encoded]:
+    """Tensors that did not change are left out."""
+    changed = {name: tensor for name, tensor in differences.items() if _changed(name, tensor)}
+    values = sum(tensor.numel() for tensor in differences.values())
+    budget = 4 * values / ratio if ratio else max(4 * values / DEFAULT_RATIO, _SMALLEST_BUDGET)
+    if codec == "none":
+        return (Encoded(name, "none", raw.encode(tensor)) for name, tensor in changed.items())
+    if codec == "int8" or (codec == "auto" and values <= budget):
+        return (Encoded(name, "int8", int8.encode(tensor)) for name, tensor in changed.items())
+    return _within_budget(changed, codec, budget, torch.Generator().manual_seed(seed))
+
+
+def _changed(name: str, tensor: Tensor) -> bool:
+    if not tensor.numel():
+        return False
+    lowest, highest = (float(end) for end in tensor.aminmax())
+    if not (lowest > -_HUGE and highest < _HUGE):
+        raise DivergedError(f"{name} is no longer finite")
+    return max(-lowest, highest) > _NEGLIGIBLE
+
+
+def _within_budget(
+    tensors: Mapping[str, Tensor], codec: str, budget: float, generator: torch.Generator
+) -> Iterator[Encoded]:
+    left = budget - _HEADER_BYTES * len(tensors)
+    large = {}
+    for name, tensor in tensors.items():
+        if tensor.numel() <= _SMALL_TENSOR or (tensor.dim() < 2 and tensor.numel() < budget / 16):
+            payload = int8.encode(tensor, _SMALL_LEVELS)
+            left -= len(payload)
+            yield Encoded(name, "int8", payload)
+        else:
+            large[name] = tensor
+    if not large:
+        return
+    bits_per_value = 8 * max(left, budget / 4) / sum(tensor.numel() for tensor in large.values())
+
+    spectra, matrix_bits = {}, 0.0
+    for name, tensor in large.items():
+        rows, columns = len(tensor), tensor.numel() // len(tensor)
+        if codec == "topk" or min(rows, columns) == 1:
+            yield Encoded(name, "topk", topk.encode(tensor, topk.share_for(bits_per_value), generator))
+        else:
+            bits = bits_per_value * tensor.numel()
+            matrix_bits += bits
+            # A direction costs about 2 bits a value. The margin lets a tensor take more than its share.
+            spectra[name] = lowrank.Spectrum(tensor, int(0.7 * bits / (rows + columns)) + 12, generator)
+    if spectra:
+        yield from _share_out(spectra, matrix_bits)
+
+
+def _share_out(spectra: Mapping[str, lowrank.Spectrum], bits: float) -> list[Encoded]:
+    """Encodes at the step that the estimate gives, and corrects for what zstd makes of it."""
+    aim = bits
+    for _ in range(4):
+        step = _step_for(list(spectra.values()), aim)
+        encoded = [Encoded(name, "lowrank", spectrum.encode(step)) for name, spectrum in spectra.items()]
+        used = 8 * sum(len(tensor.payload) for tensor in encoded)
+        if 0.93 * bits <= used <= bits:
+            break
+        aim *= 0.97 * bits / used
+    return encoded
+
+
+def _step_for(spectra: list[lowrank.Spectrum], bits: float) -> float:
+    coarse = max(spectrum.strongest for spectrum in spectra)
+    fine = coarse * 1e-6
+    for _ in range(14):
+        middle = math.sqrt(fine * coarse)
+        if sum(spectrum.bits(middle).sum() for spectrum in spectra) > bits:
+            fine = middle
+        else:
+            coarse = middle
+    return coarse

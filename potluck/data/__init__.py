@@ -1,0 +1,1 @@
+"""Reading data sets, and cutting them into shards. Nothing here needs torch."""

@@ -1,0 +1,43 @@
+"""Served data as it is stored and sent: zstd over safetensors."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Iterator
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import zstandard
+
+from potluck.data.dataset import Dataset
+from potluck.errors import MalformedError, first_line
+
+_MAGIC = b"PLS1"  # the last byte is the format's version
+_SHARD_BYTES = 4_000_000
+_LARGEST_SHARD = 1 << 30
+# Work is handed out in whole shards, so there are enough to suit devices of very unequal speed.
+_SHARDS = 128
+_FEWEST_SAMPLES = 16
+
+
+def cut_shards(data: Dataset, seed: int, at_least: int = 1) -> Iterator[tuple[bytes, int]]:
+    """Shuffles, and gives each shard with its number of samples."""
+    wanted = max(at_least, math.ceil(data.x.nbytes / _SHARD_BYTES), min(_SHARDS, len(data) // _FEWEST_SAMPLES))
+    order = np.random.default_rng(seed).permutation(len(data))
+    for rows in np.array_split(order, min(wanted, len(data))):
+        content = safetensors.numpy.save({"x": data.x[rows], "y": data.y[rows]})
+        yield _MAGIC + zstandard.ZstdCompressor(level=1).compress(content), len(rows)
+
+
+def read_shard(path: Path) -> Dataset:
+    content = path.read_bytes()
+    frame = content[len(_MAGIC) :]
+    try:
+        if not content.startswith(_MAGIC) or not 0 < zstandard.frame_content_size(frame) <= _LARGEST_SHARD:
+            raise MalformedError("a shard is in a format that this version cannot read. Upgrade Potluck.")
+        arrays = safetensors.numpy.load(zstandard.ZstdDecompressor().decompress(frame))
+        return Dataset.checked(arrays["x"], arrays["y"])
+    except (zstandard.ZstdError, safetensors.SafetensorError, KeyError) as error:
+        raise MalformedError(f"a shard is damaged: {first_line(error)}") from None

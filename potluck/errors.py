@@ -1,0 +1,23 @@
+"""Errors that are shown to people without a traceback."""
+
+
+class PotluckError(Exception):
+    """Its text names the cause and, where there is one, the next step."""
+
+
+class NotFoundError(PotluckError):
+    pass
+
+
+class MalformedError(PotluckError):
+    """Bytes from another machine are not what their format promises."""
+
+
+class DivergedError(PotluckError):
+    """Training gave numbers that are not finite."""
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's exception that is fit to quote in a message."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0]

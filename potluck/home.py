@@ -1,0 +1,72 @@
+"""A program's state folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any, Iterator
+
+import filelock
+import platformdirs
+
+from potluck.errors import PotluckError, first_line
+from potluck.files import write_file
+
+
+class Home:
+    program: str
+    format: int
+
+    def __init__(self, path: Path | None = None) -> None:
+        default = platformdirs.user_data_path("potluck", appauthor=False) / self.program
+        self.path = (path or default).expanduser().absolute()
+
+    @contextlib.contextmanager
+    def occupied(self, wait: float = 1.0) -> Iterator[None]:
+        """Creates the home if need be, and keeps every other process of this program out of it."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / "lock")
+            lock.acquire(timeout=wait)
+        except filelock.Timeout:
+            raise PotluckError(
+                f"another {self.program} is already running in {self.path}. Stop it, or give another --home."
+            ) from None
+        except OSError as error:
+            raise PotluckError(f"cannot use {self.path}: {first_line(error)}. Give another --home.") from None
+        try:
+            marker = self.read_json("home.json")
+            if marker is None:
+                self.write_json("home.json", {"program": self.program})
+            elif marker.get("program") != self.program:
+                raise PotluckError(f"{self.path} is the home of the {marker.get('program')}. Give another --home.")
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def in_use(self) -> bool:
+        if not (self.path / "lock").exists():
+            return False
+        try:
+            with filelock.FileLock(self.path / "lock", timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        try:
+            content = dict(json.loads((self.path / name).read_bytes()))
+            written_as = int(content.pop("format"))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError, KeyError):
+            raise PotluckError(f"{self.path / name} is damaged. Restore it, or delete it.") from None
+        if written_as > self.format:
+            raise PotluckError(f"{self.path} was written by a newer Potluck. Upgrade this one.")
+        return content
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        text = json.dumps({"format": self.format, **content}, indent=2)
+        write_file(self.path / name, f"{text}\n".encode(), private=True)

@@ -1,0 +1,48 @@
+"""Job files, however an editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+import unicodedata
+from pathlib import Path
+
+import tomli
+
+from potluck.errors import PotluckError, first_line
+from potluck.job.spec import JobSpec, parse_spec
+
+
+def read_job_file(path: Path) -> JobSpec:
+    try:
+        text = _decode(path.read_bytes())
+        return parse_spec({"name": path.stem.strip()[:100] or "job", **_parse(text)})
+    except OSError as error:
+        raise PotluckError(f"cannot read the job file {path}: {first_line(error)}. Check the path.") from None
+    except PotluckError as error:
+        raise PotluckError(f"{path}: {error}") from None
+
+
+def _decode(content: bytes) -> str:
+    # Notepad and PowerShell write UTF-16, or UTF-8 with a mark.
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise PotluckError(f"line {line} is not UTF-8 text. Save the job file as UTF-8.") from None
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(text: str) -> dict[str, object]:
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1]
+        advice = "Mend that line."
+        if "\\" in line:
+            advice = "Write a Windows path with forward slashes, or in single quotes."
+        elif any(quote in line for quote in "\u201c\u201d\u2018\u2019"):
+            advice = 'Replace the curly quotes with straight ones (").'
+        elif "\u00a0" in line:
+            advice = "Replace the no-break spaces with plain ones."
+        raise PotluckError(f"not valid TOML: {error}. {advice}") from None

@@ -1,0 +1,184 @@
+"""A job's settings. docs/jobs.md describes each key."""
+
+from __future__ import annotations
+
+from typing import Any, Dict, List, Literal, Optional
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from typing_extensions import Annotated, get_args
+
+from potluck.errors import PotluckError
+from potluck.text import printable, suggest
+from potluck.units import parse_duration
+
+ModelName = Literal["mlp", "lenet", "cnn", "resnet18"]
+CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
+MAX_CLASSES = 100_000
+
+
+def _seconds(value: object) -> object:
+    try:
+        return parse_duration(value) if isinstance(value, str) else value
+    except PotluckError as error:
+        raise ValueError(str(error)) from None
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
+Count = Annotated[int, Field(gt=0, le=1_000_000_000)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class ModelSpec(Table):
+    name: ModelName
+    args: Dict[str, Any] = Field(default_factory=dict)
+
+
+class DataSpec(Table):
+    train: Optional[str] = Field(default=None, min_length=1)
+    local: Optional[str] = Field(default=None, pattern=r"^[\w.-]{1,64}$")
+    test: Optional[str] = Field(default=None, min_length=1)
+    classes: Optional[List[str]] = Field(default=None, min_length=2, max_length=MAX_CLASSES)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> DataSpec:
+        if (self.train is None) == (self.local is None):
+            raise ValueError('give exactly one of "train" (served to the devices) and "local" (their own).')
+        return self
+
+
+class TrainSpec(Table):
+    loss: Literal["cross_entropy"] = "cross_entropy"
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: Optional[Positive] = None
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    batch_size: Count = 64
+    local_epochs: Optional[Positive] = Field(default=None, le=1e6)
+    local_steps: Optional[Count] = None
+    local_seconds: Optional[Duration] = None
+
+    @model_validator(mode="after")
+    def _one_amount(self) -> TrainSpec:
+        if sum(amount is not None for amount in (self.local_epochs, self.local_steps, self.local_seconds)) > 1:
+            raise ValueError("give only one of local_epochs, local_steps and local_seconds.")
+        return self
+
+    @property
+    def learning_rate(self) -> float:
+        return self.lr or (0.05 if self.optimizer == "sgd" else 0.001)
+
+    @property
+    def epochs(self) -> float | None:
+        """None if a round's work is counted in steps or seconds."""
+        return None if self.local_steps or self.local_seconds else self.local_epochs or 1.0
+
+
+class RoundSpec(Table):
+    mode: Literal["sync", "async"] = "sync"
+    buffer: Optional[Count] = None
+    min_devices: Count = 1
+    max_devices: Optional[Count] = None
+    quorum: Optional[float] = Field(default=None, gt=0, le=1)
+    deadline: Optional[Duration] = None
+    max_staleness: int = Field(default=4, ge=0, le=100)
+    every: Optional[Duration] = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> RoundSpec:
+        if self.max_devices is not None and self.max_devices < self.min_devices:
+            raise ValueError("max_devices is below min_devices.")
+        if self.buffer is not None and self.mode != "async":
+            raise ValueError('buffer needs mode = "async".')
+        return self
+
+
+class StrategySpec(Table):
+    name: str = "FedAvg"
+    args: Dict[str, Any] = Field(default_factory=dict)
+
+
+class CompressionSpec(Table):
+    codec: CodecName = "auto"
+    ratio: Optional[float] = Field(default=None, gt=1, le=100_000)
+
+    @model_validator(mode="after")
+    def _ratio_applies(self) -> CompressionSpec:
+        if self.ratio is not None and self.codec in ("none", "int8"):
+            raise ValueError(f'the codec "{self.codec}" has a fixed size. Remove ratio, or use "auto".')
+        return self
+
+
+class EvaluateSpec(Table):
+    every: Count = 1
+    max_samples: Optional[Count] = None
+
+
+class JobSpec(Table):
+    name: str = Field(default="job", min_length=1, max_length=100)
+    rounds: Count = 10
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    model: ModelSpec
+    data: DataSpec
+    train: TrainSpec = TrainSpec()
+    round: RoundSpec = RoundSpec()
+    strategy: StrategySpec = StrategySpec()
+    compression: CompressionSpec = CompressionSpec()
+    evaluate: EvaluateSpec = EvaluateSpec()
+
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if printable(name) != name:
+            raise ValueError("must hold no control characters, and no spaces at its ends.")
+        return name
+
+
+def parse_spec(settings: object) -> JobSpec:
+    try:
+        return JobSpec.model_validate(settings)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and the spelling is the cause.
+        raise PotluckError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+
+
+# Names from other tools that are spelt too differently from ours to be found by likeness.
+_SYNONYMS = {"learning_rate": "lr", "epochs": "local_epochs", "num_rounds": "rounds", "dataset": "data"}
+
+
+def _table(name: object) -> type[Table] | None:
+    field = JobSpec.model_fields.get(str(name))
+    kinds = (field.annotation, *get_args(field.annotation)) if field else ()
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Table)), None)
+
+
+def _explain(problem: Any) -> str:
+    path, kind, value = [printable(str(part)) for part in problem["loc"]], problem["type"], problem["input"]
+    table = _table(path[0]) if path else None
+    where = " ".join([f"[{path[0]}]", *path[1:2]] if table else path[:1])
+    if kind == "extra_forbidden":
+        owner, key = f"[{path[0]}]" if table else "a job", path[-1]
+        keys = list((table or JobSpec).model_fields)
+        homes = [f"in [{name}]" for name in JobSpec.model_fields if key in getattr(_table(name), "model_fields", ())]
+        homes += ["at the top, before the first table"] if key in JobSpec.model_fields else []
+        advice = f"It belongs {homes[0]}." if homes else suggest(_SYNONYMS.get(key, key), keys)
+        return f'{owner} has no key "{key}". {advice}'
+    if kind == "missing":
+        return f"{where} is missing. Add it."
+    if kind == "literal_error":
+        choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{where} cannot be {_shown(value)}. {suggest(str(value), choices)}"
+    if kind == "value_error":
+        return f"{where}: {problem['ctx']['error']}" if where else str(problem["ctx"]["error"])
+    if kind == "model_type":
+        return f"{where or 'a job'} must be a table of keys, not {_shown(value)}."
+    if kind == "string_pattern_mismatch":
+        return f"{where} must be a name of letters, digits, dots and dashes, not {_shown(value)}."
+    return f"{where} {problem['msg'].split(' ', 1)[1]}, and it is {_shown(value)}."
+
+
+def _shown(value: object) -> str:
+    return printable(f'"{value}"' if isinstance(value, str) else str(value), 80)

@@ -1,0 +1,82 @@
+"""The built-in models. They hold standard torch modules only, so exports load without Potluck."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, Callable, Mapping, Sequence, Tuple
+
+from torch import nn
+
+from potluck.errors import PotluckError
+from potluck.models.resnet import ResNet18
+from potluck.text import suggest
+
+Shape = Tuple[int, ...]
+
+
+def mlp(shape: Shape, classes: int, *, hidden: Sequence[int] = (128,)) -> nn.Module:
+    widths = [math.prod(shape), *_widths("hidden", hidden)]
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in zip(widths, widths[1:]):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], classes))
+
+
+def lenet(shape: Shape, classes: int) -> nn.Module:
+    channels, *sides = _image(shape, smallest=16)
+    area = math.prod(((side - 4) // 2 - 4) // 2 for side in sides)
+    return nn.Sequential(
+        *(nn.Conv2d(channels, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(16 * area, 120), nn.ReLU()),
+        *(nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, classes)),
+    )
+
+
+def cnn(shape: Shape, classes: int, *, channels: Sequence[int] = (32, 64)) -> nn.Module:
+    widths = _widths("channels", channels)
+    inputs, *sides = _image(shape, smallest=2 ** len(widths))
+    layers: list[nn.Module] = []
+    for outputs in widths:
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)]
+        layers += [nn.ReLU(), nn.MaxPool2d(2)]
+        inputs, sides = outputs, [side // 2 for side in sides]
+    if max(sides) > 8:  # keeps the first dense layer small on large images
+        sides = [min(side, 8) for side in sides]
+        layers.append(nn.AdaptiveAvgPool2d((sides[0], sides[1])))
+    features = inputs * math.prod(sides)
+    # Normalising the wide dense layer too keeps the default learning rate stable.
+    head = nn.Linear(features, 128, bias=False), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, classes)
+    return nn.Sequential(*layers, nn.Flatten(), *head)
+
+
+def resnet18(shape: Shape, classes: int) -> nn.Module:
+    return ResNet18(_image(shape, smallest=1)[0], classes)
+
+
+_BUILDERS: dict[str, Callable[..., nn.Module]] = {b.__name__: b for b in (mlp, lenet, cnn, resnet18)}
+
+
+def build_model(name: str, args: Mapping[str, Any], shape: Shape, classes: int) -> nn.Module:
+    builder = _BUILDERS[name]
+    known = inspect.getfullargspec(builder).kwonlyargs
+    for key in args:
+        if key not in known:
+            raise PotluckError(f'[model] args: {name} has no argument "{key}". {suggest(key, known)}')
+    return builder(shape, classes, **args)
+
+
+def _widths(key: str, value: object) -> list[int]:
+    if not isinstance(value, (list, tuple)) or not all(type(width) is int and width > 0 for width in value):
+        raise PotluckError(f"[model] args: {key} must be a list of whole numbers above 0, such as [64, 64].")
+    return list(value)
+
+
+def _image(shape: Shape, smallest: int) -> Shape:
+    if len(shape) != 3 or min(shape[1:]) < smallest:
+        raise PotluckError(
+            f"the data does not fit the model: it needs images of at least {smallest}x{smallest}, and a "
+            f'sample has shape {list(shape)}. Reshape x to (N, height, width), or use the model "mlp".'
+        )
+    return shape

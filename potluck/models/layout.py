@@ -1,0 +1,78 @@
+"""Which tensors a model has, and how each of them travels."""
+
+from __future__ import annotations
+
+import math
+from typing import Dict, Literal, Tuple
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+Weights = Dict[str, Tensor]
+
+
+class Entry(BaseModel, frozen=True):
+    shape: Tuple[int, ...]
+    # Parameters travel as lossy differences, buffers as exact values, frozen tensors in snapshots only.
+    role: Literal["parameter", "buffer", "frozen"]
+    # Floats are held as float32 whatever the model computes in, so that small steps add up.
+    dtype_name: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype_name)
+        return dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Layout(BaseModel, frozen=True):
+    """Tied tensors appear once, under their first name."""
+
+    entries: Dict[str, Entry]
+
+    @classmethod
+    def of(cls, model: nn.Module) -> Layout:
+        entries, seen = {}, set()
+        for name, tensor in model.state_dict(keep_vars=True).items():
+            if id(tensor) in seen:
+                continue
+            seen.add(id(tensor))
+            frozen = isinstance(tensor, nn.Parameter)
+            entries[name] = Entry(
+                shape=tuple(tensor.shape),
+                role="parameter" if tensor.requires_grad else "frozen" if frozen else "buffer",
+                dtype_name="float32" if tensor.is_floating_point() else str(tensor.dtype).split(".")[1],
+            )
+        return cls(entries=entries)
+
+    def names(self, role: str) -> list[str]:
+        return [name for name, entry in self.entries.items() if entry.role == role]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(self.entries[name].size for name in self.names("parameter"))
+
+    @property
+    def travelling_bytes(self) -> int:
+        """The size of one update with no compression."""
+        return sum(e.size * e.dtype.itemsize for e in self.entries.values() if e.role != "frozen")
+
+    def read(self, model: nn.Module) -> Weights:
+        """A copy of the model's tensors on the CPU."""
+        state = model.state_dict()
+        weights = {}
+        for name, entry in self.entries.items():
+            tensor = state[name].to("cpu", entry.dtype, copy=True).contiguous()
+            # Adding zero turns -0.0 into 0.0. Matrix libraries disagree on the sign of a zero
+            # product, and only a weight of -0.0 would let that show in a replica's hash.
+            weights[name] = tensor.add_(0.0) if tensor.is_floating_point() else tensor
+        return weights
+
+    def write(self, model: nn.Module, weights: Weights) -> None:
+        state = model.state_dict()
+        for name in self.entries:
+            state[name].copy_(weights[name])

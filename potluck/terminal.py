@@ -1,0 +1,90 @@
+"""What the two commands share: output, logs, errors and stopping."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from potluck import __version__
+from potluck.errors import PotluckError, first_line
+
+# Markup is off, so that a device called "[red]" is shown as it is.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def new_app(summary: str) -> typer.Typer:
+    app = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def _root(
+        version: bool = typer.Option(False, "--version", is_eager=True, callback=_version, help="Show the version."),
+    ) -> None:
+        pass
+
+    return app
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        out.print(f"potluck {__version__}")
+        raise typer.Exit
+
+
+def setting(name: str, default: Any, description: str, **more: Any) -> Any:
+    """An option that POTLUCK_<NAME> can set too."""
+    variable = "POTLUCK_" + name.upper().replace("-", "_")
+    return typer.Option(default, f"--{name}", envvar=variable, help=description, **more)
+
+
+def split_commas(values: list[str] | None, name: str) -> list[str]:
+    """A repeated option, or else its variable. Typer would split the variable at spaces."""
+    variable = os.environ.get("POTLUCK_" + name.upper().replace("-", "_"), "")
+    return values or [value.strip() for value in variable.split(",") if value.strip()]
+
+
+def run(app: typer.Typer) -> None:
+    handler = _Lines()
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    for package in ("potluck", "coordinator", "edge_agent"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        app()
+    except (PotluckError, OSError) as error:
+        path = getattr(error, "filename", None)
+        message = f"cannot use {path}: {first_line(error).lower()}." if path else str(error)
+        err.print(Text.assemble(("error: ", "bold red"), message))
+        sys.exit(1)
+
+
+def warn(message: str) -> None:
+    err.print(Text.assemble(("warning: ", "bold yellow"), message))
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = ("warning: ", "bold yellow") if record.levelno >= logging.WARNING else ""
+        try:
+            err.print(Text.assemble((time.strftime("%H:%M:%S "), "dim"), level, self.format(record)))
+        except OSError:  # a log on a full disk must not stop the work
+            self.handleError(record)
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by Ctrl-C or SIGTERM."""
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        try:
+            loop.add_signal_handler(number, event.set)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(event.set))
+    return event

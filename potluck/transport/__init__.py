@@ -1,0 +1,1 @@
+"""How programs find, trust and talk to each other."""

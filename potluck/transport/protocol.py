@@ -1,0 +1,49 @@
+"""What both ends of the device protocol agree on, beyond the .proto files."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+
+# The revisions of potluck.v1 that this version speaks.
+OLDEST_PROTOCOL = NEWEST_PROTOCOL = 1
+
+CREDENTIAL = "potluck-credential"
+CHUNK_BYTES = 128 * 1024
+MESSAGE_BYTES = 1024 * 1024
+# Heartbeats are ordinary messages. They keep routers awake, and there are no gRPC keepalive
+# settings for the two ends to disagree about.
+HEARTBEAT_SECONDS = 3.0
+SILENCE_SECONDS = 12.0
+MAX_SLOTS = 16
+
+MESSAGE_LIMITS = (
+    ("grpc.max_receive_message_length", MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MESSAGE_BYTES),
+)
+
+
+def signed_text(nonce: bytes, pin: bytes) -> bytes:
+    return b"potluck sign-in 1\0" + pin + nonce
+
+
+def device_id(public_key: bytes) -> str:
+    return hashlib.sha256(public_key).hexdigest()[:16]
+
+
+def pairing_code(pin: bytes, public_key: bytes) -> str:
+    """80 bits of both keys. If both screens show the same code, nobody stands between them."""
+    code = base64.b32encode(hashlib.sha256(b"potluck pairing 1\0" + pin + public_key).digest()[:10]).decode()
+    return "-".join(code[start : start + 4] for start in range(0, 16, 4))
+
+
+def mismatch(agent: range, coordinator: range) -> str | None:
+    """Which side to upgrade, if they share no protocol revision."""
+    if agent[-1] < coordinator[0]:
+        return f"this agent speaks protocol {agent[-1]}, and the coordinator needs {coordinator[0]}. Upgrade the agent."
+    if coordinator[-1] < agent[0]:
+        return (
+            f"this agent needs protocol {agent[0]}, and the coordinator speaks {coordinator[-1]}. "
+            "Ask the owner to upgrade the coordinator."
+        )
+    return None

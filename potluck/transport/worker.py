@@ -1,0 +1,157 @@
+"""A worker process and the pipe to it, which carries protobuf messages behind their lengths."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import queue
+import signal
+import struct
+import sys
+import threading
+from typing import Callable
+
+from potluck.errors import DivergedError, PotluckError, first_line
+from protos.v1.device_pb2 import Failure
+from protos.v1.worker_pb2 import WorkerReply, WorkerRequest
+
+_LENGTH = struct.Struct("<I")
+_STOPPING_SECONDS = 2
+
+
+class WorkerError(PotluckError):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def _framed(message: WorkerRequest | WorkerReply) -> bytes:
+    return _LENGTH.pack(message.ByteSize()) + message.SerializeToString()
+
+
+class WorkerProcess:
+    """The parent's end. The process starts with the first call, and again after it has died."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._exchanges: set[asyncio.Future[WorkerReply]] = set()
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    async def call(
+        self, request: WorkerRequest, on_progress: Callable[[float], None] = lambda share: None
+    ) -> WorkerReply:
+        await self._turn.acquire()
+        # The exchange outlives a cancelled caller, so that its reply never reaches the next one.
+        exchange = asyncio.ensure_future(self._exchange(request, on_progress))
+        self._exchanges.add(exchange)
+        exchange.add_done_callback(self._finished)
+        try:
+            reply = await asyncio.shield(exchange)
+        except asyncio.CancelledError:
+            self.interrupt()
+            raise
+        if reply.HasField("failure"):
+            raise WorkerError(reply.failure)
+        return reply
+
+    def interrupt(self) -> None:
+        if self._process and self._process.stdin and self.running:
+            self._process.stdin.write(_framed(WorkerRequest(interrupt=True)))
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        if process and process.stdin:
+            process.stdin.close()
+            try:
+                await asyncio.wait_for(process.wait(), _STOPPING_SECONDS)
+            except asyncio.TimeoutError:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+
+    async def start(self) -> asyncio.subprocess.Process:
+        if self._process is None or not self.running:
+            # With -m, Python would import from the working folder. The parent's own path is the safe one.
+            boot = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_module(sys.argv[1], run_name='__main__')"
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-c", boot, self._module, *sys.path),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is for the parent, which stops us in good order
+            )
+        return self._process
+
+    def _finished(self, exchange: asyncio.Future[WorkerReply]) -> None:
+        self._exchanges.discard(exchange)
+        self._turn.release()
+
+    async def _exchange(self, request: WorkerRequest, on_progress: Callable[[float], None]) -> WorkerReply:
+        process = await self.start()
+        assert process.stdin and process.stdout
+        process.stdin.write(_framed(request))
+        try:
+            while True:
+                (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
+                reply = WorkerReply.FromString(await process.stdout.readexactly(length))
+                if not reply.HasField("progress"):
+                    return reply
+                on_progress(reply.progress)
+        except asyncio.IncompleteReadError:
+            code = await process.wait()
+            cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with code {code}"
+            return WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=f"the worker process {cause}"))
+
+
+class Parent:
+    """The worker's end. The worker exits the moment that the pipe closes, so it is never orphaned."""
+
+    def __init__(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self._output = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)  # what a library prints must not enter the pipe
+        self._requests: queue.Queue[tuple[WorkerRequest, threading.Event]] = queue.Queue()
+        self._interrupted = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupted.is_set()
+
+    def send(self, reply: WorkerReply) -> None:
+        try:
+            self._output.write(_framed(reply))
+            self._output.flush()
+        except OSError:
+            os._exit(0)
+
+    def serve(self, handle: Callable[[WorkerRequest], WorkerReply]) -> None:
+        while True:
+            request, self._interrupted = self._requests.get()
+            try:
+                reply = handle(request)
+            except DivergedError as error:
+                reply = WorkerReply(failure=Failure(kind=Failure.KIND_DIVERGED, reason=str(error)))
+            except PotluckError as error:
+                reply = WorkerReply(failure=Failure(kind=Failure.KIND_DECLINED, reason=str(error)))
+            except Exception as error:
+                reason = f"{type(error).__name__}: {first_line(error)}"
+                reply = WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=reason))
+            self.send(reply)
+
+    def _listen(self) -> None:
+        interrupted = threading.Event()
+        with os.fdopen(os.dup(0), "rb") as pipe:
+            while len(head := pipe.read(_LENGTH.size)) == _LENGTH.size:
+                request = WorkerRequest.FromString(pipe.read(_LENGTH.unpack(head)[0]))
+                if request.interrupt:
+                    interrupted.set()
+                else:
+                    interrupted = threading.Event()
+                    self._requests.put((request, interrupted))
+        os._exit(0)

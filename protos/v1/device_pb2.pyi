@@ -1,0 +1,343 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Blob(_message.Message):
+    __slots__ = ("sha256", "size")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    sha256: bytes
+    size: int
+    def __init__(self, sha256: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Manifest(_message.Message):
+    __slots__ = ("format", "shards")
+    class Shard(_message.Message):
+        __slots__ = ("blob", "samples")
+        BLOB_FIELD_NUMBER: _ClassVar[int]
+        SAMPLES_FIELD_NUMBER: _ClassVar[int]
+        blob: Blob
+        samples: int
+        def __init__(self, blob: _Optional[_Union[Blob, _Mapping]] = ..., samples: _Optional[int] = ...) -> None: ...
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    format: int
+    shards: _containers.RepeatedCompositeFieldContainer[Manifest.Shard]
+    def __init__(self, format: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[Manifest.Shard, _Mapping]]] = ...) -> None: ...
+
+class ConnectRequest(_message.Message):
+    __slots__ = ("hello", "heartbeat", "failure", "goodbye")
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    hello: Hello
+    heartbeat: Heartbeat
+    failure: Failure
+    goodbye: Goodbye
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+
+class ConnectReply(_message.Message):
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome")
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    PULSE_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    WRAP_UP_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    challenge: Challenge
+    pending: Pending
+    welcome: Welcome
+    pulse: Pulse
+    assignment: Assignment
+    wrap_up: WrapUp
+    outcome: Outcome
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+
+class Challenge(_message.Message):
+    __slots__ = ("nonce", "oldest_protocol", "newest_protocol")
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    nonce: bytes
+    oldest_protocol: int
+    newest_protocol: int
+    def __init__(self, nonce: _Optional[bytes] = ..., oldest_protocol: _Optional[int] = ..., newest_protocol: _Optional[int] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "leaving")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    INVITE_SECRET_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    HELD_ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
+    RESTING_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    public_key: bytes
+    signature: bytes
+    invite_secret: bytes
+    name: str
+    hardware: Hardware
+    features: _containers.RepeatedScalarFieldContainer[str]
+    offers: _containers.RepeatedCompositeFieldContainer[Offer]
+    held_assignments: _containers.RepeatedScalarFieldContainer[int]
+    resting: str
+    leaving: bool
+    def __init__(self, protocol: _Optional[int] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., invite_secret: _Optional[bytes] = ..., name: _Optional[str] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., held_assignments: _Optional[_Iterable[int]] = ..., resting: _Optional[str] = ..., leaving: bool = ...) -> None: ...
+
+class Hardware(_message.Message):
+    __slots__ = ("system", "machine", "cores", "memory", "python", "torch", "agent", "accelerators")
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    TORCH_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ACCELERATORS_FIELD_NUMBER: _ClassVar[int]
+    system: str
+    machine: str
+    cores: int
+    memory: int
+    python: str
+    torch: str
+    agent: str
+    accelerators: _containers.RepeatedCompositeFieldContainer[Accelerator]
+    def __init__(self, system: _Optional[str] = ..., machine: _Optional[str] = ..., cores: _Optional[int] = ..., memory: _Optional[int] = ..., python: _Optional[str] = ..., torch: _Optional[str] = ..., agent: _Optional[str] = ..., accelerators: _Optional[_Iterable[_Union[Accelerator, _Mapping]]] = ...) -> None: ...
+
+class Accelerator(_message.Message):
+    __slots__ = ("id", "name", "memory")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    memory: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("name", "samples", "shape", "classes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    samples: int
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    classes: int
+    def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., classes: _Optional[int] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("resting", "temperature")
+    RESTING_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    resting: str
+    temperature: float
+    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("assignment", "kind", "reason")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KIND_CRASHED: _ClassVar[Failure.Kind]
+        KIND_DECLINED: _ClassVar[Failure.Kind]
+        KIND_DIVERGED: _ClassVar[Failure.Kind]
+    KIND_CRASHED: Failure.Kind
+    KIND_DECLINED: Failure.Kind
+    KIND_DIVERGED: Failure.Kind
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    kind: Failure.Kind
+    reason: str
+    def __init__(self, assignment: _Optional[int] = ..., kind: _Optional[_Union[Failure.Kind, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Goodbye(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Pending(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("credential",)
+    CREDENTIAL_FIELD_NUMBER: _ClassVar[int]
+    credential: str
+    def __init__(self, credential: _Optional[str] = ...) -> None: ...
+
+class Pulse(_message.Message):
+    __slots__ = ("idle_reason",)
+    IDLE_REASON_FIELD_NUMBER: _ClassVar[int]
+    idle_reason: str
+    def __init__(self, idle_reason: _Optional[str] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only")
+    class ConfigEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    JOB_NAME_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RESIDUAL_FROM_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    EVALUATE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    job: str
+    job_name: str
+    round: int
+    slot: int
+    features: _containers.RepeatedScalarFieldContainer[str]
+    recipe: Blob
+    model_version: int
+    model_hash: bytes
+    manifest: Blob
+    shards: _containers.RepeatedScalarFieldContainer[int]
+    seed: int
+    residual_from: int
+    config: _containers.ScalarMap[str, float]
+    evaluate_only: bool
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ...) -> None: ...
+
+class WrapUp(_message.Message):
+    __slots__ = ("assignment",)
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    def __init__(self, assignment: _Optional[int] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("assignment", "outcome", "reason")
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    outcome: str
+    reason: str
+    def __init__(self, assignment: _Optional[int] = ..., outcome: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class CatchUpRequest(_message.Message):
+    __slots__ = ("assignment", "have_version")
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    HAVE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    have_version: int
+    def __init__(self, assignment: _Optional[int] = ..., have_version: _Optional[int] = ...) -> None: ...
+
+class CatchUpReply(_message.Message):
+    __slots__ = ("snapshot", "deltas")
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    DELTAS_FIELD_NUMBER: _ClassVar[int]
+    snapshot: Blob
+    deltas: _containers.RepeatedCompositeFieldContainer[Blob]
+    def __init__(self, snapshot: _Optional[_Union[Blob, _Mapping]] = ..., deltas: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
+
+class DownloadRequest(_message.Message):
+    __slots__ = ("assignment", "sha256", "offset")
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    sha256: bytes
+    offset: int
+    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class DownloadReply(_message.Message):
+    __slots__ = ("chunk",)
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    def __init__(self, chunk: _Optional[bytes] = ...) -> None: ...
+
+class UploadOffsetRequest(_message.Message):
+    __slots__ = ("assignment", "sha256")
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    sha256: bytes
+    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ...) -> None: ...
+
+class UploadOffsetReply(_message.Message):
+    __slots__ = ("offset",)
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    def __init__(self, offset: _Optional[int] = ...) -> None: ...
+
+class UploadRequest(_message.Message):
+    __slots__ = ("header", "chunk")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    header: UploadHeader
+    chunk: bytes
+    def __init__(self, header: _Optional[_Union[UploadHeader, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class UploadHeader(_message.Message):
+    __slots__ = ("assignment", "update", "offset", "report")
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    assignment: int
+    update: Blob
+    offset: int
+    report: Report
+    def __init__(self, assignment: _Optional[int] = ..., update: _Optional[_Union[Blob, _Mapping]] = ..., offset: _Optional[int] = ..., report: _Optional[_Union[Report, _Mapping]] = ...) -> None: ...
+
+class UploadReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("samples", "trained", "steps", "completed", "train_loss", "download_seconds", "train_seconds", "model_hash", "holdout")
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    TRAINED_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_LOSS_FIELD_NUMBER: _ClassVar[int]
+    DOWNLOAD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
+    HOLDOUT_FIELD_NUMBER: _ClassVar[int]
+    samples: int
+    trained: int
+    steps: int
+    completed: float
+    train_loss: float
+    download_seconds: float
+    train_seconds: float
+    model_hash: bytes
+    holdout: Score
+    def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("samples", "loss", "accuracy")
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    samples: int
+    loss: float
+    accuracy: float
+    def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., accuracy: _Optional[float] = ...) -> None: ...
