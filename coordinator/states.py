@@ -25,7 +25,6 @@ class Admission(StrEnum):
     APPROVED = "approved"
     QUARANTINED = "quarantined"
     REVOKED = "revoked"
-    LEFT = "left"
 
 
 class Outcome(StrEnum):

@@ -9,6 +9,10 @@ class NotFoundError(PotluckError):
     pass
 
 
+class StorageError(PotluckError):
+    """The disk or the database refuses for now. Trying again later may work."""
+
+
 class MalformedError(PotluckError):
     """Bytes from another machine are not what their format promises."""
 

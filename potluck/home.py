@@ -20,7 +20,7 @@ class Home:
 
     def __init__(self, path: Path | None = None) -> None:
         default = platformdirs.user_data_path("potluck", appauthor=False) / self.program
-        self.path = (path or default).expanduser().absolute()
+        self.path = Path(path or default).expanduser().absolute()
 
     @contextlib.contextmanager
     def occupied(self, wait: float = 1.0) -> Iterator[None]:
@@ -40,7 +40,9 @@ class Home:
             if marker is None:
                 self.write_json("home.json", {"program": self.program})
             elif marker.get("program") != self.program:
-                raise PotluckError(f"{self.path} is the home of the {marker.get('program')}. Give another --home.")
+                raise PotluckError(
+                    f"{self.path} is the home of the {marker.get('program')}. Give another --home."
+                )
             yield
         finally:
             lock.release()

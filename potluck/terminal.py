@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from typing import Any
 
@@ -17,17 +18,24 @@ from rich.text import Text
 from potluck import __version__
 from potluck.errors import PotluckError, first_line
 
+# A parent sets this and keeps our standard input open. Then we stop with it, even if it is killed.
+EXIT_WITH_INPUT = "_POTLUCK_EXIT_WITH_INPUT"
+
 # Markup is off, so that a device called "[red]" is shown as it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
 def new_app(summary: str) -> typer.Typer:
-    app = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
 
     @app.callback()
     def _root(
-        version: bool = typer.Option(False, "--version", is_eager=True, callback=_version, help="Show the version."),
+        version: bool = typer.Option(
+            False, "--version", is_eager=True, callback=_version, help="Show the version."
+        ),
     ) -> None:
         pass
 
@@ -87,4 +95,12 @@ def stop_signal() -> asyncio.Event:
             loop.add_signal_handler(number, event.set)
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(event.set))
+    if os.environ.get(EXIT_WITH_INPUT):
+
+        def await_end_of_input() -> None:
+            while os.read(0, 1024):
+                pass
+            loop.call_soon_threadsafe(event.set)
+
+        threading.Thread(target=await_end_of_input, daemon=True).start()
     return event

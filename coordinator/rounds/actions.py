@@ -62,6 +62,7 @@ class Commit:
     job: str
     round: int
     seconds: float
+    score_due: bool
     settled: tuple[Settle, ...]
 
 
@@ -88,5 +89,15 @@ class Quarantine:
 
 
 Action = (
-    Prepare | Assign | Resend | Hurry | Keep | Settle | Aggregate | Commit | RecordScores | SaveJob | Quarantine
+    Prepare
+    | Assign
+    | Resend
+    | Hurry
+    | Keep
+    | Settle
+    | Aggregate
+    | Commit
+    | RecordScores
+    | SaveJob
+    | Quarantine
 )

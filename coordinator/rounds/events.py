@@ -111,7 +111,6 @@ class Aggregated:
     job: str
     rejected: dict[int, str] = field(default_factory=dict)
     stepped: bool = True
-    scored: bool = True
 
 
 @dataclass(frozen=True)

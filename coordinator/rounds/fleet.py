@@ -59,7 +59,9 @@ class Fleet:
             advice = ". See `coordinator devices`"
         elif not obstacles:
             advice = ". Add one with `coordinator invite`"
-        return f"waiting for {count(missing, 'more device' if usable else 'device')}: {', '.join(parts)}{advice}"
+        return (
+            f"waiting for {count(missing, 'more device' if usable else 'device')}: {', '.join(parts)}{advice}"
+        )
 
     def note(self, device: str, outcome: Outcome) -> None:
         if outcome in (Outcome.CANCELLED, Outcome.DECLINED):

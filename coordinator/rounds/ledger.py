@@ -15,10 +15,14 @@ class Ledger:
     actions: list[Action] = field(default_factory=list)
 
     def find(self, assignment: int) -> Assignment | None:
-        return next((job.assignments[assignment] for job in self.jobs.values() if assignment in job.assignments), None)
+        return next(
+            (job.assignments[assignment] for job in self.jobs.values() if assignment in job.assignments), None
+        )
 
     def of_device(self, device: str) -> list[Assignment]:
-        return [a for job in self.jobs.values() for a in job.assignments.values() if a.worker.device == device]
+        return [
+            a for job in self.jobs.values() for a in job.assignments.values() if a.worker.device == device
+        ]
 
     def close(self, assignment: Assignment, outcome: Outcome, reason: str = "") -> Settle:
         """For an outcome that is recorded as part of a larger action."""

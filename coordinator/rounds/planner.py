@@ -16,6 +16,8 @@ from potluck.units import count, format_duration
 # A device that stays connected and never answers loses its assignment after this long, or five
 # deadlines if that is more. It is generous, because a first download may be slow.
 _SHORTEST_EXPIRY = 1800.0
+# A checkpoint is kept until it is evaluated, so training must not run ahead without bound.
+_EVALUATION_BACKLOG = 8
 
 
 class Planner:
@@ -51,11 +53,11 @@ class Planner:
                 self._wake_at(assignment.issued + limit)
 
     def _advance(self, job: Job) -> None:
-        if job.at_target and job.scored:
+        if job.at_target and not job.unscored:
             self._stop(job)
             return
-        if job.at_target and not job.rules.holdout:
-            job.reason = f"evaluating round {job.committed}"
+        if not job.rules.holdout and (job.at_target or len(job.unscored) >= _EVALUATION_BACKLOG):
+            job.reason = f"evaluating round {min(job.unscored)}"
             return
         if self._sleeps(job):
             return
@@ -73,7 +75,9 @@ class Planner:
         if job.committed >= job.rounds:
             self._ledger.move(job, JobState.FINISHED, f"{count(job.committed, 'round')} done")
         else:
-            reason = f"stopped after round {job.committed} of {job.rounds}; `coordinator resume` runs the rest"
+            reason = (
+                f"stopped after round {job.committed} of {job.rounds}; `coordinator resume` runs the rest"
+            )
             self._ledger.move(job, JobState.PAUSED, reason)
 
     def _sleeps(self, job: Job) -> bool:
@@ -133,7 +137,9 @@ class Planner:
         working = [a.worker for a in job.working if self._fleet.awaits(a.worker.device)]
         return job.diverged.keys() >= {*job.round.cohort.values(), *usable, *working}
 
-    def _recruit(self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool) -> str | None:
+    def _recruit(
+        self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool
+    ) -> str | None:
         """Gives work to the free workers, opening the round if need be. Returns why it could not."""
         if self._fleet.expected:
             return f"waiting for {count(len(self._fleet.expected), 'device')} to reconnect after a restart"
@@ -187,7 +193,7 @@ class Planner:
             settled = tuple(self._ledger.close(assignment, Outcome.ACCEPTED) for assignment in job.received)
             self._ledger.actions.append(RecordScores(job.id, job.committed, settled))
             self._ledger.cancel_assignments(job, "the evaluation is over")
-            job.scored = True
+            job.unscored.clear()
             self._stop(job)
             return
         # In order of issue, so that the order of arrival changes no bit of the sum.

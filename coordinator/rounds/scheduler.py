@@ -121,8 +121,8 @@ class Scheduler:
                 self._ledger.move(job, JobState.FAILED, event.reason)
             case events.Aggregated() if job.aggregating:
                 self._commit(job, event, now)
-            case events.Evaluated() if event.round == job.committed:
-                job.scored = True
+            case events.Evaluated():
+                job.unscored.discard(event.round)
 
     def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
         job.rounds = event.total_rounds or job.rounds
@@ -183,11 +183,19 @@ class Scheduler:
         settled = []
         for assignment in taken:
             if assignment.id in event.rejected:
-                settled.append(self._ledger.close(assignment, Outcome.REJECTED, event.rejected[assignment.id]))
+                settled.append(
+                    self._ledger.close(assignment, Outcome.REJECTED, event.rejected[assignment.id])
+                )
             else:
                 settled.append(self._ledger.close(assignment, Outcome.ACCEPTED))
                 self._learn(job, assignment)
-        self._ledger.actions.append(Commit(job.id, job.committed + 1, seconds, tuple(settled)))
+        number, every = job.committed + 1, job.rules.evaluate_every
+        score_due = every > 0 and (number % every == 0 or number >= job.target)
+        self._ledger.actions.append(Commit(job.id, number, seconds, score_due, tuple(settled)))
+        if job.rules.holdout:
+            job.unscored = {number}
+        elif score_due:
+            job.unscored.add(number)
 
         # Diverging is held against a device only now that others have trained the same model well.
         rejected = {a.worker: event.rejected[a.id] for a in taken if a.id in event.rejected}
@@ -200,11 +208,11 @@ class Scheduler:
             if full and job.rules.round.mode == "sync" and assignment.id in job.round.cohort:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "the round was full")
         job.durations.append(seconds)
-        job.committed, job.scored, job.round, job.diverged = job.committed + 1, event.scored, None, {}
+        job.committed, job.round, job.diverged = number, None, {}
         self._drop_outdated(job)
 
     def _drop_outdated(self, job: Job) -> None:
-        scoring = job.at_target and job.rules.holdout and not job.scored
+        scoring = job.at_target and job.rules.holdout and bool(job.unscored)
         for assignment in list(job.assignments.values()):
             if assignment.id in job.aggregating:
                 continue

@@ -46,7 +46,9 @@ class Rules:
     max_updates: int | None = None
     # Strategies that compare updates need the same work in each, and take no late ones.
     equal_work: bool = False
-    # Whether the devices score the model, for want of a test set.
+    # Every how many rounds the coordinator scores the model; 0 if it has no test set.
+    evaluate_every: int = 0
+    # Whether the devices score it instead.
     holdout: bool = False
 
     @property
@@ -109,7 +111,7 @@ class Job:
     reason: str = ""
     prepared: bool = True
     committed: int = 0
-    scored: bool = True  # nothing is owed on the latest round's evaluation
+    unscored: set[int] = field(default_factory=set)  # rounds whose evaluation is owed
     assignments: dict[int, Assignment] = field(default_factory=dict)  # those with no outcome yet
     round: Round | None = None
     preparing: bool = False

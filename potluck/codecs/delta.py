@@ -52,7 +52,10 @@ def encode_delta(
 def frame_delta(base_version: int, tensors: list[tuple[Encoded, tuple[int, ...]]]) -> bytes:
     parts = [_MAGIC, _framed(DeltaHeader(base_version=base_version, tensor_count=len(tensors)))]
     for (name, codec, payload), shape in tensors:
-        parts += [_framed(TensorHeader(name=name, shape=shape, codec=codec, payload_size=len(payload))), payload]
+        parts += [
+            _framed(TensorHeader(name=name, shape=shape, codec=codec, payload_size=len(payload))),
+            payload,
+        ]
     return b"".join(parts)
 
 

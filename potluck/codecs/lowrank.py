@@ -88,11 +88,13 @@ def decode(payload: bytes, entry: Entry) -> Tensor:
     if not 0 < rank <= min(rows, columns, MAX_RANK):
         raise MalformedError(f"its rank is {rank}")
     integers = torch.from_numpy(unpack(frame, rank * (1 + rows + columns)).view(np.int8).astype(np.float32))
-    weights, left, right = (part.reshape(rank, -1) for part in integers.split([rank, rank * rows, rank * columns]))
+    weights, left, right = (
+        part.reshape(rank, -1) for part in integers.split([rank, rank * rows, rank * columns])
+    )
     if _largest_sum(weights.reshape(-1), left, right) >= _EXACT:
         raise MalformedError("its factors are too large to multiply exactly")
     # Every partial sum is exact, so the order in which a matrix library adds them changes no bit.
-    return (left.T @ (weights * right)).mul_(scale).reshape(entry.shape)
+    return torch.mm(left.T, weights * right).mul_(scale).reshape(entry.shape)
 
 
 def _largest_sum(weights: Tensor, left: Tensor, right: Tensor) -> float:

@@ -42,7 +42,9 @@ class Dataset:
         if y.ndim != 1:
             raise PotluckError(f"y has shape {list(y.shape)}. Give one class number for each sample.")
         if x.ndim == 0 or len(x) != len(y):
-            raise PotluckError(f"x has shape {list(x.shape)} but there are {len(y)} labels. They must pair up.")
+            raise PotluckError(
+                f"x has shape {list(x.shape)} but there are {len(y)} labels. They must pair up."
+            )
         if not x.size:
             raise PotluckError("it holds no samples.")
         return cls(_samples(x[:, None] if x.ndim == 1 else x), _labels(y))

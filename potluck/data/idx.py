@@ -40,7 +40,12 @@ def _array(path: Path) -> NDArray[Any]:
     content = path.read_bytes()
     if content.startswith(b"\x1f\x8b"):
         content = gzip.decompress(content)
-    if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _TYPES or len(content) < 4 + 4 * content[3]:
+    if (
+        len(content) < 4
+        or content[:2] != b"\0\0"
+        or content[2] not in _TYPES
+        or len(content) < 4 + 4 * content[3]
+    ):
         raise PotluckError(f"{path.name} is not an IDX file. Download it again.")
     shape = struct.unpack_from(f">{content[3]}I", content, 4)
     start, dtype = 4 + 4 * len(shape), np.dtype(_TYPES[content[2]])

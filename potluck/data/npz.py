@@ -14,7 +14,9 @@ from potluck.text import printable
 
 def read_npz(path: Path) -> Dataset:
     if not zipfile.is_zipfile(path):
-        raise PotluckError("it is cut short, or is not an .npz archive. Save it with np.savez(path, x=x, y=y).")
+        raise PotluckError(
+            "it is cut short, or is not an .npz archive. Save it with np.savez(path, x=x, y=y)."
+        )
     with np.load(path, allow_pickle=False) as archive:
         # An exact name wins over one in another letter case.
         names = {**{name.lower(): name for name in archive.files}, **{name: name for name in archive.files}}
@@ -26,5 +28,7 @@ def read_npz(path: Path) -> Dataset:
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise
-            raise PotluckError("it holds pickled objects, which are never loaded. Save arrays of numbers.") from None
+            raise PotluckError(
+                "it holds pickled objects, which are never loaded. Save arrays of numbers."
+            ) from None
     return Dataset.checked(x, y)

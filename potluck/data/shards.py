@@ -17,14 +17,11 @@ from potluck.errors import MalformedError, first_line
 _MAGIC = b"PLS1"  # the last byte is the format's version
 _SHARD_BYTES = 4_000_000
 _LARGEST_SHARD = 1 << 30
-# Work is handed out in whole shards, so there are enough to suit devices of very unequal speed.
-_SHARDS = 128
-_FEWEST_SAMPLES = 16
 
 
 def cut_shards(data: Dataset, seed: int, at_least: int = 1) -> Iterator[tuple[bytes, int]]:
     """Shuffles, and gives each shard with its number of samples."""
-    wanted = max(at_least, math.ceil(data.x.nbytes / _SHARD_BYTES), min(_SHARDS, len(data) // _FEWEST_SAMPLES))
+    wanted = max(at_least, math.ceil(data.x.nbytes / _SHARD_BYTES))
     order = np.random.default_rng(seed).permutation(len(data))
     for rows in np.array_split(order, min(wanted, len(data))):
         content = safetensors.numpy.save({"x": data.x[rows], "y": data.y[rows]})

@@ -46,7 +46,9 @@ def read_dataset(path: Path) -> Dataset:
     except MemoryError:
         raise PotluckError(f"{path.name} does not fit in memory. Use a part of it.") from None
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise PotluckError(f"{path.name} cannot be read: {first_line(error)}. Copy or save it again.") from None
+        raise PotluckError(
+            f"{path.name} cannot be read: {first_line(error)}. Copy or save it again."
+        ) from None
 
 
 def _format(path: Path) -> str:

@@ -52,7 +52,9 @@ class Recipe(Table):
             return cls.model_validate_json(text)
         except ValidationError as error:
             key = ".".join(str(part) for part in error.errors()[0]["loc"])
-            raise PotluckError(f'this version does not understand the setting "{key}". Upgrade Potluck.') from None
+            raise PotluckError(
+                f'this version does not understand the setting "{key}". Upgrade Potluck.'
+            ) from None
 
     def misfit(self, shape: tuple[int, ...], classes: int) -> str | None:
         """Why data of that shape, with that many classes, cannot be used."""

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Dict, List, Literal, Optional
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from typing_extensions import Annotated, get_args
 
 from potluck.errors import PotluckError
@@ -63,7 +71,10 @@ class TrainSpec(Table):
 
     @model_validator(mode="after")
     def _one_amount(self) -> TrainSpec:
-        if sum(amount is not None for amount in (self.local_epochs, self.local_steps, self.local_seconds)) > 1:
+        if (
+            sum(amount is not None for amount in (self.local_epochs, self.local_steps, self.local_seconds))
+            > 1
+        ):
             raise ValueError("give only one of local_epochs, local_steps and local_seconds.")
         return self
 
@@ -142,7 +153,9 @@ def parse_spec(settings: object) -> JobSpec:
         return JobSpec.model_validate(settings)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and the spelling is the cause.
-        raise PotluckError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+        raise PotluckError(
+            _explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))
+        ) from None
 
 
 # Names from other tools that are spelt too differently from ours to be found by likeness.
@@ -162,7 +175,11 @@ def _explain(problem: Any) -> str:
     if kind == "extra_forbidden":
         owner, key = f"[{path[0]}]" if table else "a job", path[-1]
         keys = list((table or JobSpec).model_fields)
-        homes = [f"in [{name}]" for name in JobSpec.model_fields if key in getattr(_table(name), "model_fields", ())]
+        homes = [
+            f"in [{name}]"
+            for name in JobSpec.model_fields
+            if key in getattr(_table(name), "model_fields", ())
+        ]
         homes += ["at the top, before the first table"] if key in JobSpec.model_fields else []
         advice = f"It belongs {homes[0]}." if homes else suggest(_SYNONYMS.get(key, key), keys)
         return f'{owner} has no key "{key}". {advice}'

@@ -61,6 +61,10 @@ class Layout(BaseModel, frozen=True):
         """The size of one update with no compression."""
         return sum(e.size * e.dtype.itemsize for e in self.entries.values() if e.role != "frozen")
 
+    def fits(self, weights: Weights) -> bool:
+        found = {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in weights.items()}
+        return found == {name: (entry.shape, entry.dtype) for name, entry in self.entries.items()}
+
     def read(self, model: nn.Module) -> Weights:
         """A copy of the model's tensors on the CPU."""
         state = model.state_dict()

@@ -54,7 +54,9 @@ def train(
         optimizer.step()
         total_loss.add_(loss.detach(), alpha=len(rows))
         steps, samples = steps + 1, samples + len(rows)
-        completed = (time.monotonic() - started) / spec.local_seconds if spec.local_seconds else steps / planned_steps
+        completed = (
+            (time.monotonic() - started) / spec.local_seconds if spec.local_seconds else steps / planned_steps
+        )
         if completed >= 1 or not go_on(completed):
             break
     if not total_loss.isfinite():

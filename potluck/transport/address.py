@@ -9,7 +9,9 @@ from typing import NamedTuple
 from potluck.errors import PotluckError
 
 DEFAULT_PORT = 7450
-_FORM = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?", re.ASCII)
+_FORM = re.compile(
+    r"(?:\[(?P<v6>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?", re.ASCII
+)
 
 
 class Address(NamedTuple):
@@ -21,7 +23,9 @@ class Address(NamedTuple):
         text = text.strip()
         match = _FORM.fullmatch(text) or (text.count(":") > 1 and _FORM.fullmatch(f"[{text}]"))
         if not match or int(match["port"] or 0) > 65535:
-            raise PotluckError(f'"{text}" is not an address. Give HOST or HOST:PORT, such as lab.example.org:7450.')
+            raise PotluckError(
+                f'"{text}" is not an address. Give HOST or HOST:PORT, such as lab.example.org:7450.'
+            )
         return cls(match["v6"] or match["host"], int(match["port"] or default_port))
 
     def __str__(self) -> str:

@@ -45,11 +45,15 @@ def fetch_certificate(address: Address, pin: bytes | None) -> Certificate:
         with socket.create_connection(address, _TIMEOUT) as plain, context.wrap_socket(plain) as secure:
             presented = x509.load_der_x509_certificate(secure.getpeercert(binary_form=True) or b"")
     except (socket.gaierror, UnicodeError):
-        raise UnreachableError(f"cannot find the host {address.host}. Check its spelling, and the network.") from None
+        raise UnreachableError(
+            f"cannot find the host {address.host}. Check its spelling, and the network."
+        ) from None
     except (OSError, ValueError) as error:
         # A port forward with nothing behind it hangs up; a server of another kind talks nonsense.
         if isinstance(error, (ssl.SSLError, ValueError)) and "EOF" not in str(error):
-            raise WrongServerError(f"{stranger}: it does not speak TLS. Check the address and the port.") from None
+            raise WrongServerError(
+                f"{stranger}: it does not speak TLS. Check the address and the port."
+            ) from None
         raise UnreachableError(
             f"cannot reach {address}: {first_line(error).lower()}. Is `coordinator serve` running there?"
         ) from None

@@ -40,7 +40,10 @@ def pairing_code(pin: bytes, public_key: bytes) -> str:
 def mismatch(agent: range, coordinator: range) -> str | None:
     """Which side to upgrade, if they share no protocol revision."""
     if agent[-1] < coordinator[0]:
-        return f"this agent speaks protocol {agent[-1]}, and the coordinator needs {coordinator[0]}. Upgrade the agent."
+        return (
+            f"this agent speaks protocol {agent[-1]}, and the coordinator needs {coordinator[0]}. "
+            "Upgrade the agent."
+        )
     if coordinator[-1] < agent[0]:
         return (
             f"this agent needs protocol {agent[0]}, and the coordinator speaks {coordinator[-1]}. "

@@ -39,14 +39,18 @@ class Token:
         if prefix != kind + _VERSION:
             if prefix.startswith(kind) and prefix[len(kind) :].isdigit():
                 raise PotluckError(f"that is {_NAMES[kind]} from a newer Potluck. Upgrade this one.")
-            raise PotluckError(f'that is not {_NAMES[kind]}: one starts with "{kind}{_VERSION}-". Copy it again.')
+            raise PotluckError(
+                f'that is not {_NAMES[kind]}: one starts with "{kind}{_VERSION}-". Copy it again.'
+            )
         try:
             content = base64.b32decode(encoded.upper())
         except (binascii.Error, ValueError):
             content = b""
         body = content[:-_CHECK]
         if len(body) != _PIN + _SECRET or content[-_CHECK:] != _checksum(body):
-            raise PotluckError(f"that is {_NAMES[kind]} that was cut short or mistyped. Copy all of it again.")
+            raise PotluckError(
+                f"that is {_NAMES[kind]} that was cut short or mistyped. Copy all of it again."
+            )
         return cls(kind, body[:_PIN], body[_PIN:])
 
 

@@ -18,6 +18,8 @@ from protos.v1.worker_pb2 import WorkerReply, WorkerRequest
 
 _LENGTH = struct.Struct("<I")
 _STOPPING_SECONDS = 2
+# With -m, Python would import from the working folder. The parent's own path is the safe one.
+_BOOT = "import sys; sys.path = sys.argv[2:]; import runpy; runpy.run_module(sys.argv[1], None, '__main__')"
 
 
 class WorkerError(PotluckError):
@@ -77,10 +79,8 @@ class WorkerProcess:
 
     async def start(self) -> asyncio.subprocess.Process:
         if self._process is None or not self.running:
-            # With -m, Python would import from the working folder. The parent's own path is the safe one.
-            boot = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_module(sys.argv[1], run_name='__main__')"
             self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-c", boot, self._module, *sys.path),
+                *(sys.executable, "-c", _BOOT, self._module, *sys.path),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is for the parent, which stops us in good order
@@ -105,7 +105,9 @@ class WorkerProcess:
         except asyncio.IncompleteReadError:
             code = await process.wait()
             cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with code {code}"
-            return WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=f"the worker process {cause}"))
+            return WorkerReply(
+                failure=Failure(kind=Failure.KIND_CRASHED, reason=f"the worker process {cause}")
+            )
 
 
 class Parent:

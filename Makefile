@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS_OUT ?= .
+
+.PHONY: demo test install lint protos
+.DEFAULT_GOAL := install
+
+demo: install
+	$(BIN)/coordinator demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+install: .venv/.installed
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: .venv/.dev
+	$(BIN)/python -m grpc_tools.protoc -I . --python_out=$(PROTOS_OUT) --pyi_out=$(PROTOS_OUT) protos/v1/*.proto
+	$(BIN)/python -m grpc_tools.protoc -I . --grpc_python_out=$(PROTOS_OUT) protos/v1/device.proto
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: this needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	@touch $@

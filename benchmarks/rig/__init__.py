@@ -1,0 +1,1 @@
+"""Real coordinators, agents and links on loopback, for benchmarks and tests."""

@@ -1,0 +1,70 @@
+"""Drives an unmodified Flower strategy one round at a time. `Strategy.start` cannot resume or stream."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
+from flwr.supercore.task_identity import TaskIdentity
+
+from potluck.models.layout import Weights
+
+logging.getLogger("flwr").setLevel(logging.ERROR)
+# A Message cannot be made until these are set. Nothing of ours reads them.
+TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
+
+
+class _Cohort:
+    """All that strategies ask of a Grid."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def get_node_ids(self) -> list[int]:
+        return list(range(2, 2 + self._size))
+
+
+def configure(strategy: Strategy, number: int, weights: Weights, devices: int) -> list[Message]:
+    grid = cast(Grid, _Cohort(devices))
+    return list(strategy.configure_train(number, _record(weights), ConfigRecord(), grid))
+
+
+def config_of(messages: list[Message]) -> dict[str, float]:
+    """The numbers that the strategy wants the devices to have."""
+    records = messages[0].content.config_records.values() if messages else ()
+    return {key: float(value) for r in records for key, value in r.items() if isinstance(value, int | float)}
+
+
+def aggregate(
+    strategy: Strategy,
+    number: int,
+    weights: Weights,
+    replies: Iterable[tuple[Weights, Mapping[str, float]]],
+    count: int,
+) -> Weights | None:
+    """Each reply is a model with its metrics. Returns None if the strategy gives no result."""
+    instruction = configure(strategy, number, weights, count)[0]
+    messages = [
+        Message(
+            RecordDict({"arrays": _record(model), "metrics": MetricRecord(dict(metrics))}),
+            reply_to=instruction,
+        )
+        for model, metrics in replies
+    ]
+    with np.errstate(all="ignore"):  # the caller checks that the result is finite
+        result, _ = strategy.aggregate_train(number, messages)
+    return None if result is None else {name: as_tensor(result.pop(name).numpy()) for name in weights}
+
+
+def as_tensor(array: Any) -> torch.Tensor:
+    """Some strategies return float64, and NumPy turns a scalar array into a number."""
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(np.array(array, np.float32, order="C", copy=None))
+
+
+def _record(weights: Weights) -> ArrayRecord:
+    return ArrayRecord({name: Array(tensor.numpy()) for name, tensor in weights.items()})

@@ -1,0 +1,84 @@
+"""One round's step, from blobs to blobs. It changes nothing that a reader can see."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from coordinator.aggregation.combine import combine
+from coordinator.aggregation.screening import screen
+from coordinator.aggregation.update import Update
+from coordinator.aggregation.weighting import coefficients, shares
+from coordinator.registry.tables import AssignmentRow, CheckpointRow
+from coordinator.store.folder import Hold
+from potluck.codecs.delta import apply_delta, changes_between, decode_delta, encode_delta
+from potluck.job.recipe import Recipe
+from potluck.job.spec import JobSpec
+from potluck.models.layout import Layout
+from potluck.models.weights import dump_weights, hash_weights, load_weights
+
+
+@dataclass(frozen=True)
+class Step:
+    rejected: dict[int, str]
+    checkpoint: CheckpointRow | None = None
+    train_loss: float = 0.0
+
+
+def take_step(
+    spec: JobSpec,
+    recipe: Recipe,
+    layout: Layout,
+    last: CheckpointRow,
+    rows: Sequence[AssignmentRow],
+    min_updates: int,
+    hold: Hold,
+) -> Step:
+    path = hold.store.path
+    assert last.master and last.published
+    updates = [
+        Update(
+            r.id,
+            path(str(r.update_blob)),
+            r.round - 1,
+            r.samples,
+            r.steps,
+            r.completed,
+            r.train_loss,
+            r.norm,
+            r.buffer_norm,
+        )
+        for r in rows
+    ]
+    rejected = screen(updates, last.update_norm, local=bool(recipe.local))
+    updates = [update for update in updates if update.assignment not in rejected]
+    if len(updates) < min_updates:
+        return Step(rejected)
+
+    version = last.version + 1
+    state = load_weights(path(last.strategy_state)) if last.strategy_state else {}
+    factors = coefficients(updates, recipe, last.version)
+    combined = combine(spec, layout, version, load_weights(path(last.master)), state, updates, factors)
+    if combined is None:
+        return Step(rejected)
+    master, state = combined
+
+    # What the codec drops stays in master - published, so it goes out in a later round.
+    published = load_weights(path(last.published))
+    codec = recipe.compression
+    delta = encode_delta(
+        layout, changes_between(layout, published, master), last.version, codec.codec, codec.ratio, version
+    )
+    apply_delta(layout, published, decode_delta(layout, delta, last.version))
+    checkpoint = CheckpointRow(
+        job_id=last.job_id,
+        version=version,
+        master=hold.put(dump_weights(master)).digest,
+        published=hold.put(dump_weights(published)).digest,
+        published_hash=hash_weights(published).hex(),
+        strategy_state=hold.put(dump_weights(state)).digest if state else None,
+        delta=hold.put(delta).digest,
+        delta_size=len(delta),
+        update_norm=statistics.median_high(update.norm for update in updates),
+    )
+    weights = shares([update.samples for update in updates], local=bool(recipe.local))
+    return Step(rejected, checkpoint, statistics.fmean([update.loss for update in updates], weights))

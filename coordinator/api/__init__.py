@@ -1,0 +1,1 @@
+"""gRPC for devices, and HTTP for owners."""

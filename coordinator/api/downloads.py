@@ -1,0 +1,80 @@
+"""Blobs on their way to devices. A device gets only what one of its assignments needs."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from grpc import StatusCode
+
+from coordinator.api.links import Link, Refusal
+from coordinator.registry import Registry
+from coordinator.rounds.driver import Driver
+from coordinator.rounds.state import Assignment
+from coordinator.store.folder import Blob, Store
+from potluck.transport.protocol import CHUNK_BYTES
+from protos.v1.device_pb2 import CatchUpReply, CatchUpRequest, DownloadReply, DownloadRequest
+
+_GONE = "that blob is not kept for this assignment."
+
+
+def open_assignment(driver: Driver, link: Link, number: int) -> Assignment | None:
+    assignment = driver.scheduler.find(number)
+    mine = assignment and assignment.worker.device == link.device.id
+    return assignment if assignment and mine and not assignment.received else None
+
+
+class Downloads:
+    def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
+        self._driver, self._registry, self._store = driver, registry, store
+
+    async def catch_up(self, link: Link, request: CatchUpRequest) -> CatchUpReply:
+        assignment = self._assignment(link, request.assignment)
+        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, assignment.job)
+        wanted = kept.get(assignment.round - 1)
+        if wanted is None or wanted.published is None:
+            raise Refusal(StatusCode.NOT_FOUND, _GONE)
+        snapshot = self._store.blob(wanted.published)
+        if request.HasField("have_version") and 0 < wanted.version - request.have_version <= len(kept):
+            rows = [kept.get(version) for version in range(request.have_version + 1, wanted.version + 1)]
+            deltas = [Blob(row.delta, row.delta_size) for row in rows if row and row.delta]
+            if len(deltas) == len(rows) and sum(delta.size for delta in deltas) < snapshot.size:
+                return CatchUpReply(deltas=[delta.to_wire() for delta in deltas])
+        return CatchUpReply(snapshot=snapshot.to_wire())
+
+    async def download(self, link: Link, request: DownloadRequest) -> AsyncGenerator[DownloadReply, None]:
+        assignment, digest = self._assignment(link, request.assignment), request.sha256.hex()
+        column = await self._column(assignment, digest)
+        try:
+            file = self._store.path(digest).open("rb")
+        except FileNotFoundError:
+            raise Refusal(StatusCode.NOT_FOUND, _GONE) from None
+        with file:
+            file.seek(min(request.offset, self._store.blob(digest).size))
+            while block := await asyncio.to_thread(file.read, 8 * CHUNK_BYTES):
+                for start in range(0, len(block), CHUNK_BYTES):
+                    self._assignment(self._signed_in(link), assignment.id)
+                    chunk = block[start : start + CHUNK_BYTES]
+                    self._driver.traffic[assignment.id][column] += len(chunk)
+                    yield DownloadReply(chunk=chunk)
+
+    @staticmethod
+    def _signed_in(link: Link) -> Link:
+        if link.ending.done():
+            raise Refusal(StatusCode.UNAUTHENTICATED, "the connection has ended. Sign in again.")
+        return link
+
+    def _assignment(self, link: Link, number: int) -> Assignment:
+        if assignment := open_assignment(self._driver, link, number):
+            return assignment
+        raise Refusal(StatusCode.FAILED_PRECONDITION, "that assignment has ended.")
+
+    async def _column(self, assignment: Assignment, digest: str) -> str:
+        """Under which heading the bytes are counted."""
+        run = self._driver.runs[assignment.job]
+        data = {run.shards[index].blob.sha256.hex() for index in assignment.shards}
+        data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob) if blob)
+        if digest in data:
+            return "bytes_data"
+        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, assignment.job)
+        if any(digest in (row.published, row.delta) for row in kept.values()):
+            return "bytes_down"
+        raise Refusal(StatusCode.NOT_FOUND, _GONE)

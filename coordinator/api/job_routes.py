@@ -1,0 +1,135 @@
+"""/v1/jobs and /v1/uploads."""
+
+import asyncio
+import secrets
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Path, Query, Request
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.background import BackgroundTask
+
+from coordinator.api.views import AssignmentView, JobStatus, JobSummary, RoundView, Submitted
+from coordinator.jobs.submission import Submission
+from coordinator.parts import Parts
+from coordinator.registry.tables import JobRow
+from coordinator.rounds import events
+from coordinator.states import JobState
+from potluck.errors import PotluckError, StorageError
+from potluck.job.spec import Count
+
+_LARGEST = 2**31 - 1
+
+
+class Resumption(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    rounds: Count | None = Field(default=None, description="Run this many more rounds, not all the rest.")
+    total_rounds: Count | None = Field(default=None, description="A new length for the job.")
+
+
+def job_routes(parts: Parts) -> APIRouter:
+    router, registry, driver = APIRouter(tags=["jobs"]), parts.registry, parts.driver
+
+    def find(job: Annotated[str, Path(description="A name, an id, or the start of an id.")]) -> JobRow:
+        return registry.jobs.find(job)
+
+    Job = Annotated[JobRow, Depends(find)]
+
+    async def change(job: JobRow, event: events.JobEvent, allowed: bool) -> JobSummary:
+        if not allowed:
+            raise PotluckError(f'the job "{job.name}" is {job.state}. `coordinator jobs` lists the others.')
+        if driver.storage.trouble:
+            raise StorageError(driver.storage.trouble)
+        await driver.mailbox.deliver(event)
+        return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), driver)
+
+    @router.post("/uploads", status_code=201)
+    async def upload(request: Request) -> dict[str, str]:
+        """The body is a data file. A submission names it by the hash in the reply."""
+        return {"sha256": await parts.uploads.receive(request.stream())}
+
+    @router.post("/jobs", status_code=201)
+    async def submit(submission: Submission) -> Submitted:
+        checked = await parts.submissions.submit(submission)
+        if not submission.check:
+            await (await driver.load(checked.row)).handled.wait()
+        model = checked.model
+        return Submitted(
+            id=None if submission.check else checked.row.id,
+            name=checked.row.name,
+            samples=checked.samples,
+            parameters=model.layout.parameter_count if model else None,
+            input_shape=list(model.recipe.input_shape) if model else None,
+            classes=model.recipe.classes if model else None,
+        )
+
+    @router.get("/jobs")
+    async def jobs() -> list[JobSummary]:
+        return [JobSummary.of(row, driver) for row in await asyncio.to_thread(registry.jobs.all)]
+
+    @router.get("/jobs/{job}")
+    async def status(job: Job, since: Annotated[int, Query(ge=0, le=_LARGEST)] = 1) -> JobStatus:
+        """`since` is the first round to list."""
+        rounds = await asyncio.to_thread(registry.rounds.since, job.id, since)
+        summary = JobSummary.of(job, driver)
+        return JobStatus(
+            **summary.model_dump(),
+            stalled=summary.state != job.state,
+            settings=job.settings,
+            sources=job.sources,
+            rounds=[RoundView.model_validate(row) for row in rounds],
+        )
+
+    @router.get("/jobs/{job}/rounds/{number}/assignments")
+    def assignments(job: Job, number: Annotated[int, Path(ge=1, le=_LARGEST)]) -> list[AssignmentView]:
+        return [AssignmentView.model_validate(row) for row in registry.assignments.of_round(job.id, number)]
+
+    @router.post("/jobs/{job}/resume")
+    async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
+        body = body or Resumption()
+        if job.state == JobState.FINISHED:
+            if not body.rounds and (body.total_rounds or 0) <= job.committed:
+                raise PotluckError(
+                    f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
+                )
+            job.state = JobState.PAUSED
+            await driver.load(job)
+        return await change(
+            job, events.JobResumed(job.id, body.rounds, body.total_rounds), not JobState(job.state).ended
+        )
+
+    @router.post("/jobs/{job}/pause")
+    async def pause(job: Job) -> JobSummary:
+        return await change(job, events.JobPaused(job.id), not JobState(job.state).ended)
+
+    @router.post("/jobs/{job}/cancel")
+    async def cancel(job: Job) -> JobSummary:
+        return await change(job, events.JobCancelled(job.id), not JobState(job.state).ended)
+
+    @router.get("/jobs/{job}/model", response_class=FileResponse)
+    async def model(
+        job: Job,
+        format: Literal["safetensors", "torchscript"] = "safetensors",
+        round: Annotated[int | None, Query(ge=0)] = None,
+        best: bool = False,
+    ) -> FileResponse:
+        """The master model. The header X-Potluck-Round says of which round."""
+        number = job.committed if round is None else round
+        if best:
+            row = await asyncio.to_thread(registry.rounds.best, job.id)
+            if row is None:
+                raise PotluckError(
+                    f'no round of "{job.name}" has been evaluated, so none is best. Export the latest.'
+                )
+            number = row.number
+        output = parts.home.scratch / f"export-{secrets.token_hex(8)}"
+        await parts.models.export(job, number, format == "torchscript", output)
+        headers = {"X-Potluck-Round": str(number)}
+        return FileResponse(
+            output,
+            headers=headers,
+            media_type="application/octet-stream",
+            background=BackgroundTask(output.unlink),
+        )
+
+    return router

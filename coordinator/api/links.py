@@ -1,0 +1,75 @@
+"""The connections that are open now."""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass, field
+
+import grpc
+
+from coordinator.registry.tables import DeviceRow
+from protos.v1.device_pb2 import ConnectReply
+
+
+class Refusal(Exception):
+    """Ends a call with a status and a message for the volunteer."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: str  # for the registry
+    refusal: Refusal | None = None
+
+
+@dataclass(eq=False)
+class Link:
+    device: DeviceRow
+    connection: int
+    features: frozenset[str]
+    held: frozenset[int]
+    resting: str
+    temperature: float | None = None
+    welcomed: bool = False
+    heard_at: float = field(default_factory=time.monotonic)
+    credential: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)
+    outbox: asyncio.Queue[ConnectReply] = field(default_factory=asyncio.Queue)
+    ending: asyncio.Future[Ending] = field(default_factory=asyncio.Future)
+
+    def heard(self) -> None:
+        self.heard_at = time.monotonic()
+
+    def end(self, reason: str, refusal: Refusal | None = None) -> None:
+        if not self.ending.done():
+            self.ending.set_result(Ending(reason, refusal))
+
+
+class Links:
+    def __init__(self) -> None:
+        self.by_device: dict[str, Link] = {}
+        self._by_credential: dict[str, Link] = {}
+
+    def add(self, link: Link) -> None:
+        self.by_device[link.device.id] = self._by_credential[link.credential] = link
+
+    def remove(self, link: Link) -> bool:
+        """False if the device has a newer connection."""
+        del self._by_credential[link.credential]
+        if self.by_device.get(link.device.id) is not link:
+            return False
+        del self.by_device[link.device.id]
+        return True
+
+    def holder(self, credential: str) -> Link:
+        link = self._by_credential.get(credential)
+        if link is None or not link.welcomed or link.ending.done():
+            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "this credential is not valid. Sign in again.")
+        return link
+
+    def send(self, device: str, reply: ConnectReply) -> None:
+        """A message to a device that is offline is dropped. Its Hello brings it up to date."""
+        if (link := self.by_device.get(device)) and link.welcomed:
+            link.outbox.put_nowait(reply)

@@ -1,0 +1,120 @@
+"""One device's long-lived stream, from challenge to goodbye."""
+
+import asyncio
+import math
+import secrets
+import time
+
+import grpc
+from grpc import StatusCode
+
+from coordinator.api.links import Link, Refusal
+from coordinator.api.roster import Roster
+from coordinator.registry import Registry
+from coordinator.rounds import events
+from coordinator.rounds.driver import Driver
+from coordinator.states import Outcome
+from potluck.text import printable
+from potluck.transport import protocol
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failure, Pulse
+
+Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
+_OUTCOMES = {Failure.KIND_DECLINED: Outcome.DECLINED, Failure.KIND_DIVERGED: Outcome.DIVERGED}
+
+
+class Streams:
+    def __init__(self, roster: Roster, driver: Driver, registry: Registry) -> None:
+        self._roster, self._driver, self._registry = roster, driver, registry
+
+    async def serve(self, context: Context) -> None:
+        link = await self._sign_in(context)
+        if link is None:
+            return
+        tasks = [
+            asyncio.create_task(work) for work in (self._listen(link, context), self._speak(link, context))
+        ]
+        for task in tasks:
+            task.add_done_callback(lambda done: _ended(link, done))
+        try:
+            while not link.ending.done():
+                silent_for = time.monotonic() - link.heard_at
+                if silent_for >= protocol.SILENCE_SECONDS:
+                    reason = f"silent for {protocol.SILENCE_SECONDS:.0f} s"
+                    link.end(reason, Refusal(StatusCode.UNAVAILABLE, f"this device was {reason}."))
+                await asyncio.wait([link.ending], timeout=protocol.SILENCE_SECONDS - silent_for)
+            if refusal := link.ending.result().refusal:
+                raise refusal
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._roster.sign_out(link)
+
+    async def _sign_in(self, context: Context) -> Link | None:
+        nonce = secrets.token_bytes(32)
+        challenge = Challenge(
+            nonce=nonce, oldest_protocol=protocol.OLDEST_PROTOCOL, newest_protocol=protocol.NEWEST_PROTOCOL
+        )
+        await context.write(ConnectReply(challenge=challenge))
+        try:
+            first = await asyncio.wait_for(context.read(), protocol.SILENCE_SECONDS)
+        except TimeoutError:
+            raise Refusal(StatusCode.DEADLINE_EXCEEDED, "the challenge was not answered in time.") from None
+        if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "the first message must be a Hello.")
+        signing_in = asyncio.create_task(self._roster.sign_in(first.hello, nonce))
+        try:
+            return await asyncio.shield(signing_in)
+        except asyncio.CancelledError:  # the device hung up, and its connection is recorded all the same
+            signing_in.add_done_callback(self._abandon)
+            raise
+
+    def _abandon(self, signing_in: asyncio.Task[Link | None]) -> None:
+        if not signing_in.cancelled() and not signing_in.exception() and (link := signing_in.result()):
+            self._roster.sign_out(link)
+
+    async def _listen(self, link: Link, context: Context) -> None:
+        while isinstance(request := await context.read(), ConnectRequest):
+            link.heard()
+            if request.HasField("goodbye"):
+                link.end("the agent was stopped")
+            elif request.HasField("heartbeat"):
+                self._on_heartbeat(link, request.heartbeat)
+            elif request.HasField("failure") and link.welcomed:
+                failure = request.failure
+                assignment = self._driver.scheduler.find(failure.assignment)
+                if assignment and assignment.worker.device == link.device.id:
+                    outcome = _OUTCOMES.get(failure.kind, Outcome.FAILED)
+                    await self._driver.mailbox.deliver(
+                        events.AssignmentFailed(assignment.id, outcome, printable(failure.reason, 300))
+                    )
+
+    def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
+        known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
+        link.temperature = heartbeat.temperature if known else None
+        if (resting := printable(heartbeat.resting, 100)) != link.resting:
+            link.resting = resting
+            self._driver.mailbox.post(events.DeviceResting(link.device.id, resting))
+        if link.outbox.empty():  # a device that never reads must not fill our memory
+            reason = self._driver.storage.trouble or self._driver.scheduler.idle_reason(
+                link.device.id, time.monotonic()
+            )
+            link.outbox.put_nowait(ConnectReply(pulse=Pulse(idle_reason=reason)))
+
+    async def _speak(self, link: Link, context: Context) -> None:
+        while not link.welcomed or not link.outbox.empty():
+            await context.write(await link.outbox.get())
+        # What the device holds may have ended while it was away.
+        for row in await asyncio.to_thread(
+            self._registry.assignments.get, list(link.held)[: 4 * protocol.MAX_SLOTS]
+        ):
+            if row.device_id == link.device.id and row.ended_at is not None:
+                outcome = device_pb2.Outcome(assignment=row.id, outcome=row.outcome, reason=row.reason)
+                await context.write(ConnectReply(outcome=outcome))
+        while True:
+            await context.write(await link.outbox.get())
+
+
+def _ended(link: Link, task: asyncio.Task[None]) -> None:
+    error = None if task.cancelled() else task.exception()
+    link.end("the connection broke" if error else "the connection closed")

@@ -1,0 +1,166 @@
+"""What the HTTP API tells an owner. docs/http.md and the OpenAPI document follow from these."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from coordinator.api.links import Link
+from coordinator.registry.devices import History
+from coordinator.registry.tables import DeviceRow, JobRow
+from coordinator.rounds.driver import Driver
+from coordinator.states import Admission, JobState
+from potluck.transport.protocol import pairing_code
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class RoundView(View):
+    number: int
+    devices: int
+    samples: int
+    train_loss: float
+    test_loss: float | None
+    test_accuracy: float | None
+    score_due: bool
+    bytes_up: int
+    bytes_down: int
+    bytes_data: int
+    bytes_uncompressed: int
+    seconds: float
+
+
+class JobSummary(View):
+    id: str
+    name: str
+    state: JobState
+    reason: str
+    rounds_done: int
+    rounds_target: int
+    rounds_total: int
+    created_at: float
+
+    @classmethod
+    def of(cls, row: JobRow, driver: Driver) -> "JobSummary":
+        state, reason = JobState(row.state), row.reason
+        if state.active and driver.storage.trouble:
+            state, reason = JobState.PAUSED, driver.storage.trouble
+        elif state.active:
+            live = driver.scheduler.jobs.get(row.id)
+            reason = live.reason if live and live.state.active else "recording the result"
+        return cls(
+            id=row.id,
+            name=row.name,
+            state=state,
+            reason=reason,
+            rounds_done=row.committed,
+            rounds_target=row.target,
+            rounds_total=row.rounds,
+            created_at=row.created_at,
+        )
+
+
+class JobStatus(JobSummary):
+    stalled: bool  # paused by storage trouble, and goes on by itself
+    settings: dict[str, Any]
+    sources: dict[str, list[str]]
+    rounds: list[RoundView]
+
+
+class Submitted(View):
+    id: str | None  # null if the job was only checked
+    name: str
+    samples: dict[str, int]
+    parameters: int | None
+    input_shape: list[int] | None
+    classes: int | None
+
+
+class AssignmentView(View):
+    id: int
+    round: int
+    device_id: str
+    slot: int
+    shards: list[int]
+    outcome: str
+    reason: str
+    counted_in: int | None
+    issued_at: float
+    received_at: float | None
+    samples: int
+    trained: int
+    steps: int
+    train_seconds: float
+    bytes_up: int
+    bytes_down: int
+    bytes_data: int
+    replica_hash: str | None
+
+
+class ConnectionView(View):
+    started_at: float
+    ended_at: float | None
+    end_reason: str | None
+
+
+class DeviceView(View):
+    id: str
+    name: str
+    state: Literal["pending", "online", "offline", "quarantined", "revoked"]
+    reason: str
+    code: str
+    hardware: dict[str, Any]
+    data: dict[str, Any]
+    temperature: float | None
+    last_seen: float
+    connections: int
+    online_seconds: float
+    longest_connection_seconds: float
+    updates_accepted: int
+    updates_rejected: int
+    completion_rate: float | None
+    samples: int
+    samples_per_second: float | None
+
+    @classmethod
+    def of(cls, row: DeviceRow, link: Link | None, history: History, pin: bytes) -> "DeviceView":
+        state: Any = row.admission
+        if state == Admission.APPROVED:
+            state = "online" if link else "offline"
+        return cls(
+            id=row.id,
+            name=row.name,
+            state=state,
+            reason=row.reason or (link.resting if link else ""),
+            code=pairing_code(pin, row.public_key),
+            hardware=row.hardware,
+            data=row.offers,
+            temperature=link.temperature if link else row.temperature,
+            last_seen=row.last_seen,
+            connections=history.connections,
+            online_seconds=history.online_seconds,
+            longest_connection_seconds=history.longest_connection,
+            updates_accepted=history.accepted,
+            updates_rejected=history.rejected,
+            completion_rate=history.accepted / history.assignments if history.assignments else None,
+            samples=history.samples,
+            samples_per_second=history.samples / history.train_seconds if history.train_seconds else None,
+        )
+
+
+class InviteView(View):
+    id: str
+    state: str
+    uses: int
+    used: int
+    expires_at: float
+
+
+class NewInvite(View):
+    id: str
+    invite: str
+    address: str
+    command: str
+    expires_at: float
+    warning: str | None

@@ -1,0 +1,235 @@
+"""Commands about jobs."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption, print_json
+from coordinator.cli.submitting import JobFile, describe
+from coordinator.cli.tables import ROUND_HEADER, print_table, round_line, traffic_line
+from coordinator.cli.watching import watch
+from coordinator.client import Client, job_path
+from coordinator.states import JobState
+from potluck.errors import PotluckError
+from potluck.terminal import err, out
+
+_SHOWN_ROUNDS = 10
+_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
+_MOST_ROUNDS = 1_000_000_000
+
+
+def start_round(
+    job: Annotated[
+        str | None, typer.Argument(help="A job, or a job file. By default, the newest job.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, max=_MOST_ROUNDS, help="How many more rounds to run.")] = 1,
+    wait: Annotated[bool, typer.Option(help="Show the rounds as they come.")] = True,
+    new: Annotated[bool, typer.Option("--new", help="Start the file's job afresh.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Run more rounds of a job. A job file is submitted first if it is new."""
+    file = JobFile.read(Path(job)) if job and job.lower().endswith(".toml") else None
+    if new and not file:
+        raise PotluckError("--new needs a job file, such as `coordinator start-round job.toml --new`.")
+    connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
+    client = connect()
+    if not file:
+        status = client.get(job_path(_choose(client, job, changing=True)))
+    else:
+        status = None if new else _unchanged_job(client, file)
+    if status:
+        # Only a length that the file has changed replaces one that `start-round` has extended.
+        total = file.spec.rounds if file and file.spec.rounds != status["settings"]["rounds"] else None
+        client.post(job_path(status["id"], "resume"), rounds=rounds, total_rounds=total)
+        job_id, done = status["id"], status["rounds_done"]
+        console.print(f"Continuing {status['name']} ({job_id[:8]}) from round {done + 1}.")
+    else:
+        assert file
+        job_id, done = _submit(client, file, console, rounds), 0
+    if wait:
+        _follow(connect, job_id, done + 1, done + rounds, console)
+    if as_json:
+        print_json(connect().get(job_path(job_id)))
+
+
+def submit(
+    file: Annotated[Path, typer.Argument(help="A job file.")],
+    wait: Annotated[bool, typer.Option("--wait", help="Show the rounds as they come.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only check the job.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Queue a new job for all of its rounds."""
+    job_file = JobFile.read(file)
+    connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
+    if check:
+        checked = job_file.submit(connect(), check=True)
+        console.print(f"{file} can run: {describe(checked)}.")
+        if as_json:
+            print_json(checked)
+        return
+    job_id = _submit(connect(), job_file, console)
+    try:
+        if wait:
+            _follow(connect, job_id, 1, None, console)
+    finally:
+        if as_json:  # also if the job failed, since a script needs its id
+            print_json(connect().get(job_path(job_id)))
+
+
+def status(
+    job: JobArgument = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Show a job's progress, and what it is waiting for."""
+    client = Client.find(home, url, token)
+    found = client.get(job_path(_choose(client, job)))
+    if as_json:
+        print_json(found)
+        return
+    out.print(f"{_headline(found)}: {found['reason']}")
+    if found["rounds"]:
+        out.print(ROUND_HEADER, style="bold")
+        for round_ in found["rounds"][-_SHOWN_ROUNDS:]:
+            out.print(round_line(round_))
+        out.print(traffic_line(found["rounds"]))
+
+
+def jobs(
+    as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None, token: TokenOption = None
+) -> None:
+    """List the jobs."""
+    found = Client.find(home, url, token).get("jobs")
+    if as_json:
+        print_json(found)
+    elif not found:
+        out.print("There are no jobs yet. Start one with `coordinator start-round job.toml`.")
+    else:
+        rows = [(job["id"][:8], job["name"], job["state"], _progress(job), job["reason"]) for job in found]
+        print_table(("id", "name", "state", "round", "reason"), rows)
+
+
+def _changing(action: str, summary: str) -> Callable[..., None]:
+    def command(
+        job: JobArgument = None,
+        as_json: JsonOption = False,
+        home: HomeOption = None,
+        url: UrlOption = None,
+        token: TokenOption = None,
+    ) -> None:
+        client = Client.find(home, url, token)
+        changed = client.post(job_path(_choose(client, job, changing=True), action))
+        if as_json:
+            print_json(changed)
+        else:
+            out.print(f"{_headline(changed)}.")
+
+    command.__name__, command.__doc__ = action, summary
+    return command
+
+
+def export(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .safetensors or a .pt (TorchScript) file.")
+    ],
+    job: JobArgument = None,
+    round_: Annotated[
+        int | None, typer.Option("--round", min=0, help="A recent round, not the latest.")
+    ] = None,
+    best: Annotated[bool, typer.Option("--best", help="The round with the highest test accuracy.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Save a job's model as a file that plain PyTorch loads."""
+    model_format = export_format(output)
+    if best and round_ is not None:
+        raise PotluckError("give either --round or --best.")
+    client = Client.find(home, url, token)
+    query: dict[str, Any] = {"best": best} if round_ is None else {"round": round_}
+    headers = client.download(job_path(_choose(client, job), "model"), output, format=model_format, **query)
+    if as_json:
+        print_json({"path": str(output), "round": int(headers["X-Potluck-Round"])})
+    else:
+        out.print(f"Wrote the model of round {headers['X-Potluck-Round']} to {output}.")
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (
+    *(start_round, submit, status, jobs),
+    _changing("pause", "Stop a job for now. Updates that are on their way are kept."),
+    _changing("resume", "Run the rest of a paused job."),
+    _changing("cancel", "End a job for good. Its model can still be exported."),
+    export,
+)
+
+
+def export_format(output: Path) -> str:
+    if output.suffix.lower() not in _FORMATS:
+        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors or .pt.")
+    return _FORMATS[output.suffix.lower()]
+
+
+def _choose(client: Client, reference: str | None, changing: bool = False) -> str:
+    found = client.get("jobs")
+    if reference:  # a name may hold what a URL's path cannot
+        return str(next((job["id"] for job in reversed(found) if job["name"] == reference), reference))
+    if not found:
+        raise PotluckError("there are no jobs yet. Start one with `coordinator start-round job.toml`.")
+    active = [job for job in found if JobState(job["state"]).active] if changing else []
+    if len(active) > 1:
+        names = ", ".join(f"{job['name']} ({job['id'][:8]})" for job in active)
+        raise PotluckError(f"several jobs are active: {names}. Name the one that you mean.")
+    return str(found[-1]["id"])
+
+
+def _unchanged_job(client: Client, file: JobFile) -> dict[str, Any] | None:
+    named = [job for job in client.get("jobs") if job["name"] == file.spec.name]
+    if not named:
+        return None
+    found: dict[str, Any] = client.get(job_path(named[-1]["id"]))
+    if changes := file.changes_since(found):
+        raise PotluckError(
+            f'{file.path} has changed since the job "{found["name"]}" began: {", ".join(changes)}. Add --new '
+            f"to start afresh, or run `coordinator start-round {found['id'][:8]}` to go on as before."
+        )
+    if found["state"] in (JobState.FAILED, JobState.CANCELLED):
+        raise PotluckError(f'the job "{found["name"]}" is {found["state"]}. Add --new to start afresh.')
+    return found
+
+
+def _submit(client: Client, file: JobFile, console: Console, rounds: int | None = None) -> str:
+    submitted = file.submit(client, rounds)
+    console.print(f"Submitted {submitted['name']} ({submitted['id'][:8]}): {describe(submitted)}.")
+    return str(submitted["id"])
+
+
+def _follow(connect: Callable[[], Client], job: str, first: int, last: int | None, console: Console) -> None:
+    try:
+        watch(connect, job, first, last, console)
+    except KeyboardInterrupt:
+        err.print("\nStopped watching. The job goes on: see `coordinator status`.")
+        raise typer.Exit(130) from None
+    final = connect().get(job_path(job), since=first)
+    console.print(traffic_line(final["rounds"]))
+    console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o model.pt")
+
+
+def _headline(job: dict[str, Any]) -> str:
+    return f"{job['name']} ({job['id'][:8]}) is {job['state']}, at round {_progress(job)}"
+
+
+def _progress(job: dict[str, Any]) -> str:
+    return f"{job['rounds_done']} of {job['rounds_total']}"

@@ -1,0 +1,26 @@
+"""Options that many commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+HomeOption = Annotated[
+    Path | None, typer.Option("--home", envvar="POTLUCK_HOME", help="The coordinator's state folder.")
+]
+UrlOption = Annotated[
+    str | None,
+    typer.Option("--url", envvar="POTLUCK_URL", help="The HTTP address of a coordinator elsewhere."),
+]
+TokenOption = Annotated[
+    str | None, typer.Option("--token", envvar="POTLUCK_TOKEN", help="Its owner's token.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+JobArgument = Annotated[
+    str | None, typer.Argument(help="A name, an id, or the start of an id. By default, the newest job.")
+]
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))

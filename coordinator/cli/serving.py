@@ -1,0 +1,64 @@
+"""Commands that run a coordinator."""
+
+import asyncio
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coordinator.cli.demo import run_demo
+from coordinator.cli.options import HomeOption
+from coordinator.home import CoordinatorHome
+from coordinator.listening import Options, bind
+from potluck.errors import PotluckError
+from potluck.terminal import setting
+from potluck.transport.address import DEFAULT_PORT, Address
+
+_HTTP_PORT = 7451
+
+
+def serve(
+    listen: str | None = setting(
+        "listen", None, f"HOST:PORT for devices. By default, port {DEFAULT_PORT} on every interface."
+    ),
+    http: str = setting("http", f"127.0.0.1:{_HTTP_PORT}", "HOST:PORT for you. Off loopback it uses TLS."),
+    public_address: str | None = setting("public-address", None, "HOST[:PORT] to put in invites."),
+    identity: Path | None = setting("identity", None, "The folder of the key and the owner's token."),
+    auto_approve: bool = setting("auto-approve", False, "Let in every device that reaches the port."),
+    no_http_auth: bool = setting("no-http-auth", False, "Ask for no token. Loopback only."),
+    home: HomeOption = None,
+) -> None:
+    """Run the coordinator until Ctrl-C. Jobs go on from where they were."""
+    everywhere = "[::]" if socket.has_dualstack_ipv6() else "0.0.0.0"
+    options = Options(
+        Address.parse(listen or everywhere),
+        Address.parse(http, _HTTP_PORT),
+        public_address,
+        identity,
+        auto_approve,
+        not no_http_auth,
+    )
+    if public_address:
+        Address.parse(public_address)
+    if no_http_auth and not options.http.is_loopback:
+        raise PotluckError("--no-http-auth would let anyone run jobs. Drop it, or put --http on 127.0.0.1.")
+    state = CoordinatorHome(home)
+    with state.occupied(), bind(options.http, "--http") as http_socket:
+        bind(options.listen, "--listen").close()  # gRPC binds it, but would not say why it cannot
+        (state.path / state.SERVER).unlink(missing_ok=True)
+        from coordinator import server  # loads torch
+
+        asyncio.run(server.serve(state, options, http_socket))
+
+
+def demo(
+    agents: Annotated[int, typer.Option(min=1, max=64, help="How many agents to start.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, max=10_000)] = 10,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")] = Path(
+        "potluck-demo.pt"
+    ),
+    home: Annotated[Path | None, typer.Option(help="Keep the demo's state in this folder.")] = None,
+) -> None:
+    """Train on bundled data, with a real coordinator and real agents on this machine."""
+    run_demo(agents, rounds, output, home)

@@ -1,0 +1,49 @@
+"""Rounds and lists as text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from potluck.terminal import out
+from potluck.units import format_duration, format_size
+
+_ROUND_COLUMNS = "{:>5}  {:>7}  {:>10}  {:>9}  {:>8}  {:>7}  {:>7}  {:>7}  {:>7}"
+ROUND_HEADER = _ROUND_COLUMNS.format(
+    "round", "devices", "train loss", "test loss", "accuracy", "up", "down", "smaller", "time"
+)
+
+
+def round_line(round_: dict[str, Any]) -> str:
+    absent = "..." if round_["score_due"] else "-"
+    return _ROUND_COLUMNS.format(
+        round_["number"],
+        round_["devices"],
+        _loss(round_["train_loss"]),
+        absent if round_["test_loss"] is None else _loss(round_["test_loss"]),
+        absent if round_["test_accuracy"] is None else f"{round_['test_accuracy']:.2%}",
+        format_size(round_["bytes_up"]),
+        format_size(round_["bytes_down"]),
+        f"{round_['bytes_uncompressed'] / max(1, round_['bytes_up'] + round_['bytes_down']):.0f}x",
+        format_duration(round_["seconds"]),
+    )
+
+
+def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:
+    moved = sum(round_["bytes_up"] + round_["bytes_down"] for round_ in rounds)
+    plain = sum(round_["bytes_uncompressed"] for round_ in rounds)
+    saved = f"saved {format_size(plain - moved)}" if plain > 1.01 * moved else "saved nothing"
+    return f"Models and updates took {format_size(moved)}; compression {saved} of {format_size(plain)}."
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Nothing is cut short to fit the terminal, so that ids can be copied."""
+    lines = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        out.print("  ".join(cells).rstrip(), style="" if number else "bold")
+
+
+def _loss(value: float) -> str:
+    return f"{value:.4f}" if value < 1000 else f"{value:.2e}"

@@ -1,0 +1,114 @@
+"""Follows a job as its rounds come in."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+from rich.table import Column
+
+from coordinator.cli.tables import ROUND_HEADER, round_line
+from coordinator.client import Client, job_path
+from coordinator.states import JobState
+from potluck.errors import PotluckError
+from potluck.transport.pinning import UnreachableError
+
+_POLL_SECONDS = 0.2
+_QUIET_SECONDS = 3.0  # off a terminal, a reason is printed once it has stood for this long
+_PATIENCE_SECONDS = 120.0
+
+
+def watch(
+    connect: Callable[[], Client],
+    job: str,
+    first: int,
+    last: int | None,
+    console: Console,
+    check: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
+    """Prints the rounds from `first` to `last`, or to where the job stops. Returns the final status."""
+    columns = (
+        *(SpinnerColumn(), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()),
+        TextColumn("{task.description}", markup=False, table_column=Column(ratio=1)),
+    )
+    statuses, upcoming = _Statuses(connect, job), first
+    reason, reason_since, reason_shown = "", 0.0, True
+    with Progress(
+        *columns, console=console, transient=True, expand=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("")
+        while True:
+            check()
+            status = statuses.fetch(upcoming)
+            going = JobState(status["state"]).active or status["stalled"]
+            for round_ in status["rounds"]:
+                # Devices score a round during the next one.
+                unscored = round_["score_due"] or (_holdout(status) and round_ is status["rounds"][-1])
+                if (going and unscored) or (last and upcoming > last):
+                    break
+                if upcoming == first:
+                    console.print(ROUND_HEADER, style="bold")
+                console.print(round_line(round_))
+                upcoming += 1
+            end = last or status["rounds_target"]
+            if not going or (upcoming > end and end < status["rounds_target"]):
+                break
+            bar.update(
+                task,
+                completed=status["rounds_done"] - first + 1,
+                total=end - first + 1,
+                description=status["reason"],
+            )
+            if status["reason"] != reason:
+                reason, reason_since, reason_shown = status["reason"], time.monotonic(), False
+            if (
+                not console.is_terminal
+                and not reason_shown
+                and time.monotonic() - reason_since > _QUIET_SECONDS
+            ):
+                console.print(reason)
+                reason_shown = True
+            time.sleep(_POLL_SECONDS)
+    if status["state"] == JobState.FAILED:
+        raise PotluckError(f'the job "{status["name"]}" failed: {status["reason"]}')
+    if upcoming <= end:
+        raise PotluckError(
+            f'the job "{status["name"]}" stopped after round {upcoming - 1}: {status["reason"]}.'
+        )
+    return status
+
+
+def _holdout(status: dict[str, Any]) -> bool:
+    return "holdout" in status["settings"]["evaluate"]
+
+
+class _Statuses:
+    """Rides out a restart of the coordinator, which may come back on another port."""
+
+    def __init__(self, connect: Callable[[], Client], job: str) -> None:
+        self._connect, self._job, self._client = connect, job, connect()
+        self._last: dict[str, Any] | None = None
+        self._heard_at = time.monotonic()
+
+    def fetch(self, since: int) -> dict[str, Any]:
+        try:
+            try:
+                status: dict[str, Any] = self._client.get(job_path(self._job), since=since)
+            except UnreachableError:
+                self._client, lost = self._connect(), self._client
+                lost.close()
+                status = self._client.get(job_path(self._job), since=since)
+        except UnreachableError:
+            if self._last is None or time.monotonic() - self._heard_at > _PATIENCE_SECONDS:
+                raise
+            return {**self._last, "rounds": [], "reason": "the coordinator is not answering; waiting for it"}
+        self._last, self._heard_at = status, time.monotonic()
+        return status

@@ -1,0 +1,29 @@
+"""The coordinator's state folder. docs/formats.md lists what is in it."""
+
+from pathlib import Path
+
+from potluck.home import Home
+
+
+class CoordinatorHome(Home):
+    program = "coordinator"
+    format = 1
+    # Where the running server listens, for the other commands.
+    SERVER = "server.json"
+
+    @property
+    def registry(self) -> Path:
+        return self.path / "registry.db"
+
+    @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    @property
+    def identity(self) -> Path:
+        return self.path / "identity"
+
+    @property
+    def scratch(self) -> Path:
+        """Emptied at every start."""
+        return self.path / "scratch"

@@ -1,0 +1,63 @@
+"""The coordinator's key and certificate, and the owner's token."""
+
+import datetime
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from potluck.errors import PotluckError
+from potluck.files import write_file
+from potluck.transport.pinning import SERVER_NAME, Certificate
+from potluck.transport.tokens import Token
+
+TOKEN_FILE = "owner.token"
+
+
+@dataclass(frozen=True)
+class Identity:
+    pem_file: Path  # the private key, then the certificate
+    certificate: Certificate
+    owner: Token
+
+    @classmethod
+    def open(cls, folder: Path) -> "Identity":
+        """Creates what is missing."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        pem_file, token_file = folder / "coordinator.pem", folder / TOKEN_FILE
+        if not pem_file.exists():
+            if token_file.exists():
+                raise PotluckError(
+                    f"{pem_file} is missing, and devices trust no other key. Restore it from a backup, "
+                    f"or delete {token_file} to start with a new key and invite everyone again."
+                )
+            write_file(pem_file, _new_pem(), private=True)
+        try:
+            serialization.load_pem_private_key(pem_file.read_bytes(), password=None)
+            certificate = Certificate.of(x509.load_pem_x509_certificate(pem_file.read_bytes()))
+        except ValueError:
+            raise PotluckError(f"{pem_file} is damaged. Restore it from a backup.") from None
+        if not token_file.exists():
+            write_file(token_file, Token.new("owner", certificate.pin).reveal().encode(), private=True)
+        try:
+            return cls(pem_file, certificate, Token.parse("owner", token_file.read_text("ascii", "replace")))
+        except PotluckError:
+            raise PotluckError(f"{token_file} is damaged. Delete it, and a new token is made.") from None
+
+
+def _new_pem() -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SERVER_NAME)])
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        # A Jetson boots with no clock. The pin is the identity, so the dates say nothing.
+        .not_valid_before(datetime.datetime(1970, 1, 1))
+        .not_valid_after(datetime.datetime(9999, 12, 31))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return private + certificate.public_bytes(pem)

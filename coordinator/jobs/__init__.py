@@ -1,0 +1,1 @@
+"""Jobs: submission, the model worker, and what is told about them."""

@@ -1,0 +1,90 @@
+"""A job as loaded from the registry and the store."""
+
+import time
+from dataclasses import dataclass
+
+from coordinator.registry import Registry
+from coordinator.registry.tables import JobRow
+from coordinator.rounds.state import Assignment, Job, Rules, Worker
+from coordinator.states import JobState, Outcome
+from coordinator.store.folder import Blob, Store
+from potluck.job.recipe import Recipe, features_for
+from potluck.job.spec import JobSpec, parse_spec
+from potluck.models.layout import Layout
+from protos.v1.device_pb2 import Manifest
+
+
+@dataclass(frozen=True)
+class Model:
+    recipe: Recipe
+    recipe_blob: Blob
+    layout: Layout
+
+    @classmethod
+    def load(cls, row: JobRow, store: Store) -> "Model | None":
+        if not (row.recipe and row.layout):
+            return None
+        recipe = Recipe.parse(store.path(row.recipe).read_text("utf-8"))
+        return cls(
+            recipe, store.blob(row.recipe), Layout.model_validate_json(store.path(row.layout).read_bytes())
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """The part of a job that stays the same from round to round."""
+
+    id: str
+    spec: JobSpec
+    manifest: Blob | None
+    shards: list[Manifest.Shard]
+    model: Model | None  # None until the shape of the data is known
+
+    @classmethod
+    def load(cls, row: JobRow, store: Store) -> "Run":
+        manifest = store.blob(row.train_manifest) if row.train_manifest else None
+        return cls(
+            row.id,
+            parse_spec(row.settings),
+            manifest,
+            read_manifest(store, row.train_manifest),
+            Model.load(row, store),
+        )
+
+    @property
+    def prepared(self) -> Model:
+        assert self.model
+        return self.model
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(
+            round=self.spec.round,
+            seed=self.spec.seed,
+            features=features_for(self.spec.model, self.spec.compression),
+            local=self.spec.data.local,
+            shard_samples=tuple(shard.samples for shard in self.shards),
+            evaluate_every=self.spec.evaluate.every if self.spec.data.test else 0,
+        )
+
+
+def read_manifest(store: Store, digest: str | None) -> list[Manifest.Shard]:
+    return list(Manifest.FromString(store.path(digest).read_bytes()).shards) if digest else []
+
+
+def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
+    """The scheduler's state of a job, with every assignment that has no outcome yet."""
+    job = Job(row.id, row.name, run.rules, row.rounds, row.target, JobState(row.state), row.reason)
+    job.prepared, job.committed = run.model is not None, row.committed
+    job.unscored = {round_.number for round_ in registry.rounds.unscored() if round_.job_id == row.id}
+    for last in registry.rounds.since(row.id, row.committed):
+        job.last_started = now - (max(0.0, time.time() - last.committed_at) + last.seconds)
+        if job.rules.holdout and last.test_accuracy is None:
+            job.unscored = {last.number}
+    for a in registry.assignments.open(row.id):
+        assignment = Assignment(
+            a.id, row.id, a.round, Worker(a.device_id, a.slot), now, tuple(a.shards), a.evaluate_only
+        )
+        assignment.received, assignment.restored = a.outcome == Outcome.RECEIVED, True
+        job.assignments[a.id] = assignment
+    return job

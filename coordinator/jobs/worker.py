@@ -1,0 +1,15 @@
+"""The coordinator's worker process. Models are built and run here, never in the server."""
+
+import os
+
+from potluck.transport.worker import Parent
+
+if __name__ == "__main__":
+    parent = Parent()  # first, so that a server which dies while torch loads leaves no orphan
+
+    import torch
+
+    from coordinator.jobs.tasks import handle
+
+    torch.set_num_threads(max(1, (os.cpu_count() or 1) // 2))
+    parent.serve(handle)

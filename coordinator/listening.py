@@ -1,0 +1,37 @@
+"""Where the coordinator listens."""
+
+import errno
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from potluck.errors import PotluckError, first_line
+from potluck.transport.address import Address
+
+
+@dataclass(frozen=True)
+class Options:
+    listen: Address
+    http: Address
+    public_address: str | None
+    identity: Path | None
+    auto_approve: bool
+    http_auth: bool
+
+
+def bind(address: Address, option: str) -> socket.socket:
+    try:
+        family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        if address.host == "localhost":  # whichever family the system lists first, clients try this one
+            family, where = socket.AF_INET, ("127.0.0.1", address.port)
+        both = family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
+        listener = socket.create_server(where, family=family, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            cause = f"the port is in use. Stop what is using it, or choose another with {option}"
+        else:
+            cause = first_line(error).partition(" (while")[0].lower()
+            cause += f". Give {option} an address of this machine"
+        raise PotluckError(f"cannot listen on {address}: {cause}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

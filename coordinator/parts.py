@@ -1,0 +1,41 @@
+"""The parts of a running coordinator, wired together."""
+
+import shutil
+
+from coordinator.api.downloads import Downloads
+from coordinator.api.links import Links
+from coordinator.api.roster import Roster
+from coordinator.api.stream import Streams
+from coordinator.api.updates import Updates
+from coordinator.home import CoordinatorHome
+from coordinator.identity import Identity
+from coordinator.jobs.models import Models
+from coordinator.jobs.submission import Submissions
+from coordinator.jobs.uploads import Uploads
+from coordinator.registry import Registry
+from coordinator.rounds.driver import Driver
+from coordinator.store.folder import Store
+from potluck.errors import PotluckError
+
+
+class Parts:
+    def __init__(self, home: CoordinatorHome, identity: Identity, auto_approve: bool) -> None:
+        self.home, self.identity = home, identity
+        shutil.rmtree(home.scratch, ignore_errors=True)
+        home.scratch.mkdir()
+        if not home.registry.exists() and any(home.blobs.glob("?" * 64)):
+            # An empty registry refers to no blob, so going on would delete them all.
+            raise PotluckError(
+                f"{home.registry} is missing. Restore it, or move {home.blobs} away to start afresh."
+            )
+        self.registry = Registry(home.registry)
+        self.store = Store(home.blobs)
+        self.uploads = Uploads(home.scratch)
+        self.models = Models(self.registry, self.store, home.scratch)
+        self.submissions = Submissions(self.registry, self.store, self.uploads, self.models)
+        self.links = Links()
+        self.driver = Driver(self.registry, self.store, self.models, self.links.send)
+        self.roster = Roster(self.registry, self.driver, self.links, identity.certificate.pin, auto_approve)
+        self.streams = Streams(self.roster, self.driver, self.registry)
+        self.downloads = Downloads(self.driver, self.registry, self.store)
+        self.updates = Updates(self.driver, self.registry, self.store)

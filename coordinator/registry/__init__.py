@@ -1,0 +1,22 @@
+"""The SQL registry. A schema change needs a migration in `migrations/versions`."""
+
+from pathlib import Path
+
+from coordinator.registry.assignments import Assignments
+from coordinator.registry.database import Database
+from coordinator.registry.devices import Devices
+from coordinator.registry.invites import Invites
+from coordinator.registry.jobs import Jobs
+from coordinator.registry.rounds import Rounds
+
+
+class Registry:
+    """Every method blocks, is one transaction, and may be called from any thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.database = Database(path)
+        self.invites = Invites(self.database)
+        self.devices = Devices(self.database)
+        self.jobs = Jobs(self.database)
+        self.assignments = Assignments(self.database)
+        self.rounds = Rounds(self.database)

@@ -1,0 +1,74 @@
+"""Assignments, from issue to outcome."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import func, select, update
+
+from coordinator.registry.database import Database
+from coordinator.registry.tables import AssignmentRow, JobRow
+from coordinator.states import JobState, Outcome
+
+_OPEN = AssignmentRow.outcome.in_([Outcome.WORKING, Outcome.RECEIVED])
+# After this many rounds, what a device once left out says little about the model.
+_RESIDUAL_ROUNDS = 32
+
+
+class Assignments:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def next_id(self) -> int:
+        """Starting from the clock keeps ids unique even after an older backup is restored."""
+        with self._database.reading() as session:
+            return max((session.scalar(select(func.max(AssignmentRow.id))) or 0) + 1, int(time.time() * 1000))
+
+    def add(self, rows: Iterable[dict[str, Any]]) -> None:
+        with self._database.writing() as session:
+            session.add_all(AssignmentRow(**row, outcome=Outcome.WORKING) for row in rows)
+
+    def change(self, assignment: int, values: dict[str, Any]) -> None:
+        with self._database.writing() as session:
+            session.execute(update(AssignmentRow).filter_by(id=assignment).values(values))
+
+    def get(self, ids: Iterable[int]) -> list[AssignmentRow]:
+        return self._where(AssignmentRow.id.in_(ids))
+
+    def open(self, job: str) -> list[AssignmentRow]:
+        return self._where((AssignmentRow.job_id == job) & _OPEN)
+
+    def of_round(self, job: str, number: int) -> list[AssignmentRow]:
+        return self._where((AssignmentRow.job_id == job) & (AssignmentRow.round == number))
+
+    def cancel_orphans(self) -> None:
+        """Those that a crash left open in a job that had just ended."""
+        ended = select(JobRow.id).where(JobRow.state.in_([state for state in JobState if state.ended]))
+        values = {"outcome": Outcome.CANCELLED, "reason": "the job has ended", "ended_at": time.time()}
+        with self._database.writing() as session:
+            session.execute(
+                update(AssignmentRow).where(_OPEN, AssignmentRow.job_id.in_(ended)).values(values)
+            )
+
+    def residual_sources(self, job: str, number: int, workers: Iterable[tuple[str, int]]) -> list[int]:
+        """For each worker, the assignment whose residual carries over into round `number`, or 0."""
+        judged = (
+            select(AssignmentRow.id, AssignmentRow.outcome, AssignmentRow.round)
+            .filter_by(job_id=job, evaluate_only=False)
+            .where(AssignmentRow.outcome.in_([Outcome.ACCEPTED, Outcome.REJECTED, Outcome.DIVERGED]))
+            .order_by(AssignmentRow.id.desc())
+        )
+        with self._database.reading() as session:
+            lasts = [
+                session.execute(judged.filter_by(device_id=d, slot=s).limit(1)).first() for d, s in workers
+            ]
+        return [
+            last.id
+            if last and last.outcome == Outcome.ACCEPTED and number - last.round <= _RESIDUAL_ROUNDS
+            else 0
+            for last in lasts
+        ]
+
+    def _where(self, condition: Any) -> list[AssignmentRow]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(AssignmentRow).where(condition).order_by(AssignmentRow.id)))

@@ -1,0 +1,60 @@
+"""Opens the database, brings its schema up to date, and gives out transactions."""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import alembic.command
+import alembic.config
+import alembic.util
+from sqlalchemy import URL, create_engine, event
+from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.orm import Session
+
+from potluck.errors import PotluckError, StorageError
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.engine = create_engine(URL.create("sqlite", database=str(path)), hide_parameters=True)
+        event.listen(self.engine, "connect", _configure)
+        # Python's driver would leave reads and schema changes outside of transactions.
+        event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        self._writer = threading.Lock()
+        config = alembic.config.Config()
+        config.set_main_option("script_location", "coordinator.registry:migrations")
+        try:
+            with self.engine.begin() as connection:
+                config.attributes["connection"] = connection
+                alembic.command.upgrade(config, "head")
+        except alembic.util.CommandError:
+            raise PotluckError(f"{path} was written by a newer Potluck. Upgrade this one.") from None
+        except DatabaseError as error:
+            raise PotluckError(
+                f"cannot open {path}: {error.orig}. Check the disk, or restore a backup."
+            ) from None
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Session]:
+        try:
+            with Session(self.engine, expire_on_commit=False) as session, session.begin():
+                yield session
+        except OperationalError as error:
+            raise StorageError(f"the registry cannot be used: {error.orig}") from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[Session]:
+        with self._writer, self.reading() as session:
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None
+    # With `synchronous` below FULL, a power cut could take back an update that was acknowledged.
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")

@@ -1,0 +1,139 @@
+"""Devices and their connections."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import case, delete, func, select, update
+
+from coordinator.registry.database import Database
+from coordinator.registry.invites import redeem
+from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow
+from coordinator.states import Admission, Outcome
+from potluck.errors import PotluckError
+
+MAX_PENDING = 100
+PENDING_SECONDS = 3600.0  # how long a device that was never approved is remembered once it is gone
+STOPPED = "the coordinator stopped"
+_CRASHED = "the coordinator crashed"
+
+
+class TooManyPendingError(PotluckError):
+    pass
+
+
+@dataclass
+class History:
+    connections: int = 0
+    online_seconds: float = 0.0
+    longest_connection: float = 0.0
+    # Assignments that ended for a reason that lies with the device, and those that it completed.
+    assignments: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    samples: int = 0
+    train_seconds: float = 0.0
+
+
+class Devices:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, device: str) -> DeviceRow | None:
+        with self._database.reading() as session:
+            return session.get(DeviceRow, device)
+
+    def all(self) -> list[DeviceRow]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(DeviceRow).order_by(DeviceRow.created_at)))
+
+    def connect(self, seen: DeviceRow, invite: bytes, auto_approve: bool) -> tuple[DeviceRow, int]:
+        """Enrols the device if it is new, and returns it with the id of its connection."""
+        with self._database.writing() as session:
+            known = session.get(DeviceRow, seen.id)
+            seen.admission = known.admission if known else Admission.PENDING
+            if seen.admission == Admission.PENDING and (invite or auto_approve):
+                if not auto_approve:
+                    redeem(session, invite)
+                seen.admission = Admission.APPROVED
+            if not known and seen.admission == Admission.PENDING:
+                pending = select(func.count()).where(DeviceRow.admission == Admission.PENDING)
+                if session.scalars(pending).one() >= MAX_PENDING:
+                    raise TooManyPendingError(
+                        f"{MAX_PENDING} devices already await approval. Ask for an invite."
+                    )
+            seen.last_seen = time.time()
+            device = session.merge(seen)
+            session.flush()
+            connection = ConnectionRow(device_id=device.id)
+            session.add(connection)
+        return device, connection.id
+
+    def disconnect(self, connection: int, reason: str, at: float) -> None:
+        with self._database.writing() as session:
+            if row := session.get(ConnectionRow, connection):
+                row.ended_at, row.end_reason = at, reason
+                device = session.get_one(DeviceRow, row.device_id)
+                device.last_seen = max(device.last_seen, at)
+
+    def admit(self, device: str, admission: Admission, reason: str = "") -> None:
+        change = update(DeviceRow).filter_by(id=device).values(admission=admission, reason=reason)
+        if admission == Admission.QUARANTINED:  # must not undo a revocation
+            change = change.filter_by(admission=Admission.APPROVED)
+        with self._database.writing() as session:
+            session.execute(change)
+
+    def touch(self, temperatures: dict[str, float | None]) -> None:
+        """Notes who is online, and forgets strangers that went away."""
+        now = time.time()
+        with self._database.writing() as session:
+            if temperatures:
+                seen = [{"id": id_, "last_seen": now, "temperature": t} for id_, t in temperatures.items()]
+                session.execute(update(DeviceRow), seen)
+            gone = (DeviceRow.admission == Admission.PENDING) & (DeviceRow.last_seen < now - PENDING_SECONDS)
+            session.execute(delete(DeviceRow).where(gone))
+
+    def recover(self) -> frozenset[str]:
+        """Ends the connections that a crash left open. Returns the devices that should come back soon."""
+        with self._database.writing() as session:
+            left_open = (
+                select(ConnectionRow, DeviceRow.last_seen)
+                .join(DeviceRow)
+                .where(ConnectionRow.ended_at.is_(None))
+            )
+            for connection, last_seen in session.execute(left_open).all():
+                connection.ended_at, connection.end_reason = max(last_seen, connection.started_at), _CRASHED
+            latest = select(func.max(ConnectionRow.id)).group_by(ConnectionRow.device_id)
+            cut_off = (
+                select(ConnectionRow.device_id)
+                .join(DeviceRow)
+                .where(ConnectionRow.id.in_(latest), ConnectionRow.end_reason.in_([STOPPED, _CRASHED]))
+                .where(DeviceRow.admission == Admission.APPROVED, DeviceRow.last_seen > time.time() - 3600)
+            )
+            return frozenset(session.scalars(cut_off))
+
+    def connections(self, device: str, limit: int) -> list[ConnectionRow]:
+        with self._database.reading() as session:
+            newest = select(ConnectionRow).filter_by(device_id=device).order_by(ConnectionRow.id.desc())
+            return list(session.scalars(newest.limit(limit)))
+
+    def histories(self) -> dict[str, History]:
+        length = func.coalesce(ConnectionRow.ended_at, time.time()) - ConnectionRow.started_at
+        online = select(ConnectionRow.device_id, func.count(), func.sum(length), func.max(length))
+
+        def total(value: Any, *outcomes: Outcome) -> Any:
+            return func.sum(case((AssignmentRow.outcome.in_(outcomes), value), else_=0))
+
+        neutral = (Outcome.WORKING, Outcome.RECEIVED, Outcome.CANCELLED, Outcome.DECLINED)
+        work = select(
+            AssignmentRow.device_id,
+            func.count() - total(1, *neutral),
+            total(1, Outcome.ACCEPTED),
+            total(1, Outcome.REJECTED, Outcome.DIVERGED),
+            total(AssignmentRow.trained, Outcome.ACCEPTED),
+            total(AssignmentRow.train_seconds, Outcome.ACCEPTED),
+        )
+        with self._database.reading() as session:
+            done = {row[0]: row[1:] for row in session.execute(work.group_by(AssignmentRow.device_id))}
+            rows = session.execute(online.group_by(ConnectionRow.device_id))
+            return {row[0]: History(*row[1:], *done.get(row[0], ())) for row in rows}

@@ -1,0 +1,167 @@
+"""The tables. Times are Unix seconds, and blobs are named by their SHA-256 in hex."""
+
+import time
+from typing import Annotated, Any
+
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, Index, MetaData, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Big = Annotated[int, mapped_column(BigInteger)]
+Created = Annotated[float, mapped_column(default=time.time)]
+JobKey = Annotated[str, mapped_column(ForeignKey("jobs.id"), primary_key=True)]
+
+
+class Table(DeclarativeBase):
+    # Named constraints can be altered by later migrations, on SQLite too.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map = {str: Text, float: Double, dict[str, Any]: JSON}  # noqa: RUF012
+
+
+class InviteRow(Table):
+    __tablename__ = "invites"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    secret_hash: Mapped[str] = mapped_column(unique=True)
+    uses: Mapped[int]
+    used: Mapped[int] = mapped_column(default=0)
+    revoked: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[Created]
+    expires_at: Mapped[float]
+
+    @property
+    def state(self) -> str:
+        if self.revoked:
+            return "revoked"
+        if self.used >= self.uses:
+            return "used up"
+        return "expired" if self.expires_at <= time.time() else "valid"
+
+
+class DeviceRow(Table):
+    __tablename__ = "devices"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    public_key: Mapped[bytes]
+    name: Mapped[str]
+    admission: Mapped[str]
+    reason: Mapped[str] = mapped_column(default="")
+    hardware: Mapped[dict[str, Any]]
+    offers: Mapped[dict[str, Any]]
+    temperature: Mapped[float | None]
+    created_at: Mapped[Created]
+    last_seen: Mapped[Created]
+
+
+class ConnectionRow(Table):
+    __tablename__ = "connections"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id", ondelete="CASCADE"), index=True)
+    started_at: Mapped[Created]
+    ended_at: Mapped[float | None] = mapped_column(index=True)
+    end_reason: Mapped[str | None]
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    state: Mapped[str]
+    reason: Mapped[str] = mapped_column(default="")
+    settings: Mapped[dict[str, Any]]
+    # For "train" and "test": the hashes of the files that were submitted.
+    sources: Mapped[dict[str, Any]]
+    rounds: Mapped[int]
+    target: Mapped[int]
+    committed: Mapped[int] = mapped_column(default=0)
+    train_manifest: Mapped[str | None]
+    test_manifest: Mapped[str | None]
+    # Blobs of JSON. Both are null until the shape of the data is known.
+    recipe: Mapped[str | None]
+    layout: Mapped[str | None]
+    created_at: Mapped[Created]
+
+
+class ShardRow(Table):
+    """Keeps a job's shards in the store."""
+
+    __tablename__ = "shards"
+    job_id: Mapped[JobKey]
+    split: Mapped[str] = mapped_column(primary_key=True)
+    blob: Mapped[str] = mapped_column(primary_key=True)
+
+
+class RoundRow(Table):
+    __tablename__ = "rounds"
+    job_id: Mapped[JobKey]
+    number: Mapped[int] = mapped_column(primary_key=True)
+    devices: Mapped[int]
+    samples: Mapped[Big]
+    train_loss: Mapped[float]
+    test_loss: Mapped[float | None]
+    test_accuracy: Mapped[float | None]
+    score_due: Mapped[bool]
+    bytes_up: Mapped[Big]
+    bytes_down: Mapped[Big]
+    bytes_data: Mapped[Big]
+    bytes_uncompressed: Mapped[Big]
+    seconds: Mapped[float]
+    committed_at: Mapped[Created]
+
+
+class CheckpointRow(Table):
+    """The model after a round; version 0 is the first model. A blob that is no longer kept is null."""
+
+    __tablename__ = "checkpoints"
+    job_id: Mapped[JobKey]
+    version: Mapped[int] = mapped_column(primary_key=True)
+    master: Mapped[str | None]
+    published: Mapped[str | None]
+    published_hash: Mapped[str]
+    strategy_state: Mapped[str | None]
+    # From the published version before this one.
+    delta: Mapped[str | None]
+    delta_size: Mapped[Big] = mapped_column(default=0)
+    # The typical norm of the updates that made it, which the next ones are compared with.
+    update_norm: Mapped[float | None]
+
+
+class AssignmentRow(Table):
+    __tablename__ = "assignments"
+    __table_args__ = (Index(None, "job_id", "round"), Index(None, "device_id", "job_id", "slot", "id"))
+    id: Mapped[Big] = mapped_column(primary_key=True, autoincrement=False)
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    round: Mapped[int]
+    device_id: Mapped[str] = mapped_column(ForeignKey("devices.id"))
+    slot: Mapped[int]
+    shards: Mapped[list[int]] = mapped_column(JSON)
+    evaluate_only: Mapped[bool]
+    outcome: Mapped[str] = mapped_column(index=True)
+    reason: Mapped[str] = mapped_column(default="")
+    # The round that took the update: a later one than `round` if it came late.
+    counted_in: Mapped[int | None]
+    issued_at: Mapped[Created]
+    received_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
+    bytes_up: Mapped[Big] = mapped_column(default=0)
+    bytes_down: Mapped[Big] = mapped_column(default=0)
+    bytes_data: Mapped[Big] = mapped_column(default=0)
+    # From here on, known once the update has arrived.
+    update_blob: Mapped[str | None]
+    norm: Mapped[float] = mapped_column(default=0.0)
+    buffer_norm: Mapped[float] = mapped_column(default=0.0)
+    samples: Mapped[Big] = mapped_column(default=0)
+    trained: Mapped[Big] = mapped_column(default=0)
+    steps: Mapped[Big] = mapped_column(default=0)
+    completed: Mapped[float] = mapped_column(default=0.0)
+    train_loss: Mapped[float] = mapped_column(default=0.0)
+    download_seconds: Mapped[float] = mapped_column(default=0.0)
+    train_seconds: Mapped[float] = mapped_column(default=0.0)
+    replica_hash: Mapped[str | None]
+    holdout_samples: Mapped[Big] = mapped_column(default=0)
+    holdout_loss: Mapped[float] = mapped_column(default=0.0)
+    holdout_accuracy: Mapped[float] = mapped_column(default=0.0)

@@ -1,0 +1,109 @@
+"""Slow work that runs beside the scheduler, and reports back with an event."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+from coordinator.aggregation.step import take_step
+from coordinator.jobs.models import Models, recipe_from_offers
+from coordinator.jobs.run import Run
+from coordinator.registry import Registry
+from coordinator.rounds import events
+from coordinator.rounds.actions import Aggregate, Prepare
+from coordinator.rounds.mailbox import Mailbox
+from coordinator.storage import Storage
+from coordinator.store.folder import Store
+from potluck.errors import DivergedError, PotluckError, first_line
+
+log = logging.getLogger(__name__)
+
+_EVALUATION_TRIES = 3
+
+
+class Chores:
+    def __init__(
+        self, registry: Registry, store: Store, storage: Storage, models: Models, mailbox: Mailbox
+    ) -> None:
+        self._registry, self._store, self._storage = registry, store, storage
+        self._models, self._mailbox = models, mailbox
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._one_step = asyncio.Lock()  # each step holds several copies of a model
+
+    def prepare(self, run: Run, action: Prepare) -> None:
+        self._start(run.id, self._prepare(run, action))
+
+    def aggregate(self, run: Run, action: Aggregate) -> None:
+        self._start(run.id, self._aggregate(run, action))
+
+    def evaluate(self, job: str, number: int) -> None:
+        self._start(job, self._evaluate(job, number))
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _start(self, job: str, work: Coroutine[Any, Any, None]) -> None:
+        async def guarded() -> None:
+            try:
+                await work
+            except PotluckError as error:
+                self._mailbox.post(events.JobFailed(job, str(error)))
+            except Exception as error:  # one job's trouble must not stop the others
+                log.exception("job %s failed", job[:8])
+                self._mailbox.post(events.JobFailed(job, f"{type(error).__name__}: {first_line(error)}"))
+
+        task = asyncio.create_task(guarded())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _prepare(self, run: Run, action: Prepare) -> None:
+        devices = await self._storage.insist(self._registry.devices.all)
+        offers = [
+            device.offers[str(run.spec.data.local)] for device in devices if device.id in action.devices
+        ]
+        with self._store.holding() as hold:
+            model, layout, first = await self._models.build(
+                run.id, recipe_from_offers(run.spec, offers), hold
+            )
+            run = dataclasses.replace(run, model=model)
+            rules = run.rules
+            await self._storage.insist(
+                lambda: self._registry.jobs.prepare(model.recipe_blob.digest, layout, first)
+            )
+        await self._mailbox.deliver(events.JobPrepared(run.id, rules), run)
+
+    async def _aggregate(self, run: Run, action: Aggregate) -> None:
+        last = await self._storage.insist(lambda: self._registry.rounds.checkpoint(run.id, action.round - 1))
+        rows = await self._storage.insist(lambda: self._registry.assignments.get(action.assignments))
+        assert last
+        model, least = run.prepared, run.rules.min_updates
+        with self._store.holding() as hold:
+            try:
+                async with self._one_step:
+                    step = await self._storage.insist(
+                        lambda: take_step(run.spec, model.recipe, model.layout, last, rows, least, hold)
+                    )
+            except DivergedError as error:
+                raise PotluckError(
+                    f"the model diverged in round {action.round} ({error}). The model of round "
+                    f"{last.version} is kept. Lower the strategy's step size, and submit the job again."
+                ) from None
+            await self._mailbox.deliver(
+                events.Aggregated(run.id, step.rejected, step.checkpoint is not None), step
+            )
+
+    async def _evaluate(self, job: str, number: int) -> None:
+        row = await self._storage.insist(lambda: self._registry.jobs.find(job))
+        loss = accuracy = None
+        for _ in range(_EVALUATION_TRIES):
+            try:
+                score = await self._models.evaluate(row, number)
+                loss, accuracy = score.loss, score.accuracy
+                break
+            except PotluckError as error:  # the training is worth more than one score, so it goes on
+                log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
+        await self._storage.insist(lambda: self._registry.rounds.score(job, number, loss, accuracy))
+        self._mailbox.post(events.Evaluated(job, number))

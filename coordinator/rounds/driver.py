@@ -1,0 +1,163 @@
+"""Feeds the scheduler one event at a time, and carries out its actions in order.
+
+Nothing is sent or acknowledged before the registry holds it. So if the process dies between any
+two steps, the registry alone is a state that the scheduler could have been in.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from coordinator.jobs.models import Models
+from coordinator.jobs.run import Run, restore_job
+from coordinator.registry import Registry
+from coordinator.registry.tables import JobRow
+from coordinator.rounds import actions, events
+from coordinator.rounds.briefing import brief
+from coordinator.rounds.chores import Chores
+from coordinator.rounds.mailbox import Letter, Mailbox
+from coordinator.rounds.recorder import Recorder
+from coordinator.rounds.scheduler import Scheduler
+from coordinator.rounds.state import Assignment
+from coordinator.states import Admission, JobState, Outcome
+from coordinator.storage import Storage
+from coordinator.store.folder import Store
+from potluck.units import count, format_duration
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import ConnectReply
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(
+        self, registry: Registry, store: Store, models: Models, send: Callable[[str, ConnectReply], None]
+    ) -> None:
+        self._registry, self._store, self._send = registry, store, send
+        self.scheduler = Scheduler(registry.assignments.next_id())
+        self.mailbox, self.storage = Mailbox(), Storage()
+        self.runs: dict[str, Run] = {}
+        # Bytes sent for each assignment that is still being worked on, by the registry's column.
+        self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self.blobs_released = asyncio.Event()
+        self._recorder = Recorder(registry, store)
+        self._chores = Chores(registry, store, self.storage, models, self.mailbox)
+
+    async def restore(self) -> None:
+        """Queues everything that was going on when the coordinator last ran."""
+        await self.storage.insist(self._registry.assignments.cancel_orphans)
+        self.mailbox.post(events.Restarted(await self.storage.insist(self._registry.devices.recover)))
+        for row in self._registry.jobs.all():
+            if not JobState(row.state).ended:
+                try:
+                    await self.load(row)
+                except FileNotFoundError as error:
+                    reason = f"{error.filename} is missing. Restore a backup, or submit the job again."
+                    log.warning("%s: %s", row.name, reason)
+                    self._registry.jobs.save(row.id, JobState.FAILED, reason, row.target, row.rounds)
+        for round_ in self._registry.rounds.unscored():
+            self._chores.evaluate(round_.job_id, round_.number)
+
+    async def load(self, row: JobRow) -> Letter:
+        run = await asyncio.to_thread(Run.load, row, self._store)
+        job = await asyncio.to_thread(restore_job, row, run, self._registry, time.monotonic())
+        return self.mailbox.post(events.JobAdded(job), run)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                letter = await self._next_letter()
+                if isinstance(letter.enclosure, Run):
+                    self.runs[letter.enclosure.id] = letter.enclosure
+                for action in self.scheduler.handle(letter.event, time.monotonic()):
+                    await self._perform(action, letter)
+                for job in self.runs.keys() - self.scheduler.jobs.keys():
+                    del self.runs[job]
+                letter.handled.set()
+        finally:
+            await self._chores.stop()
+
+    async def _next_letter(self) -> Letter:
+        wait = self.scheduler.wake - time.monotonic()
+        try:
+            async with asyncio.timeout(wait if math.isfinite(wait) else None):
+                return await self.mailbox.letters.get()
+        except TimeoutError:
+            return Letter(events.Tick())
+
+    async def _perform(self, action: actions.Action, letter: Letter) -> None:
+        insist = self.storage.insist
+        match action:
+            case actions.Prepare():
+                self._chores.prepare(self.runs[action.job], action)
+            case actions.Assign():
+                await insist(lambda: self._recorder.assign(action))
+                await self._send_assignments(action.assignments)
+            case actions.Resend():
+                await self._send_assignments([action.assignment])
+            case actions.Hurry(assignment):
+                self._send(
+                    assignment.worker.device,
+                    ConnectReply(wrap_up=device_pb2.WrapUp(assignment=assignment.id)),
+                )
+            case actions.Keep(assignment):
+                traffic = self.traffic.pop(assignment.id, Counter())
+                await insist(lambda: self._recorder.keep(assignment.id, letter.enclosure, traffic))
+            case actions.Settle(assignment):
+                traffic = self.traffic.pop(assignment.id, Counter())
+                await insist(lambda: self._recorder.settle(action, traffic))
+                self._tell([action])
+            case actions.Aggregate():
+                self._chores.aggregate(self.runs[action.job], action)
+            case actions.Commit():
+                run = self.runs[action.job]
+                row = await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
+                self.storage.note_progress()
+                took = format_duration(row.seconds)
+                log.info(
+                    "%s: round %d took %s on %s",
+                    run.spec.name,
+                    row.number,
+                    took,
+                    count(row.devices, "device"),
+                )
+                if action.score_due:
+                    self._chores.evaluate(action.job, action.round)
+                self._tell(action.settled)
+            case actions.RecordScores():
+                await insist(lambda: self._recorder.scores(self.runs[action.job], action))
+                self._tell(action.settled)
+            case actions.SaveJob(job, state, reason):
+                await insist(
+                    lambda: self._registry.jobs.save(job, state, reason, action.target, action.rounds)
+                )
+                log.info("%s: %s%s", self.runs[job].spec.name, state, f" ({reason})" if reason else "")
+                self.blobs_released.set()
+            case actions.Quarantine(worker, reason):
+                await insist(
+                    lambda: self._registry.devices.admit(worker.device, Admission.QUARANTINED, reason)
+                )
+                log.warning("%s is quarantined: %s", self.scheduler.fleet.name(worker), reason)
+
+    async def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
+        run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
+        messages = await self.storage.insist(lambda: brief(run, assignments, names, self._registry))
+        for assignment, message in zip(assignments, messages, strict=True):
+            self._send(assignment.worker.device, ConnectReply(assignment=message))
+
+    def _tell(self, settled: Sequence[actions.Settle]) -> None:
+        self.blobs_released.set()
+        for action in settled:
+            worker = action.assignment.worker
+            if action.outcome not in (Outcome.ACCEPTED, Outcome.CANCELLED):
+                name = self.scheduler.fleet.name(worker)
+                log.info(
+                    "%s, round %d: %s (%s)", name, action.assignment.round, action.outcome, action.reason
+                )
+            outcome = device_pb2.Outcome(
+                assignment=action.assignment.id, outcome=action.outcome, reason=action.reason
+            )
+            self._send(worker.device, ConnectReply(outcome=outcome))

@@ -1,0 +1,56 @@
+"""Waits out a full disk or a database that refuses, so that neither loses anything."""
+
+import asyncio
+import errno
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from potluck.errors import StorageError, first_line
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EMFILE, errno.ENFILE)
+_RETRY_SECONDS = 1.0
+_REMEMBERED_SECONDS = 12.0  # longer than agents wait between tries
+
+
+def may_pass(error: BaseException) -> bool:
+    return isinstance(error, StorageError) or (isinstance(error, OSError) and error.errno in _PASSING)
+
+
+def describe(error: BaseException) -> str:
+    cause = first_line(error)
+    return f"the coordinator cannot write to its disk ({cause}). Free some space, and work goes on by itself"
+
+
+class Storage:
+    def __init__(self) -> None:
+        self._trouble, self._noted_at = "", -math.inf
+
+    @property
+    def trouble(self) -> str:
+        """Why work stands still; empty if it does not."""
+        return self._trouble if time.monotonic() - self._noted_at < _REMEMBERED_SECONDS else ""
+
+    def note(self, error: BaseException) -> None:
+        if not self.trouble:
+            log.warning("%s", describe(error))
+        self._trouble, self._noted_at = describe(error), time.monotonic()
+
+    def note_progress(self) -> None:
+        self._noted_at = -math.inf
+
+    async def insist(self, work: Callable[[], T]) -> T:
+        """Runs `work` in a thread, again and again for as long as storage refuses."""
+        while True:
+            try:
+                return await asyncio.to_thread(work)
+            except (OSError, StorageError) as error:
+                if not may_pass(error):
+                    raise
+                self.note(error)
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,1 @@
+"""The program that a volunteer runs: the `edge-agent` command."""

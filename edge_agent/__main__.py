@@ -1,0 +1,15 @@
+"""The `edge-agent` command."""
+
+import os
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads this when it is imported
+    from edge_agent.cli import app
+    from potluck.terminal import run
+
+    run(app)
+
+
+if __name__ == "__main__":
+    main()

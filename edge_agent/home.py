@@ -1,0 +1,57 @@
+"""The agent's state folder. docs/formats.md lists what is in it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import ValidationError
+
+from edge_agent.settings import Settings
+from potluck.errors import PotluckError
+from potluck.files import write_file
+from potluck.home import Home
+
+
+class AgentHome(Home):
+    program = "agent"
+    format = 1
+    SETTINGS = "settings.json"
+
+    @property
+    def key_file(self) -> Path:
+        return self.path / "device.key"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def outbox(self) -> Path:
+        return self.path / "outbox"
+
+    def settings(self) -> Settings | None:
+        saved = self.read_json(self.SETTINGS)
+        try:
+            return None if saved is None else Settings.model_validate(saved)
+        except ValidationError:
+            raise PotluckError(
+                f"{self.path / self.SETTINGS} is damaged. Delete it, and join again."
+            ) from None
+
+    def save(self, settings: Settings) -> None:
+        self.write_json(self.SETTINGS, settings.model_dump())
+
+    def key(self) -> Ed25519PrivateKey:
+        """The device's identity, made on first use."""
+        if not self.key_file.exists():
+            form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            write_file(self.key_file, Ed25519PrivateKey.generate().private_bytes(*form), private=True)
+        try:
+            key = serialization.load_pem_private_key(self.key_file.read_bytes(), password=None)
+        except (ValueError, TypeError):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise PotluckError(f"{self.key_file} is damaged. Delete it, and join again with a new invite.")
+        return key

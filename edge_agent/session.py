@@ -1,0 +1,136 @@
+"""One signed-in connection to the coordinator."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import threading
+from dataclasses import dataclass
+from typing import Any, AsyncIterator, Callable
+
+import grpc
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from grpc import StatusCode
+
+from potluck.errors import PotluckError
+from potluck.text import printable
+from potluck.transport import protocol
+from potluck.transport.address import Address
+from potluck.transport.pinning import (
+    SERVER_NAME,
+    Certificate,
+    UnreachableError,
+    WrongServerError,
+    fetch_certificate,
+)
+from protos.v1.device_pb2 import ConnectReply, ConnectRequest, Hello
+from protos.v1.device_pb2_grpc import CoordinatorStub
+
+_OPTIONS = (
+    ("grpc.ssl_target_name_override", SERVER_NAME),
+    ("grpc.enable_http_proxy", 0),  # the certificate was fetched directly, so go the same way
+    ("grpc.use_local_subchannel_pool", 1),  # a new channel is a new socket, with no backoff of its own
+    ("grpc.service_config_disable_resolution", 1),
+    *protocol.MESSAGE_LIMITS,
+)
+_FINAL = (
+    StatusCode.PERMISSION_DENIED,
+    StatusCode.FAILED_PRECONDITION,
+    StatusCode.INVALID_ARGUMENT,
+    StatusCode.ALREADY_EXISTS,
+)
+
+
+class RefusedError(PotluckError):
+    """The coordinator said no, and asking again will not change that."""
+
+
+class BusyError(UnreachableError):
+    """The coordinator is there, and asks us to come back later."""
+
+
+@dataclass
+class Session:
+    address: Address
+    pin: bytes
+    stub: Any
+    stream: Any
+    send: Callable[[ConnectRequest], None]
+    metadata: tuple[tuple[str, str], ...] = ()
+
+    async def read(self) -> ConnectReply | None:
+        """None at the end of the stream."""
+        try:
+            reply = await self.stream.read()
+        except grpc.aio.AioRpcError as error:
+            raise self._explained(error) from None
+        return reply if isinstance(reply, ConnectReply) else None
+
+    def _explained(self, error: grpc.aio.AioRpcError) -> PotluckError:
+        details = printable(error.details() or "")
+        if error.code() in _FINAL:
+            return RefusedError(details)
+        if error.code() in (StatusCode.UNIMPLEMENTED, StatusCode.NOT_FOUND):
+            return WrongServerError(f"the server at {self.address} does not take devices. Check the port.")
+        if error.code() == StatusCode.RESOURCE_EXHAUSTED:
+            return BusyError(details)
+        ours = details.endswith(".")  # gRPC's own texts mean little to a volunteer
+        return UnreachableError(f"lost the connection to {self.address}{f': {details}' if ours else '.'}")
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    address: Address, pin: bytes | None, key: Ed25519PrivateKey, hello: Callable[[], Hello]
+) -> AsyncIterator[Session]:
+    """Checks the pin, answers the challenge, and leaves the coordinator's verdict to be read."""
+    certificate = await _certificate(address, pin)
+    channel = grpc.aio.secure_channel(
+        f"dns:///{address}", grpc.ssl_channel_credentials(certificate.pem), _OPTIONS
+    )
+    requests: asyncio.Queue[ConnectRequest | None] = asyncio.Queue()
+
+    async def outgoing() -> AsyncIterator[ConnectRequest]:
+        while (request := await requests.get()) is not None:
+            yield request
+
+    try:
+        stub = CoordinatorStub(channel)
+        session = Session(address, certificate.pin, stub, stub.Connect(outgoing()), requests.put_nowait)
+        try:
+            first = await asyncio.wait_for(session.read(), protocol.SILENCE_SECONDS)
+        except asyncio.TimeoutError:
+            first = None
+        if first is None or not first.HasField("challenge"):
+            raise UnreachableError(f"{address} accepts connections, but does not answer.")
+        challenge = first.challenge
+        ours = range(protocol.OLDEST_PROTOCOL, protocol.NEWEST_PROTOCOL + 1)
+        theirs = range(
+            challenge.oldest_protocol, max(challenge.oldest_protocol, challenge.newest_protocol) + 1
+        )
+        if advice := protocol.mismatch(ours, theirs):
+            raise RefusedError(advice)
+        message = hello()
+        message.protocol = min(ours[-1], theirs[-1])
+        message.public_key = key.public_key().public_bytes_raw()
+        message.signature = key.sign(protocol.signed_text(challenge.nonce, certificate.pin))
+        session.send(ConnectRequest(hello=message))
+        yield session
+    finally:
+        requests.put_nowait(None)
+        await channel.close(None)
+
+
+async def _certificate(address: Address, pin: bytes | None) -> Certificate:
+    """In a thread that does not hold up Ctrl-C, as one of the loop's own would while a host stays silent."""
+    result: concurrent.futures.Future[Certificate] = concurrent.futures.Future()
+    result.set_running_or_notify_cancel()
+
+    def fetch() -> None:
+        try:
+            result.set_result(fetch_certificate(address, pin))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,45 @@
+"""What a volunteer chose. A bare `join` reuses it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Dict, Optional
+
+from pydantic import BaseModel, Field
+
+from potluck.data.sources import locate
+from potluck.errors import PotluckError
+from potluck.transport.protocol import MAX_SLOTS
+
+
+class Settings(BaseModel):
+    coordinator: str
+    name: str
+    # The coordinator's key, in hex. It is saved once the coordinator has answered a sign-in.
+    pin: Optional[str] = None
+    data: Dict[str, str] = Field(default_factory=dict)
+    accelerator: str = "auto"
+    threads: Optional[int] = None
+
+
+def parse_data(offers: list[str]) -> dict[str, str]:
+    data = {}
+    for offer in [] if offers == ["none"] else offers:
+        name, _, source = offer.partition("=")
+        if not source or not re.fullmatch(r"[\w.-]{1,64}", name):
+            raise PotluckError(f'--data takes NAME=PATH, such as photos=train.npz, not "{offer}".')
+        if name in data:
+            raise PotluckError(f'--data names "{name}" twice. Give each data set its own name.')
+        data[name] = str(locate(source, Path.cwd())[0])
+    return data
+
+
+def parse_accelerators(text: str) -> list[str]:
+    wanted = [part.strip() for part in text.lower().split(",")]
+    named = all(re.fullmatch(r"cpu|mps|cuda(:\d+)?", part) for part in wanted)
+    if not (wanted in (["auto"], ["all"]) or (named and len(wanted) <= MAX_SLOTS)):
+        raise PotluckError(
+            f'--accelerator takes auto, all, cpu, mps, or a list such as cuda:0,cuda:1, not "{text}".'
+        )
+    return wanted

@@ -1,0 +1,174 @@
+"""One accelerator, its worker process, and the steps of an assignment on it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Awaitable, Iterable, Mapping
+
+from edge_agent.cache import Cache
+from edge_agent.transfers import Transfers
+from potluck.errors import MalformedError, PotluckError
+from potluck.job.recipe import FEATURES, Recipe
+from potluck.text import printable
+from potluck.transport.worker import WorkerProcess
+from potluck.units import format_size
+from protos.v1.device_pb2 import Assignment, Blob, Manifest, Report
+from protos.v1.worker_pb2 import Load, Probe, Probed, Replica, Sync, Train, WorkerRequest
+
+log = logging.getLogger(__name__)
+
+_DOWNLOADS_AT_ONCE = 4
+
+
+class DeclinedError(PotluckError):
+    """This device cannot do this job."""
+
+
+@dataclass
+class Work:
+    """An assignment in progress."""
+
+    title: str
+    stage: str = "starting"
+    done: float = 0.0
+    total: float = 0.0
+    hurried: bool = False
+    started: float = field(default_factory=time.monotonic)
+
+    def begin(self, stage: str, total: float = 0.0) -> None:
+        self.stage, self.done, self.total = stage, 0.0, total
+
+    def advance(self, amount: float) -> None:
+        self.done += amount
+
+    def __str__(self) -> str:
+        share = f" {min(1.0, self.done / self.total):.0%}" if self.total else ""
+        return f"{self.title}: {self.stage}{share}"
+
+
+class Slot:
+    def __init__(self, probe: Probe, cache: Cache, data: Mapping[str, str]) -> None:
+        self._probe, self._cache, self._data = probe, cache, data
+        self.worker = WorkerProcess("edge_agent.worker")
+        self._turn = asyncio.Lock()
+        self._loaded_at: float | None = None
+
+    async def start(self) -> Probed:
+        return (await self.worker.call(WorkerRequest(probe=self._probe))).probed
+
+    async def release_if_idle(self, seconds: float) -> None:
+        """Gives the volunteer back the memory that the model and the data take."""
+        if not self._turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
+            self._loaded_at = None
+            if self.worker.running:
+                await self.worker.call(WorkerRequest(unload=True))
+
+    async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
+        if missing := set(assignment.features) - set(FEATURES):
+            raise DeclinedError(
+                f"this agent lacks {printable(min(missing), 60)}. Upgrade Potluck on the device"
+            )
+        async with self._turn:
+            folder = self._cache.job_folder(assignment.job, assignment.slot)
+            index = [assignment.recipe, *([assignment.manifest] if assignment.HasField("manifest") else [])]
+            try:
+                with self._cache.using([folder, *map(self._cache.path, index)]):
+                    return await self._train(assignment, work, transfers, folder, output)
+            finally:
+                self._loaded_at = time.monotonic()
+
+    async def _train(
+        self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
+    ) -> Report:
+        recipe = (await self._cache.fetch(assignment.recipe, transfers)).read_text("utf-8")
+        shards = await self._shards(assignment, transfers)
+        paths = [self._cache.path(blob) for blob in shards]
+        with self._cache.using(paths):
+            if not self.worker.running:
+                await self.start()
+            replica = (
+                await self.worker.call(WorkerRequest(load=Load(recipe=recipe, folder=str(folder))))
+            ).replica
+            local = Recipe.parse(recipe).local
+            if local and local not in self._data:
+                raise DeclinedError(f'this device does not offer the data "{printable(local, 64)}"')
+            absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
+            self._cache.make_room(absent)
+            work.begin("downloading data", absent)
+            await _together(self._cache.fetch(blob, transfers) for blob in shards)
+            await self._catch_up(assignment, replica, work, transfers, folder)
+            waited = time.monotonic() - work.started
+
+            def on_progress(share: float) -> None:
+                work.done = share
+                if work.hurried:
+                    self.worker.interrupt()
+
+            work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
+            task = Train(
+                assignment=assignment,
+                shards=map(str, paths),
+                local=self._data.get(local or ""),
+                output=str(output),
+            )
+            report = (await self.worker.call(WorkerRequest(train=task), on_progress)).report
+            report.download_seconds = waited
+            return report
+
+    async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Blob]:
+        if not assignment.HasField("manifest"):
+            return []
+        manifest = Manifest.FromString((await self._cache.fetch(assignment.manifest, transfers)).read_bytes())
+        shards = [manifest.shards[index].blob for index in assignment.shards]
+        if (size := sum(blob.size for blob in shards)) > self._cache.limit:
+            raise DeclinedError(
+                f"its share of the data takes {format_size(size)}, more than its --cache-size"
+            )
+        return shards
+
+    async def _catch_up(
+        self, assignment: Assignment, replica: Replica, work: Work, transfers: Transfers, folder: Path
+    ) -> None:
+        while replica.hash != assignment.model_hash or replica.version != assignment.model_version:
+            plan = await transfers.catch_up(replica.version if replica.HasField("version") else None)
+            blobs = list(plan.deltas) or [plan.snapshot]
+            paths = [
+                folder / f"download-{number}-{blob.sha256.hex()[:16]}" for number, blob in enumerate(blobs)
+            ]
+            for stale in folder.glob("download-*"):
+                if stale.with_suffix("") not in paths:
+                    stale.unlink()
+            work.begin("downloading the model", sum(blob.size for blob in blobs))
+            await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
+            sync = Sync(version=assignment.model_version, hash=assignment.model_hash)
+            if plan.deltas:
+                sync.deltas.extend(map(str, paths))
+            else:
+                sync.snapshot = str(paths[0])
+            replica = (await self.worker.call(WorkerRequest(sync=sync))).replica
+            for path in paths:
+                path.unlink()
+            if not replica.HasField("version"):
+                if not plan.deltas:
+                    raise MalformedError("the snapshot does not match the published model's hash")
+                log.warning("the model here differs from the published one, so all of it is fetched again")
+
+
+async def _together(downloads: Iterable[Awaitable[object]]) -> None:
+    """A few at a time, to hide the round trips. The first failure stops the rest."""
+    pending = iter(downloads)
+
+    async def lane() -> None:
+        for download in pending:
+            await download
+
+    lanes = [asyncio.ensure_future(lane()) for _ in range(_DOWNLOADS_AT_ONCE)]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for task in lanes:
+            task.cancel()

@@ -1,0 +1,1 @@
+"""The process that trains. A crash here costs one assignment, never the connection."""

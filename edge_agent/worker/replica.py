@@ -1,0 +1,52 @@
+"""This device's copy of the published model."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from potluck.codecs.delta import apply_delta, decode_delta
+from potluck.errors import MalformedError, PotluckError
+from potluck.files import write_file
+from potluck.models.layout import Layout, Weights
+from potluck.models.weights import dump_weights, hash_weights, load_weights
+from protos.v1 import worker_pb2
+
+
+class Replica:
+    def __init__(self, layout: Layout, folder: Path) -> None:
+        self._layout, self._folder = layout, folder
+        self.weights: Weights = {}
+        self.described = worker_pb2.Replica()
+        for path in folder.glob("replica-*"):
+            with contextlib.suppress(MalformedError, ValueError):
+                weights = load_weights(path)
+                if layout.fits(weights):
+                    self.described = worker_pb2.Replica(
+                        version=int(path.name.split("-")[1]), hash=hash_weights(weights)
+                    )
+                    self.weights = weights
+
+    def sync(self, request: worker_pb2.Sync) -> None:
+        """Afterwards there is either the requested version, bit for bit, or no replica at all."""
+        weights, version = self.weights, self.described.version
+        self.weights, self.described = {}, worker_pb2.Replica()
+        if request.snapshot:
+            weights = load_weights(Path(request.snapshot))
+            if not self._layout.fits(weights):
+                raise PotluckError(
+                    "the job's model differs from the one that this version builds. Upgrade Potluck."
+                )
+        try:
+            for base, path in enumerate(request.deltas, start=version):
+                with open(path, "rb") as file:
+                    apply_delta(self._layout, weights, decode_delta(self._layout, file, base))
+        except MalformedError:
+            return
+        if hash_weights(weights) != request.hash:
+            return
+        self.weights, self.described = weights, worker_pb2.Replica(version=request.version, hash=request.hash)
+        saved = self._folder / f"replica-{request.version}"
+        write_file(saved, dump_weights(weights))
+        for older in set(self._folder.glob("replica-*")) - {saved}:
+            older.unlink()
