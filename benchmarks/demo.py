@@ -10,7 +10,8 @@ from benchmarks.rig.results import report
 
 
 def main() -> None:
-    seconds, accuracies = [], []
+    seconds = []
+    accuracies: list[float] = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as folder:
             started = time.monotonic()

@@ -74,11 +74,12 @@ class Puppet:
         request = pb.DownloadRequest(assignment=assignment.id, sha256=sha256, offset=offset)
         return b"".join(reply.chunk for reply in self.stub.Download(request, metadata=self.metadata))
 
+    def assigned_samples(self, assignment: pb.Assignment) -> int:
+        shards = pb.Manifest.FromString(self.download(assignment, assignment.manifest.sha256)).shards
+        return sum(shards[index].samples for index in assignment.shards)
+
     def upload(self, assignment: pb.Assignment, update: bytes, **report: Any) -> None:
-        samples = 100
-        if assignment.shards and "samples" not in report:
-            shards = pb.Manifest.FromString(self.download(assignment, assignment.manifest.sha256)).shards
-            samples = sum(shards[index].samples for index in assignment.shards)
+        samples = self.assigned_samples(assignment) if assignment.shards and "samples" not in report else 100
         usual = {"samples": samples, "trained": 100, "steps": 2, "completed": 1, "train_loss": 1}
         header = pb.UploadHeader(
             assignment=assignment.id,

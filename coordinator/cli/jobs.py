@@ -130,7 +130,7 @@ def _changing(action: str, summary: str) -> Callable[..., None]:
         token: TokenOption = None,
     ) -> None:
         client = Client.find(home, url, token)
-        changed = client.post(job_path(_choose(client, job, changing=True), action))
+        changed = client.post(job_path(_choose(client, job, changing=True, ended=False), action))
         if as_json:
             print_json(changed)
         else:
@@ -182,7 +182,7 @@ def export_format(output: Path) -> str:
     return _FORMATS[output.suffix.lower()]
 
 
-def _choose(client: Client, reference: str | None, changing: bool = False) -> str:
+def _choose(client: Client, reference: str | None, changing: bool = False, ended: bool = True) -> str:
     found = client.get("jobs")
     if reference:  # a name may hold what a URL's path cannot
         return str(next((job["id"] for job in reversed(found) if job["name"] == reference), reference))
@@ -192,7 +192,8 @@ def _choose(client: Client, reference: str | None, changing: bool = False) -> st
     if len(active) > 1:
         names = ", ".join(f"{job['name']} ({job['id'][:8]})" for job in active)
         raise PotluckError(f"several jobs are active: {names}. Name the one that you mean.")
-    return str(found[-1]["id"])
+    candidates = [job for job in found if ended or not JobState(job["state"]).ended] or found
+    return str(candidates[-1]["id"])
 
 
 def _unchanged_job(client: Client, file: JobFile) -> dict[str, Any] | None:

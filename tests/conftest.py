@@ -1,0 +1,38 @@
+import os
+
+import pytest
+import torch
+
+from benchmarks.rig.federation import Federation
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+torch.set_num_threads(1)
+
+
+def no_tracebacks(federation):
+    for process in federation.processes:
+        assert "Traceback" not in process.output, process.output
+
+
+@pytest.fixture
+def federation(tmp_path):
+    """Nothing is running yet."""
+    with Federation(tmp_path) as made:
+        yield made
+    no_tracebacks(made)
+
+
+@pytest.fixture(scope="module")
+def _served(tmp_path_factory):
+    with Federation(tmp_path_factory.mktemp("served")) as made:
+        yield made.serve()
+    no_tracebacks(made)
+
+
+@pytest.fixture
+def served(_served):
+    """A coordinator that a module's tests share. Each leaves it with no job running."""
+    yield _served
+    for job in _served.client.get("jobs"):
+        if job["state"] in ("queued", "running", "paused"):
+            _served.client.post(f"jobs/{job['id']}/cancel")

@@ -1,0 +1,132 @@
+"""The owner's commands, with real agents."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from benchmarks.rig.federation import COORDINATOR
+from tests import samples
+from tests.samples import one_error
+
+
+@pytest.fixture(scope="module", autouse=True)
+def agents(_served):
+    for part in range(2):
+        _served.join(f"agent-{part}", "--data", f"clothes={samples.local_data(_served.folder, part, 2)}")
+    _served.await_online(2)
+
+
+def status(served, *job):
+    return json.loads(served.cli("status", *job, "--json").stdout)
+
+
+def accuracy(model):
+    with np.load(samples.TEST) as test:
+        return float(
+            (model(torch.from_numpy(test["x"])[:, None] / 255).argmax(1).numpy() == test["y"]).mean()
+        )
+
+
+def test_start_round_trains_continues_and_exports(served, tmp_path):
+    settings = samples.job(rounds=4, round=samples.everyone(2))
+    file = served.job_file(settings)
+    shown = served.cli("start-round", file, "--rounds", 3).stdout
+    first = status(served)
+    assert (first["state"], [r["number"] for r in first["rounds"]]) == ("paused", [1, 2, 3])
+    assert all(
+        f"{r['test_accuracy']:.2%}" in shown and (r["devices"], r["samples"]) == (2, 6000)
+        for r in first["rounds"]
+    )
+    for state, done in (("finished", 4), ("finished", 5)):
+        assert served.cli("start-round", file).returncode == 0
+        last = status(served, settings["name"])
+        assert (last["id"], last["state"], len(last["rounds"])) == (first["id"], state, done)
+    scores = [round_["test_accuracy"] for round_ in last["rounds"]]
+    assert scores[-1] > 0.72
+
+    plain = nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
+    for options, expected in (((), scores[-1]), (("--round", 2), scores[1]), (("--best",), max(scores))):
+        served.cli("export", "-o", tmp_path / "m.safetensors", *options).check_returncode()
+        plain.load_state_dict(load_file(tmp_path / "m.safetensors"))
+        assert accuracy(plain) == pytest.approx(expected, abs=0.0011)
+    served.cli("export", last["id"][:6], "-o", tmp_path / "m.pt").check_returncode()
+    assert accuracy(torch.jit.load(tmp_path / "m.pt")) == pytest.approx(scores[-1], abs=0.0011)
+    one_error(served.cli("export", "-o", tmp_path / "m.pt", "--round", 9), "no model for round 9")
+
+    served.job_file({**settings, "train": {"lr": 0.01}})
+    one_error(served.cli("start-round", file), "[train] lr", "--new")
+    assert served.cli("start-round", file, "--new").returncode == 0 and status(served)["id"] != first["id"]
+
+
+def test_local_data_trains_a_batchnorm_model_under_a_server_optimiser(served):
+    model, strategy = (
+        {"name": "cnn", "args": {"channels": [4, 8]}},
+        {"name": "FedAvgM", "args": {"server_momentum": 0.5}},
+    )
+    file = served.job_file(
+        samples.job(3, "clothes", model=model, strategy=strategy, round=samples.everyone(2))
+    )
+    result = json.loads(served.cli("submit", file, "--wait", "--json").stdout)
+    assert result["state"] == "finished" and result["rounds"][-1]["test_accuracy"] > 0.7
+    assert all(round_["bytes_data"] < 1000 for round_ in result["rounds"])
+
+
+def test_with_no_test_set_the_devices_supply_the_shape(served):
+    job = served.submit({**samples.job(round=samples.everyone(2)), "data": {"local": "clothes"}})
+    result = served.finish(job)
+    assert result["state"] == "finished" and result["rounds"][-1]["test_accuracy"] is None
+    assert load_file(served.export(job))["3.weight"].shape == (10, 32)
+
+
+@pytest.mark.parametrize("codec", ["none", "int8", "lowrank", "topk", "auto"])
+def test_each_codec_learns_at_its_size(served, codec):
+    job = served.submit(
+        samples.job(4, compression={"codec": codec}, round=samples.everyone(2), seed=len(codec))
+    )
+    rounds = served.finish(job)["rounds"]
+    assert rounds[-1]["test_accuracy"] > 0.65
+    most = {"none": 1.01, "int8": 0.26}.get(codec, 0.17) * rounds[-1]["bytes_uncompressed"] / 2
+    assert all(round_["bytes_up"] < most and round_["bytes_down"] < most for round_ in rounds[1:])
+    assert len({row["replica_hash"] for row in served.assignments(job, 4)}) == 1
+
+
+def test_the_proximal_term_reaches_the_agents(served):
+    def distance(strategy):
+        job = served.submit(samples.job(1, "clothes", strategy=strategy, round=samples.everyone(2)))
+        served.finish(job)
+        return (
+            load_file(served.export(job))["1.weight"] - load_file(served.export(job, round=0))["1.weight"]
+        ).norm()
+
+    assert distance({"name": "FedProx", "args": {"proximal_mu": 5.0}}) < distance({"name": "FedAvg"}) / 5
+
+
+def test_pause_resume_cancel_and_ctrl_c(served):
+    file = served.job_file(samples.job(rounds=10**6))
+    watcher = served.start(*COORDINATOR, "submit", file, "--wait", "--home", served.home)
+    watcher.expect(r"\n +1 +\d")
+    assert watcher.stop(signal.SIGINT) != 0 and "The job goes on" in watcher.output
+    assert status(served)["state"] == "running"
+
+    other = served.submit(samples.job())
+    one_error(served.cli("pause"), "several jobs are active")
+    assert "is paused" in served.cli("pause", file.stem).stdout
+    assert served.finish(other)["state"] == "finished"
+    assert "is running" in served.cli("resume", file.stem).stdout
+    assert "is cancelled" in served.cli("cancel").stdout
+    one_error(served.cli("resume", file.stem), "is cancelled")
+    assert file.stem in served.cli("jobs").stdout
+
+
+def test_a_job_that_diverges_everywhere_fails_and_blames_no_device(served):
+    result = served.cli(
+        "start-round", served.job_file(samples.job(train={"lr": 1e30}, round=samples.everyone(2)))
+    )
+    one_error(result, "diverged on every device", "Lower [train] lr")
+    assert load_file(served.export(status(served)["id"]))["1.weight"].isfinite().all()
+    assert {device["state"] for device in served.devices().values()} == {"online"}

@@ -1,0 +1,145 @@
+from coordinator.rounds import actions, events
+from coordinator.states import Outcome
+from tests.coordinator.rounds.stage import Stage
+
+
+def test_it_says_what_it_is_waiting_for():
+    stage = Stage("a", min_devices=3)
+    stage.send(events.PendingDevices(1))
+    assert stage.job.reason.startswith("waiting for 2 more devices: 1 online, 1 awaiting approval")
+    stage.online("b")
+    stage.online("c")
+    stage.deliver("b")
+    assert stage.job.reason == "round 1: 1 of 3 updates are in; waiting for a, c"
+
+
+def test_it_says_why_a_device_cannot_take_part():
+    stage = Stage("a", rules={"local": "photos"})
+    assert "1 of them without `--data photos=PATH`" in stage.job.reason
+    assert "--data photos=PATH" in stage.scheduler.idle_reason("a", 0)
+    stage.online("a", offers=frozenset({"photos"}))
+    stage.send(events.AssignmentFailed(stage.work("a").id, Outcome.DECLINED, "wrong shape"))
+    stage.wait(1000)
+    assert "unable to run it (wrong shape)" in stage.job.reason
+
+
+def test_the_order_of_arrival_does_not_change_the_order_of_summing():
+    stage = Stage("cab", quorum=1.0)
+    stage.deliver("bca")
+    assert stage.commit() == "abc"
+
+
+def test_a_quorum_starts_a_short_grace_on_a_timer():
+    stage = Stage("abcd", quorum=0.75)
+    stage.wait(100)
+    stage.deliver("abc")
+    stage.wait(19)
+    assert not stage.seen(actions.Hurry)
+    stage.wait(2)
+    assert [hurry.assignment.worker.device for hurry in stage.seen(actions.Hurry)] == ["d"]
+    assert not stage.job.aggregating
+    stage.wait(20)
+    assert stage.commit() == "abc"
+
+
+def test_a_full_quorum_waits_for_all_until_the_deadline():
+    stage = Stage("ab", quorum=1.0, deadline=50)
+    stage.deliver("a")
+    stage.wait(49)
+    assert not stage.job.aggregating
+    stage.wait(1)
+    assert stage.commit() == "a"
+
+
+def test_a_deadline_with_no_update_commits_nothing_and_asks_others():
+    stage = Stage("ab", max_devices=1, deadline=10)
+    other = "b" if stage.work("a") else "a"
+    stage.wait(11)
+    stage.deliver(other)
+    assert stage.commit() == other
+
+
+def test_repeated_upload_counts_once():
+    stage = Stage("ab", quorum=1.0)
+    event = events.UpdateArrived(stage.work("a").id)
+    assert len(stage.send(event)) == 1 and stage.send(event) == []
+    stage.deliver("b")
+    assert stage.commit() == "ab" and stage.send(event) == []
+
+
+def test_a_job_pauses_at_its_target_and_finishes_only_when_evaluated():
+    stage = Stage(rounds=2, rules={"evaluate_every": 5})
+    stage.send(events.JobPaused("job"))
+    stage.send(events.JobResumed("job", more_rounds=1))
+    stage.online("a")
+    for number, state in ((1, "paused"), (2, "finished")):
+        stage.deliver("a")
+        stage.commit()
+        assert (stage.job.state, stage.job.reason) == ("running", f"evaluating round {number}")
+        stage.send(events.Evaluated("job", number))
+        assert stage.job.state == state
+        stage.send(events.JobResumed("job"))
+
+
+def test_training_does_not_run_far_ahead_of_evaluation():
+    stage = Stage("a", rules={"evaluate_every": 1})
+    while stage.work("a"):
+        stage.deliver("a")
+        stage.commit()
+    assert (stage.job.committed, stage.job.reason) == (8, "evaluating round 1")
+
+
+def test_a_pause_keeps_updates_and_commits_nothing():
+    stage = Stage("a")
+    stage.send(events.JobPaused("job"))
+    stage.deliver("a")
+    stage.wait(10_000)
+    assert not stage.job.aggregating
+    stage.send(events.JobResumed("job"))
+    assert stage.commit() == "a"
+
+
+def test_a_job_cancelled_while_combining_commits_nothing():
+    stage = Stage("a")
+    stage.deliver("a")
+    stage.send(events.JobCancelled("job"))
+    assert stage.send(events.Aggregated("job")) == []
+    assert stage.outcomes() == [("a", "cancelled")]
+
+
+def test_a_later_job_queues_unless_the_earlier_cannot_start():
+    stage = Stage("a", rounds=1)
+    stage.add("needs two", min_devices=2)
+    third = stage.add("third")
+    assert third.state == "queued" and 'earlier job "job"' in third.reason
+    stage.deliver("a")
+    stage.commit()
+    assert stage.work("a").job == "third"
+
+
+def test_rounds_keep_their_distance():
+    stage = Stage("a", every="6h")
+    stage.deliver("a")
+    stage.commit()
+    stage.wait(6 * 3600 - 1)
+    assert stage.work("a") is None
+    stage.wait(1)
+    assert stage.work("a").round == 2
+
+
+def test_each_slot_gets_served_data_but_local_data_is_trained_once():
+    served, local = Stage(rules={"shard_samples": (5,) * 4}), Stage(rules={"local": "x"})
+    for stage in (served, local):
+        stage.online("a", slots=2, offers=frozenset("x"))
+    assert [(a.worker.slot, a.shards) for a in served.job.working] == [(0, (0, 1)), (1, (2, 3))]
+    assert len(local.job.working) == 1
+
+
+def test_sampling_follows_from_the_seed():
+    def cohorts(devices, seed):
+        stage = Stage(devices, rules={"seed": seed}, max_devices=2)
+        for _ in range(5):
+            stage.deliver([assignment.worker.device for assignment in stage.job.working])
+            yield stage.commit()
+
+    assert list(cohorts("abcdef", 1)) == list(cohorts("fedcba", 1)) != list(cohorts("abcdef", 2))

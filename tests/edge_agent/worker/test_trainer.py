@@ -1,0 +1,53 @@
+import torch
+
+from coordinator.jobs.models import recipe_for
+from edge_agent.worker.trainer import Trainer
+from potluck.codecs.delta import decode_delta
+from potluck.job.spec import parse_spec
+from potluck.models.weights import dump_weights, hash_weights, load_weights
+from potluck.training.model import model_for
+from protos.v1.device_pb2 import Assignment
+from protos.v1.worker_pb2 import Sync, Train
+from tests import samples
+
+LAYOUT = samples.LAYOUT
+
+
+def trainer_in(folder, codec="auto"):
+    folder.mkdir(exist_ok=True)
+    recipe = recipe_for(parse_spec(samples.job(local="x", compression={"codec": codec})), (28, 28), 10)
+    trainer, weights = Trainer(recipe, folder, torch.device("cpu")), LAYOUT.read(model_for(recipe))
+    if not trainer.replica.weights:
+        (folder / "snapshot").write_bytes(dump_weights(weights))
+        trainer.replica.sync(Sync(snapshot=str(folder / "snapshot"), version=0, hash=hash_weights(weights)))
+    return trainer
+
+
+def sent(trainer, folder, number, residual_from=0):
+    task = Train(
+        assignment=Assignment(id=number, residual_from=residual_from),
+        local=samples.TEST,
+        output=str(folder / "out"),
+    )
+    trainer.run(task, lambda _: True)
+    return dict(decode_delta(LAYOUT, (folder / "out").read_bytes(), 0))["1.weight"]
+
+
+def test_what_is_left_out_is_sent_later_but_only_after_an_accepted_update(tmp_path):
+    exact = sent(trainer_in(tmp_path / "plain", "none"), tmp_path, 1)
+    trainer = trainer_in(tmp_path, "topk")
+    first = sent(trainer, tmp_path, 1)
+    sent(trainer, tmp_path, 2, residual_from=1)  # lost on its way
+    third = sent(trainer_in(tmp_path, "topk"), tmp_path, 3, residual_from=1)  # after a restart
+    assert torch.allclose(
+        first + third + load_weights(tmp_path / "residual-3")["1.weight"], 2 * exact, atol=1e-6
+    )
+    assert torch.equal(sent(trainer, tmp_path, 4), first)  # after a rejection
+    assert [path.name for path in tmp_path.glob("residual-*")] == ["residual-4"]
+
+
+def test_a_replica_that_misses_its_hash_is_dropped(tmp_path):
+    replica = trainer_in(tmp_path).replica
+    (tmp_path / "delta").write_bytes(samples.update(Assignment()))
+    replica.sync(Sync(deltas=[str(tmp_path / "delta")], version=1, hash=bytes(32)))
+    assert not replica.described.HasField("version") and not replica.weights
