@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import logging
 import os
 import signal
@@ -61,8 +62,9 @@ def split_commas(values: list[str] | None, name: str) -> list[str]:
 
 
 def run(app: typer.Typer) -> None:
-    handler = _Lines()
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(level=logging.WARNING, handlers=[_Lines()])
     for package in ("potluck", "coordinator", "edge_agent"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:

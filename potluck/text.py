@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import difflib
+import re
 from typing import Iterable
+
+# Control characters, line separators, marks that reverse the text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str, limit: int = 500) -> str:
     """One bounded line with no control characters, which could drive a terminal or forge a log line."""
-    return "".join(character if character.isprintable() else " " for character in text[:limit]).strip()
+    return _UNPRINTABLE.sub(" ", text[:limit]).strip()
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
