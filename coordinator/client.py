@@ -107,7 +107,7 @@ class Client:
         except httpx.TransportError as error:
             cause = first_line(error).rpartition("] ")[2].lower().rstrip(".")
             raise UnreachableError(
-                f"cannot reach {self.url}: {cause}. Is `coordinator serve` running there?"
+                f"cannot reach {self.url}: {cause}. Is `coordinator serve` running, with that as --http?"
             ) from None
         if response.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
             raise PotluckError("the coordinator failed on that request. Its log says why.")

@@ -13,7 +13,7 @@ from potluck.files import write_file
 from potluck.transport.pinning import SERVER_NAME, Certificate
 from potluck.transport.tokens import Token
 
-TOKEN_FILE = "owner.token"
+KEY_FILE, TOKEN_FILE = "coordinator.pem", "owner.token"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Identity:
     def open(cls, folder: Path) -> "Identity":
         """Creates what is missing."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        pem_file, token_file = folder / "coordinator.pem", folder / TOKEN_FILE
+        pem_file, token_file = folder / KEY_FILE, folder / TOKEN_FILE
         if not pem_file.exists():
             if token_file.exists():
                 raise PotluckError(

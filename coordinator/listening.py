@@ -1,4 +1,4 @@
-"""Where the coordinator listens."""
+"""How the coordinator was asked to run, and the sockets for that."""
 
 import errno
 import socket
@@ -17,6 +17,7 @@ class Options:
     identity: Path | None
     auto_approve: bool
     http_auth: bool
+    allowed_code: list[str]
 
 
 def bind(address: Address, option: str) -> socket.socket:

@@ -12,6 +12,7 @@ from coordinator.identity import Identity
 from coordinator.jobs.models import Models
 from coordinator.jobs.submission import Submissions
 from coordinator.jobs.uploads import Uploads
+from coordinator.listening import Options
 from coordinator.registry import Registry
 from coordinator.rounds.driver import Driver
 from coordinator.store.folder import Store
@@ -19,8 +20,8 @@ from potluck.errors import PotluckError
 
 
 class Parts:
-    def __init__(self, home: CoordinatorHome, identity: Identity, auto_approve: bool) -> None:
-        self.home, self.identity = home, identity
+    def __init__(self, home: CoordinatorHome, identity: Identity, options: Options) -> None:
+        self.home, self.identity, self.options = home, identity, options
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir()
         if not home.registry.exists() and any(home.blobs.glob("?" * 64)):
@@ -32,10 +33,14 @@ class Parts:
         self.store = Store(home.blobs)
         self.uploads = Uploads(home.scratch)
         self.models = Models(self.registry, self.store, home.scratch)
-        self.submissions = Submissions(self.registry, self.store, self.uploads, self.models)
+        self.submissions = Submissions(
+            self.registry, self.store, self.uploads, self.models, options.allowed_code
+        )
         self.links = Links()
-        self.driver = Driver(self.registry, self.store, self.models, self.links.send)
-        self.roster = Roster(self.registry, self.driver, self.links, identity.certificate.pin, auto_approve)
+        self.driver = Driver(self.registry, self.store, self.models, self.links.send, options.allowed_code)
+        self.roster = Roster(
+            self.registry, self.driver, self.links, identity.certificate.pin, options.auto_approve
+        )
         self.streams = Streams(self.roster, self.driver, self.registry)
         self.downloads = Downloads(self.driver, self.registry, self.store)
         self.updates = Updates(self.driver, self.registry, self.store)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import datetime
 import logging
+from typing import Any
 
 from edge_agent.assignments import Assignments
-from edge_agent.cache import DEFAULT_SIZE, Cache
+from edge_agent.cache import Cache
 from edge_agent.connection import Connection
+from edge_agent.control import Control
 from edge_agent.display import status_line
 from edge_agent.hardware import describe_hardware, describe_offers, usable_cores
 from edge_agent.home import AgentHome
 from edge_agent.outbox import Outbox
+from edge_agent.resting import Readings, Rest, read_sensors, rest_for
 from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.slot import Slot
 from potluck.job.recipe import FEATURES
@@ -26,6 +30,7 @@ from protos.v1.worker_pb2 import Probe
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_SENSOR_SECONDS = 5.0
 _UNLOAD_SECONDS = 300.0
 
 
@@ -33,23 +38,27 @@ class Agent:
     def __init__(self, home: AgentHome, settings: Settings, invite: Token | None) -> None:
         self._home, self._settings, self._invite = home, settings, invite
         self._offers = describe_offers(settings.data)
-        self._cache = Cache(home.cache, DEFAULT_SIZE)
+        self._cache = Cache(home.cache, settings.cache_size)
         self._slots: list[Slot] = []
         self._hardware = Hardware()
         self._idle_reason = ""
-        pin = invite.pin if invite else bytes.fromhex(settings.pin) if settings.pin else None
+        self._control, self._readings, self._rest = Control(home), Readings(), Rest()
+        self._control.take_stop()  # one that an earlier run left
+        pin = invite.pin if invite else settings.pinned_key
         self._connection = Connection(Address.parse(settings.coordinator), pin, home.key(), self)
-        self._assignments = Assignments(self._slots, Outbox(home.outbox), self._connection)
+        self._outbox = Outbox(home.outbox)
+        self._assignments = Assignments(self._slots, self._outbox, self._connection)
 
     async def run(self, first_patience: float) -> None:
         tasks = [
-            asyncio.ensure_future(w) for w in (stop_signal().wait(), self._work(first_patience), self._tend())
+            asyncio.ensure_future(w)
+            for w in (stop_signal().wait(), self._work(first_patience), self._tend(), self._watch_sensors())
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 task.result()
-            log.info("stopping. `edge-agent join` goes on from here")
+            log.info("stopping")
         finally:
             for task in tasks:
                 task.cancel()
@@ -64,10 +73,11 @@ class Agent:
             features=FEATURES,
             offers=self._offers,
             held_assignments=self._assignments.held,
+            resting=self._rest.reason,
         )
 
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat()
+        return Heartbeat(resting=self._rest.reason, temperature=self._readings.temperature)
 
     def on_known(self, pin: bytes) -> None:
         self._settings.pin = pin.hex()
@@ -75,25 +85,28 @@ class Agent:
             self._home.save(self._settings)
 
     def on_reply(self, reply: ConnectReply) -> None:
-        if reply.HasField("assignment"):
+        if reply.HasField("welcome"):
+            self._invite = None  # it is spent
+        elif reply.HasField("assignment"):
             self._idle_reason = ""
             self._assignments.accept(reply.assignment)
         elif reply.HasField("wrap_up"):
             self._assignments.hurry(reply.wrap_up.assignment)
         elif reply.HasField("outcome"):
             self._assignments.end(reply.outcome)
-        elif reply.HasField("pulse") and not self._assignments.held:
+        elif reply.HasField("pulse") and not self._assignments.held and not self._rest.reason:
             reason = printable(reply.pulse.idle_reason)
             # A running round's reason changes all the time, and is for the status line only.
-            if reason and reason != self._idle_reason and "updates are in" not in reason:
+            if reason and reason != self._idle_reason and "updates in:" not in reason:
                 log.info("idle: %s", reason)
             self._idle_reason = reason
 
     def describe(self) -> str:
         if not self._hardware.accelerators:
             return "testing this machine's hardware"
+        idle = str(self._rest) or self._idle_reason or "waiting for the next round"
         parts = [self._connection.trouble, *map(str, self._assignments.held.values())]
-        doing = "; ".join(filter(None, parts)) or f"idle: {self._idle_reason or 'waiting for the next round'}"
+        doing = "; ".join(filter(None, parts)) or f"idle: {idle}"
         accepted = self._assignments.accepted
         return f"{doing} ({count(accepted, 'update')} accepted)" if accepted else doing
 
@@ -108,7 +121,11 @@ class Agent:
         probes = []
         while wanted:
             self._slots.append(
-                Slot(Probe(accelerator=wanted.pop(0), threads=threads), self._cache, self._settings.data)
+                Slot(
+                    Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=self._settings.gpu_memory),
+                    self._cache,
+                    self._settings.data,
+                )
             )
             probe = await self._slots[-1].start()
             probes.append(probe)
@@ -125,8 +142,39 @@ class Agent:
 
     async def _tend(self) -> None:
         with status_line(self.describe) as redraw:
-            while True:
+            while not self._control.take_stop():
+                self._heed_limits()
+                self._control.answer(self._status)
+                self._outbox.sweep()
                 redraw()
                 for slot in self._slots:
-                    await slot.release_if_idle(_UNLOAD_SECONDS)
+                    slot.release_if_idle(0 if self._rest.reason else _UNLOAD_SECONDS)
                 await asyncio.sleep(_TICK_SECONDS)
+
+    def _heed_limits(self) -> None:
+        now = datetime.datetime.now().time()
+        rest = rest_for(self._settings, self._control.paused, self._readings, now, self._rest)
+        if rest != self._rest:
+            self._rest, self._idle_reason = rest, ""
+            log.info("%s", f"idle: {rest}" if rest.reason else "ready for work again")
+            self._connection.beat()
+        for assignment in self._assignments.held if rest.reason else ():
+            self._assignments.hurry(assignment)
+
+    async def _watch_sensors(self) -> None:
+        while True:
+            self._readings = await asyncio.get_running_loop().run_in_executor(None, read_sensors)
+            await asyncio.sleep(_SENSOR_SECONDS)
+
+    def _status(self) -> dict[str, Any]:
+        starting, offline = not self._hardware.accelerators, self._connection.trouble
+        busy = "working" if self._assignments.held else "resting" if self._rest.reason else "idle"
+        return {
+            "name": self._settings.name,
+            "coordinator": self._settings.coordinator,
+            "state": "starting" if starting else "offline" if offline else busy,
+            "reason": self.describe(),
+            "accelerators": [accelerator.name for accelerator in self._hardware.accelerators],
+            "temperature": self._readings.temperature,
+            "updates_accepted": self._assignments.accepted,
+        }

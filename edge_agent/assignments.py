@@ -47,7 +47,7 @@ class Assignments:
             self.accepted += 1
         if outcome.assignment in self._tasks:
             self._tasks[outcome.assignment].cancel()
-            self._outbox.remove(outcome.assignment)
+            self._outbox.wanted.discard(outcome.assignment)
 
     async def stop(self) -> None:
         """What is in the outbox stays there for the next run."""
@@ -62,13 +62,14 @@ class Assignments:
             if task.cancelled():
                 return
             error = task.exception()
-            self._outbox.remove(number)
+            self._outbox.wanted.discard(number)
             if error and not isinstance(error, AssignmentEndedError):
                 failure = _failure(number, error)
                 unexpected = not isinstance(error, (PotluckError, OSError))
                 log.warning("%s: %s", work.title, failure.reason, exc_info=error if unexpected else None)
                 self._connection.report(failure)
 
+        self._outbox.wanted.add(number)
         self.held[number], self._tasks[number] = work, asyncio.ensure_future(steps)
         self._tasks[number].add_done_callback(finished)
 

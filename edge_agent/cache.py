@@ -16,8 +16,6 @@ from potluck.errors import MalformedError
 from potluck.files import TEMPORARY_SUFFIX
 from protos.v1.device_pb2 import Blob
 
-DEFAULT_SIZE = 10_000_000_000
-
 
 class Cache:
     def __init__(self, folder: Path, limit: int) -> None:

@@ -6,19 +6,28 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 import typer
+from rich.text import Text
 
 from edge_agent.agent import Agent
+from edge_agent.control import Control
+from edge_agent.doctor import examine
 from edge_agent.home import AgentHome
+from edge_agent.resting import parse_hours
 from edge_agent.settings import Settings, parse_accelerators, parse_data
+from edge_agent.visits import visit
 from potluck.errors import PotluckError
-from potluck.terminal import new_app, setting, split_commas
+from potluck.terminal import new_app, out, print_json, setting, split_commas, warn
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
-from potluck.units import parse_duration
+from potluck.units import parse_duration, parse_size
+from protos.v1.device_pb2 import Hello
 
 app = new_app("Lend this machine to a Potluck federation. The owner sends you the line to run.")
 
 HOME = setting("home", None, "The agent's state folder.")
+JSON = typer.Option(False, "--json", help="Print one JSON document and nothing else.")
+_STOPPING_SECONDS = 30
+_COLOURS = {"ok": "green", "failed": "bold red", "skipped": "dim"}
 
 
 @app.command()
@@ -33,6 +42,17 @@ def join(
     ),
     accelerator: Optional[str] = setting("accelerator", None, "auto, cpu, cuda:0, mps, all, or a list."),
     threads: Optional[int] = setting("threads", None, "CPU threads for training.", min=1, max=1024),
+    gpu_memory: Optional[str] = setting(
+        "gpu-memory", None, "The most GPU memory to use, such as 4GB; 0 for all."
+    ),
+    cache_size: Optional[str] = setting("cache-size", None, "The most disk to use. By default, 10GB."),
+    hours: Optional[str] = setting("hours", None, 'When to work, such as 22:00-07:00, or "always".'),
+    max_temperature: Optional[float] = setting(
+        "max-temperature", None, "Rest above this many degrees C. By default, 90.", min=30
+    ),
+    on_battery: Optional[bool] = typer.Option(
+        None, "--on-battery/--not-on-battery", envvar="POTLUCK_ON_BATTERY", help="Work while on battery too."
+    ),
     connect_timeout: str = setting(
         "connect-timeout", "30", "How long a first join tries to reach the coordinator."
     ),
@@ -47,7 +67,13 @@ def join(
         "data": parse_data(offers) if offers else None,
         "accelerator": ",".join(parse_accelerators(accelerator)) if accelerator else None,
         "threads": threads,
+        "gpu_memory": parse_size(gpu_memory) if gpu_memory else None,
+        "cache_size": parse_size(cache_size) if cache_size else None,
+        "hours": hours,
+        "max_temperature": max_temperature,
+        "on_battery": on_battery,
     }
+    parse_hours("always" if hours is None else hours)
     state = AgentHome(home)
     with state.occupied():
         settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)
@@ -56,6 +82,96 @@ def join(
             await Agent(state, settings, token).run(patience)
 
         asyncio.run(work())
+
+
+@app.command()
+def status(as_json: bool = JSON, home: Optional[Path] = HOME) -> None:
+    """Show what this device is doing, or why it is idle."""
+    state = AgentHome(home)
+    found = Control(state).ask_status()
+    if found is None:
+        settings = _joined(state)
+        reason = "not running; `edge-agent join` starts it"
+        found = {
+            "name": settings.name,
+            "coordinator": settings.coordinator,
+            "state": "stopped",
+            "reason": reason,
+        }
+    if as_json:
+        print_json(found)
+    else:
+        out.print(f"{found['name']}, with the coordinator at {found['coordinator']}")
+        out.print(found["reason"])
+
+
+@app.command()
+def pause(home: Optional[Path] = HOME) -> None:
+    """Hand in the work so far, and take no more until `resume`."""
+    _set_paused(AgentHome(home), True)
+    out.print("Paused, also after a restart. `edge-agent resume` goes on.")
+
+
+@app.command()
+def resume(home: Optional[Path] = HOME) -> None:
+    """Take work again."""
+    running = _set_paused(AgentHome(home), False)
+    out.print("Resumed." if running else "No longer paused. `edge-agent join` starts the agent.")
+
+
+@app.command()
+def doctor(
+    coordinator: Optional[str] = setting("coordinator", None, "Check this address, not the saved one."),
+    as_json: bool = JSON,
+    home: Optional[Path] = HOME,
+) -> None:
+    """Check this machine, then the way to the coordinator, one step at a time."""
+    state, findings = AgentHome(home), []
+    settings = state.settings() or Settings(coordinator="", name="")
+    settings.coordinator = str(Address.parse(coordinator)) if coordinator else settings.coordinator
+    for finding in examine(state, settings):
+        findings.append(finding)
+        if not as_json:
+            result = f"{finding.result:<9}", _COLOURS[finding.result]
+            out.print(Text.assemble(f"{finding.check:<11}", result, finding.detail))
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    if failed := [finding for finding in findings if finding.result == "failed"]:
+        raise PotluckError(f"{failed[0].check}: {failed[0].detail}")
+
+
+@app.command()
+def leave(home: Optional[Path] = HOME) -> None:
+    """Leave the federation, and delete this device's key and cache. Your own data is not touched."""
+    state = AgentHome(home)
+    settings, control = _joined(state), Control(state)
+    control.ask_to_stop()
+    with state.occupied(wait=_STOPPING_SECONDS):
+        try:
+            visit(state, settings, Hello.PURPOSE_LEAVE)
+        except PotluckError as error:
+            warn(f"the coordinator was not told, so it will list this device as offline: {error}")
+        state.forget()
+        control.clear()
+    out.print(f"Left the federation at {settings.coordinator}. The key and the cache are deleted.")
+
+
+def _joined(home: AgentHome) -> Settings:
+    settings = home.settings()
+    if settings is None:
+        raise PotluckError(
+            f"no device has joined from {home.path}. Run `edge-agent join`, or give its --home."
+        )
+    return settings
+
+
+def _set_paused(home: AgentHome, paused: bool) -> bool:
+    """Returns once a running agent has seen it, and whether there is one."""
+    if not home.in_use:
+        _joined(home)
+    control = Control(home)
+    control.set_paused(paused)
+    return control.ask_status() is not None
 
 
 def _merged(home: AgentHome, given: Dict[str, Any], invite: Optional[Token]) -> Settings:

@@ -30,6 +30,10 @@ class AssignmentEndedError(Exception):
     """The coordinator no longer wants this work."""
 
 
+class GoneError(PotluckError):
+    """The coordinator no longer keeps that blob."""
+
+
 class Listener(Protocol):
     def hello(self) -> Hello: ...
     def heartbeat(self) -> Heartbeat: ...
@@ -104,8 +108,9 @@ class Connection:
                 details = printable(error.details() or "")
                 if error.code() == StatusCode.FAILED_PRECONDITION:
                     raise AssignmentEndedError
+                if error.code() == StatusCode.NOT_FOUND:
+                    raise GoneError(details)
                 if error.code() in (
-                    StatusCode.NOT_FOUND,
                     StatusCode.INVALID_ARGUMENT,
                     StatusCode.UNIMPLEMENTED,
                 ):
@@ -155,5 +160,4 @@ class Connection:
                     self.report(self._unsent.pop())
                 self._online.set()
                 self.beat()
-            else:
-                self._listener.on_reply(reply)
+            self._listener.on_reply(reply)

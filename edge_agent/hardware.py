@@ -40,6 +40,8 @@ def describe_offers(data: Mapping[str, str]) -> list[Offer]:
         try:
             samples = read_dataset(locate(source, Path())[0])
         except PotluckError as error:
-            raise PotluckError(f"--data {name}: {error}") from None
+            raise PotluckError(
+                f"--data {name}: {error} This option is saved; `--data none` withdraws it."
+            ) from None
         offers.append(Offer(name=name, samples=len(samples), shape=samples.shape, classes=samples.classes))
     return offers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -42,6 +43,13 @@ class AgentHome(Home):
 
     def save(self, settings: Settings) -> None:
         self.write_json(self.SETTINGS, settings.model_dump())
+
+    def forget(self) -> None:
+        """Deletes only what the agent put here."""
+        for folder in (self.cache, self.outbox):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in (self.key_file, self.path / self.SETTINGS):
+            file.unlink(missing_ok=True)
 
     def key(self) -> Ed25519PrivateKey:
         """The device's identity, made on first use."""

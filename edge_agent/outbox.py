@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from potluck.files import hash_file, write_file
+from potluck.files import TEMPORARY_SUFFIX, hash_file, write_file
 from protos.v1.device_pb2 import Blob, Report, UploadHeader
 
 
@@ -14,6 +15,9 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
+        for leftover in folder.glob(f"*{TEMPORARY_SUFFIX}"):
+            leftover.unlink()
+        self.wanted: set[int] = set()  # `sweep` deletes the files of all other assignments
 
     def update(self, assignment: int) -> Path:
         return self._folder / f"{assignment}.update"
@@ -26,22 +30,20 @@ class Outbox:
         write_file(update.with_suffix(".header"), header.SerializeToString())
         return header
 
-    def remove(self, assignment: int) -> None:
-        for suffix in (".header", ".update"):
-            self.update(assignment).with_suffix(suffix).unlink(missing_ok=True)
-
     def recover(self) -> list[UploadHeader]:
-        """What an earlier run finished. What it left half done is deleted."""
+        """What an earlier run finished."""
         headers = []
-        whole: set[Path] = set()
         for path in self._folder.glob("*.header"):
-            try:
+            with contextlib.suppress(DecodeError, FileNotFoundError):
                 header = UploadHeader.FromString(path.read_bytes())
                 if hash_file(self.update(header.assignment)) == header.update.sha256.hex():
                     headers.append(header)
-                    whole.update((path, self.update(header.assignment)))
-            except (DecodeError, FileNotFoundError):
-                continue
-        for path in set(self._folder.iterdir()) - whole:
-            path.unlink()
         return headers
+
+    def sweep(self) -> None:
+        """Not at the moment that work ends: a worker may still be writing, or Windows have the file open."""
+        wanted = set(map(str, self.wanted))
+        for path in (*self._folder.glob("*.header"), *self._folder.glob("*.update")):
+            if path.stem not in wanted:
+                with contextlib.suppress(OSError):
+                    path.unlink()

@@ -17,10 +17,19 @@ class Settings(BaseModel):
     coordinator: str
     name: str
     # The coordinator's key, in hex. It is saved once the coordinator has answered a sign-in.
-    pin: Optional[str] = None
+    pin: Optional[str] = Field(default=None, pattern="^[0-9a-f]{64}$")
     data: Dict[str, str] = Field(default_factory=dict)
     accelerator: str = "auto"
     threads: Optional[int] = None
+    gpu_memory: int = 0  # no limit
+    cache_size: int = 10_000_000_000
+    hours: str = "always"
+    max_temperature: float = 90.0
+    on_battery: bool = False
+
+    @property
+    def pinned_key(self) -> bytes | None:
+        return bytes.fromhex(self.pin) if self.pin else None
 
 
 def parse_data(offers: list[str]) -> dict[str, str]:

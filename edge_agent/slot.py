@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import time
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Awaitable, Iterable, Mapping
 
 from edge_agent.cache import Cache
+from edge_agent.connection import GoneError
 from edge_agent.transfers import Transfers
 from potluck.errors import MalformedError, PotluckError
 from potluck.job.recipe import FEATURES, Recipe
@@ -52,20 +54,25 @@ class Work:
 
 class Slot:
     def __init__(self, probe: Probe, cache: Cache, data: Mapping[str, str]) -> None:
-        self._probe, self._cache, self._data = probe, cache, data
-        self.worker = WorkerProcess("edge_agent.worker")
+        self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
+        self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
+        self._unloading: asyncio.Future[None] | None = None
         self._turn = asyncio.Lock()
         self._loaded_at: float | None = None
 
     async def start(self) -> Probed:
-        return (await self.worker.call(WorkerRequest(probe=self._probe))).probed
+        return (await self.worker.call(self._probe)).probed
 
-    async def release_if_idle(self, seconds: float) -> None:
+    def release_if_idle(self, seconds: float) -> None:
         """Gives the volunteer back the memory that the model and the data take."""
         if not self._turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
             self._loaded_at = None
             if self.worker.running:
-                await self.worker.call(WorkerRequest(unload=True))
+                self._unloading = asyncio.ensure_future(self._unload())
+
+    async def _unload(self) -> None:
+        with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
+            await self.worker.call(WorkerRequest(unload=True))
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         if missing := set(assignment.features) - set(FEATURES):
@@ -88,8 +95,6 @@ class Slot:
         shards = await self._shards(assignment, transfers)
         paths = [self._cache.path(blob) for blob in shards]
         with self._cache.using(paths):
-            if not self.worker.running:
-                await self.start()
             replica = (
                 await self.worker.call(WorkerRequest(load=Load(recipe=recipe, folder=str(folder))))
             ).replica
@@ -117,12 +122,15 @@ class Slot:
             )
             report = (await self.worker.call(WorkerRequest(train=task), on_progress)).report
             report.download_seconds = waited
+            self._cache.make_room()
             return report
 
     async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Blob]:
         if not assignment.HasField("manifest"):
             return []
         manifest = Manifest.FromString((await self._cache.fetch(assignment.manifest, transfers)).read_bytes())
+        if manifest.format != 1:
+            raise DeclinedError("its data is in a newer format. Upgrade Potluck on the device")
         shards = [manifest.shards[index].blob for index in assignment.shards]
         if (size := sum(blob.size for blob in shards)) > self._cache.limit:
             raise DeclinedError(
@@ -143,7 +151,13 @@ class Slot:
                 if stale.with_suffix("") not in paths:
                     stale.unlink()
             work.begin("downloading the model", sum(blob.size for blob in blobs))
-            await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
+            try:
+                await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
+            except GoneError:
+                if not plan.deltas:
+                    raise
+                replica = Replica()  # a commit has dropped the oldest delta, and the snapshot remains
+                continue
             sync = Sync(version=assignment.model_version, hash=assignment.model_hash)
             if plan.deltas:
                 sync.deltas.extend(map(str, paths))

@@ -25,6 +25,13 @@ class Home:
     @contextlib.contextmanager
     def occupied(self, wait: float = 1.0) -> Iterator[None]:
         """Creates the home if need be, and keeps every other process of this program out of it."""
+        if self.path.is_file():
+            raise PotluckError(f"{self.path} is a file. Give --home a folder.")
+        marker = self.read_json("home.json")
+        if marker and marker.get("program") != self.program:
+            raise PotluckError(
+                f"{self.path} is the home of the {marker.get('program')}. Give another --home."
+            )
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = filelock.FileLock(self.path / "lock")
@@ -36,13 +43,8 @@ class Home:
         except OSError as error:
             raise PotluckError(f"cannot use {self.path}: {first_line(error)}. Give another --home.") from None
         try:
-            marker = self.read_json("home.json")
             if marker is None:
                 self.write_json("home.json", {"program": self.program})
-            elif marker.get("program") != self.program:
-                raise PotluckError(
-                    f"{self.path} is the home of the {marker.get('program')}. Give another --home."
-                )
             yield
         finally:
             lock.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
+import json
 import logging
 import os
 import signal
@@ -64,7 +65,7 @@ def split_commas(values: list[str] | None, name: str) -> list[str]:
 def run(app: typer.Typer) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(level=logging.WARNING, handlers=[_Lines()])
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Lines()])
     for package in ("potluck", "coordinator", "edge_agent"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
@@ -74,6 +75,10 @@ def run(app: typer.Typer) -> None:
         message = f"cannot use {path}: {first_line(error).lower()}." if path else str(error)
         err.print(Text.assemble(("error: ", "bold red"), message))
         sys.exit(1)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))
 
 
 def warn(message: str) -> None:

@@ -1,5 +1,6 @@
 """A coordinator and its agents, each a real process, run as users run them."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -74,6 +75,12 @@ class Federation:
 
     def rejoin(self, name: str) -> Process:
         return self.start(*AGENT, "join", "--home", self.folder / name)
+
+    def agent_cli(self, name: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+        return run(*AGENT, *arguments, "--home", self.folder / name)
+
+    def agent_status(self, name: str) -> dict[str, Any]:
+        return dict(json.loads(self.agent_cli(name, "status", "--json").stdout))
 
     def devices(self) -> dict[str, dict[str, Any]]:
         return {device["name"]: device for device in self.client.get("devices")}

@@ -1,5 +1,6 @@
 """Drives an unmodified Flower strategy one round at a time. `Strategy.start` cannot resume or stream."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
@@ -11,6 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from flwr.supercore.task_identity import TaskIdentity
 
+from potluck.errors import PotluckError
 from potluck.models.layout import Weights
 
 logging.getLogger("flwr").setLevel(logging.ERROR)
@@ -22,9 +24,14 @@ class _Cohort:
     """All that strategies ask of a Grid."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self._size, self._asked = size, 0
 
     def get_node_ids(self) -> list[int]:
+        self._asked += 1
+        if self._asked > 10:  # `sample_nodes` would ask once a second, for ever
+            raise PotluckError(
+                f"the strategy waits for more than the round's {self._size} devices. Raise min_devices."
+            )
         return list(range(2, 2 + self._size))
 
 
@@ -47,17 +54,22 @@ def aggregate(
     count: int,
 ) -> Weights | None:
     """Each reply is a model with its metrics. Returns None if the strategy gives no result."""
-    instruction = configure(strategy, number, weights, count)[0]
+    instructions = sorted(configure(strategy, number, weights, count), key=lambda m: m.metadata.dst_node_id)
     messages = [
         Message(
             RecordDict({"arrays": _record(model), "metrics": MetricRecord(dict(metrics))}),
             reply_to=instruction,
         )
-        for model, metrics in replies
+        for (model, metrics), instruction in zip(replies, itertools.cycle(instructions))
     ]
     with np.errstate(all="ignore"):  # the caller checks that the result is finite
         result, _ = strategy.aggregate_train(number, messages)
-    return None if result is None else {name: as_tensor(result.pop(name).numpy()) for name in weights}
+    if result is None:
+        return None
+    stepped = {name: as_tensor(result.pop(name).numpy()) for name in list(result)}
+    if {name: t.shape for name, t in stepped.items()} != {name: t.shape for name, t in weights.items()}:
+        raise PotluckError("the strategy returned other tensors than it was given. Mend its aggregate_train.")
+    return stepped
 
 
 def as_tensor(array: Any) -> torch.Tensor:

@@ -1,70 +1,129 @@
 """The next master model, from the present one and a round's updates."""
 
+import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
+from flwr.serverapp.strategy import Strategy
 
 from coordinator.aggregation import bridge
-from coordinator.aggregation.strategies import build_strategy, load_state, save_state
+from coordinator.aggregation.buffers import mean_buffers, median_buffers
+from coordinator.aggregation.privacy import private_mean
+from coordinator.aggregation.state import load_state, save_state
+from coordinator.aggregation.strategies import Feed, build_strategy, feed_of
 from coordinator.aggregation.update import Update
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout, Weights
 
-
-def device_config(spec: JobSpec, number: int, devices: int) -> dict[str, float]:
-    return bridge.config_of(bridge.configure(build_strategy(spec.strategy), number, {}, devices))
+_SLICE_VALUES = 4_000_000  # from all devices together
 
 
-def combine(
-    spec: JobSpec,
-    layout: Layout,
-    number: int,
-    master: Weights,
-    state: Weights,
-    updates: Sequence[Update],
-    coefficients: Sequence[float],
-) -> tuple[Weights, Weights] | None:
-    """The master and the strategy's state after round `number`, or None if the strategy gives no result."""
-    names = layout.names("parameter")
-    parameters = {name: master[name] for name in names}
-    strategy = build_strategy(spec.strategy)
-    load_state(strategy, names, state)
+@dataclass
+class Combiner:
+    spec: JobSpec
+    layout: Layout
+    number: int  # of the round
+    master: Weights
+    state: Weights
+    scratch: Path
 
-    # These strategies need only the weighted mean, so they get it as a single reply. Updates are
-    # decoded one tensor at a time, and memory does not grow with the number of devices.
-    mean = {name: torch.zeros_like(tensor) for name, tensor in parameters.items()}
-    buffers = _BufferMean(master, sum(coefficients))
-    for update, coefficient in zip(updates, coefficients, strict=True):
-        for name, values in update.tensors(layout):
-            if name in mean:
-                mean[name].add_(values, alpha=coefficient)
-            else:
-                buffers.add(name, values, coefficient)
-    for name in names:
-        mean[name].add_(master[name])
-    stepped = bridge.aggregate(strategy, number, parameters, [(mean, {"num-examples": 1})], 1)
-    if stepped is None:
-        return None
-    return {**master, **stepped, **buffers.result()}, save_state(strategy, names)
+    def device_config(self, devices: int) -> dict[str, float]:
+        return bridge.config_of(bridge.configure(self._strategy(), self.number, self._parameters(), devices))
 
+    def combine(
+        self, updates: Sequence[Update], coefficients: Sequence[float]
+    ) -> tuple[Weights, Weights] | None:
+        """The next master and the strategy's next state, or None if the strategy gives no result."""
+        strategy, feed = self._strategy(), feed_of(self.spec)
+        if feed == Feed.MEAN:
+            stepped = self._by_mean(strategy, updates, coefficients)
+            buffers = mean_buffers(self.layout, self.master, updates, coefficients)
+        else:
+            each = self._by_slices if feed == Feed.SLICES else self._by_replies
+            stepped = each(strategy, updates, coefficients)
+            buffers = {} if self.spec.privacy else median_buffers(self.layout, self.master, updates)
+        if stepped is None:
+            return None
+        return {**self.master, **stepped, **buffers}, save_state(strategy, self.layout.names("parameter"))
 
-class _BufferMean:
-    """Buffers bypass the strategy: momentum would drive a BatchNorm variance below zero."""
+    def _strategy(self) -> Strategy:
+        strategy = build_strategy(self.spec)
+        load_state(strategy, self.layout.names("parameter"), self.state)
+        return strategy
 
-    def __init__(self, master: Weights, total: float) -> None:
-        self._master, self._total = master, total
-        self._moves: Weights = {}
+    def _parameters(self) -> Weights:
+        return {name: self.master[name] for name in self.layout.names("parameter") if name in self.master}
 
-    def add(self, name: str, values: torch.Tensor, coefficient: float) -> None:
-        move = (values.double() - self._master[name].double()) * (coefficient / self._total)
-        self._moves[name] = self._moves[name] + move if name in self._moves else move
+    def _sum(self, updates: Sequence[Update], coefficients: Sequence[float]) -> Weights:
+        """Decodes one tensor at a time, so memory does not grow with the number of updates."""
+        total = {name: torch.zeros_like(tensor) for name, tensor in self._parameters().items()}
+        for update, coefficient in zip(updates, coefficients, strict=True):
+            for name, values in update.tensors(self.layout, "parameter"):
+                total[name].add_(values, alpha=coefficient)
+        return total
 
-    def result(self) -> Weights:
-        buffers = {}
-        for name, move in self._moves.items():
-            value = self._master[name].double() + move
-            value = value if self._master[name].is_floating_point() else value.round()
-            buffers[name] = (value.clamp(min=0) if name.endswith("running_var") else value).to(
-                self._master[name].dtype
+    def _plus_master(self, delta: Weights) -> Weights:
+        return {name: tensor.add_(self.master[name]) for name, tensor in delta.items()}
+
+    def _by_mean(
+        self, strategy: Strategy, updates: Sequence[Update], coefficients: Sequence[float]
+    ) -> Weights | None:
+        reply = self._plus_master(self._sum(updates, coefficients)), {"num-examples": 1}
+        return bridge.aggregate(strategy, self.number, self._parameters(), [reply], 1)
+
+    def _by_replies(
+        self, strategy: Strategy, updates: Sequence[Update], coefficients: Sequence[float]
+    ) -> Weights | None:
+        deltas = (self._sum([update], [1.0]) for update in updates)
+        # The counts keep their total, and are shared out as the capped weights say.
+        total = sum(update.samples for update in updates) / sum(coefficients)
+        metrics = [
+            {"num-examples": max(1, round(coefficient * total)), "train_loss": update.loss}
+            for update, coefficient in zip(updates, coefficients, strict=True)
+        ]
+        if feed_of(self.spec) == Feed.MODELS:
+            replies = zip(map(self._plus_master, deltas), metrics, strict=True)
+            return bridge.aggregate(strategy, self.number, self._parameters(), replies, len(updates))
+        zero = self._sum([], [])
+        if self.spec.privacy:
+            delta = private_mean(strategy, self.spec.privacy, self.number, zero, deltas, len(updates))
+        else:
+            delta = bridge.aggregate(
+                strategy, self.number, zero, zip(deltas, metrics, strict=True), len(updates)
             )
-        return buffers
+        return delta and self._plus_master(delta)
+
+    def _by_slices(
+        self, strategy: Strategy, updates: Sequence[Update], _weights: Sequence[float]
+    ) -> Weights | None:
+        """The decoded updates wait on disk, and the strategy sees the same stretch of each at a time."""
+        size, length = self.layout.parameter_count, max(1, _SLICE_VALUES // len(updates))
+        flat = torch.empty(size)
+        with tempfile.TemporaryFile(dir=self.scratch) as spool:
+            for update in updates:
+                spool.writelines(t.numpy().tobytes() for t in self._sum([update], [1.0]).values())
+
+            def stretch(index: int, start: int) -> tuple[Weights, dict[str, float]]:
+                spool.seek(4 * (index * size + start))
+                values = np.frombuffer(spool.read(4 * min(length, size - start)), np.float32)
+                return {"slice": torch.from_numpy(values.copy())}, {"num-examples": 1}
+
+            for start in range(0, size, length):
+                replies, target = (
+                    (stretch(index, start) for index in range(len(updates))),
+                    flat[start : start + length],
+                )
+                result = bridge.aggregate(
+                    strategy, self.number, {"slice": target.zero_()}, replies, len(updates)
+                )
+                if result is None:
+                    return None
+                target.copy_(result["slice"])
+        parameters = self._parameters()
+        parts = flat.split([tensor.numel() for tensor in parameters.values()])
+        return {
+            name: t + part.reshape(t.shape) for (name, t), part in zip(parameters.items(), parts, strict=True)
+        }

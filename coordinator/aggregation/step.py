@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from coordinator.aggregation.combine import combine
-from coordinator.aggregation.screening import screen
+from coordinator.aggregation.combine import Combiner
+from coordinator.aggregation.screening import Reference, screen
+from coordinator.aggregation.strategies import is_own
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients, shares
 from coordinator.registry.tables import AssignmentRow, CheckpointRow
-from coordinator.store.folder import Hold
+from coordinator.store.folder import Hold, Store
 from potluck.codecs.delta import apply_delta, changes_between, decode_delta, encode_delta
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
@@ -24,6 +25,23 @@ class Step:
     train_loss: float = 0.0
 
 
+def device_config(
+    spec: JobSpec, layout: Layout, last: CheckpointRow, devices: int, store: Store
+) -> dict[str, float]:
+    """What the strategy tells the devices for the round after `last`. Flower's own need no model for that."""
+    if is_own(spec):
+        return _combiner(spec, layout, last, store).device_config(devices)
+    return Combiner(spec, layout, last.version + 1, {}, {}, store.folder).device_config(devices)
+
+
+def _combiner(spec: JobSpec, layout: Layout, last: CheckpointRow, store: Store) -> Combiner:
+    assert last.master
+    state = load_weights(store.path(last.strategy_state)) if last.strategy_state else {}
+    return Combiner(
+        spec, layout, last.version + 1, load_weights(store.path(last.master)), state, store.folder
+    )
+
+
 def take_step(
     spec: JobSpec,
     recipe: Recipe,
@@ -34,7 +52,7 @@ def take_step(
     hold: Hold,
 ) -> Step:
     path = hold.store.path
-    assert last.master and last.published
+    assert last.published
     updates = [
         Update(
             r.id,
@@ -49,18 +67,20 @@ def take_step(
         )
         for r in rows
     ]
-    rejected = screen(updates, last.update_norm, local=bool(recipe.local))
+    combiner = _combiner(spec, layout, last, hold.store)
+    reference = Reference.of(layout, combiner.master, last.update_norm)
+    # Clipping bounds a private job's updates. Judging them by each other would tell on them.
+    rejected = {} if spec.privacy else screen(updates, reference, local=bool(recipe.local))
     updates = [update for update in updates if update.assignment not in rejected]
     if len(updates) < min_updates:
         return Step(rejected)
 
     version = last.version + 1
-    state = load_weights(path(last.strategy_state)) if last.strategy_state else {}
-    factors = coefficients(updates, recipe, last.version)
-    combined = combine(spec, layout, version, load_weights(path(last.master)), state, updates, factors)
+    combined = combiner.combine(updates, coefficients(updates, recipe, last.version))
     if combined is None:
         return Step(rejected)
     master, state = combined
+    del combiner  # and with it the old master
 
     # What the codec drops stays in master - published, so it goes out in a later round.
     published = load_weights(path(last.published))

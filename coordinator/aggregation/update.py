@@ -22,6 +22,6 @@ class Update:
     norm: float = 0.0
     buffer_norm: float = 0.0
 
-    def tensors(self, layout: Layout) -> Iterator[tuple[str, Tensor]]:
+    def tensors(self, layout: Layout, role: str) -> Iterator[tuple[str, Tensor]]:
         with self.path.open("rb") as file:
-            yield from decode_delta(layout, file, self.base_version)
+            yield from decode_delta(layout, file, self.base_version, role)

@@ -74,7 +74,9 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
 
 def device_server(service: DeviceService, identity: Identity, listen: Address) -> tuple[grpc.aio.Server, int]:
     # Without so_reuseport = 0, a second server binds a busy port with no error.
-    server = grpc.aio.server(options=[("grpc.so_reuseport", 0), *protocol.MESSAGE_LIMITS])
+    # The idle limit closes sockets whose streams we have given up on, and those that never open one.
+    options = [("grpc.so_reuseport", 0), ("grpc.max_connection_idle_ms", 30_000), *protocol.MESSAGE_LIMITS]
+    server = grpc.aio.server(options=options)
     device_pb2_grpc.add_CoordinatorServicer_to_server(service, server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
     credentials = grpc.ssl_server_credentials([(identity.pem_file.read_bytes(), identity.certificate.pem)])

@@ -97,7 +97,7 @@ def _own_address(port: int) -> Address:
 
 def _reach_warning(address: Address) -> str | None:
     if address.is_loopback:
-        reach = "on this machine"
+        reach = "on this machine. For other machines, drop --listen from `coordinator serve`"
     elif (address.ip and not address.ip.is_global) or address.host.endswith((".local", ".lan", ".internal")):
         reach = "inside your own network or VPN"
     else:

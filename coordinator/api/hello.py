@@ -1,5 +1,6 @@
 """Checks a device's first message."""
 
+import math
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
@@ -14,6 +15,7 @@ from potluck.text import printable
 from potluck.transport import protocol
 from protos.v1.device_pb2 import Hello
 
+_SAMPLE_VALUES = 1 << 22  # a model may be built to the size of an offer
 _HELLO_BYTES = 16 * 1024
 
 
@@ -21,7 +23,8 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
     spoken = range(protocol.OLDEST_PROTOCOL, protocol.NEWEST_PROTOCOL + 1)
     if advice := protocol.mismatch(range(hello.protocol, hello.protocol + 1), spoken):
         raise Refusal(StatusCode.FAILED_PRECONDITION, advice)
-    if hello.ByteSize() > _HELLO_BYTES or not 0 < len(hello.hardware.accelerators) <= protocol.MAX_SLOTS:
+    least = hello.purpose == Hello.PURPOSE_WORK
+    if hello.ByteSize() > _HELLO_BYTES or not least <= len(hello.hardware.accelerators) <= protocol.MAX_SLOTS:
         limits = f"{_HELLO_BYTES} bytes and 1 to {protocol.MAX_SLOTS} accelerators"
         raise Refusal(StatusCode.INVALID_ARGUMENT, f"a device may describe itself with {limits}.")
     try:
@@ -47,7 +50,10 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
                 "classes": offer.classes,
             }
             for offer in hello.offers
-            if offer.samples and offer.shape and all(offer.shape) and offer.classes <= MAX_CLASSES
+            if offer.samples
+            and 0 < len(offer.shape) <= 8
+            and 0 < math.prod(offer.shape) <= _SAMPLE_VALUES
+            and offer.classes <= MAX_CLASSES
         },
     )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
@@ -9,6 +10,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.background import BackgroundTask
 
+from coordinator.aggregation.strategies import check_strategy
 from coordinator.api.views import AssignmentView, JobStatus, JobSummary, RoundView, Submitted
 from coordinator.jobs.submission import Submission
 from coordinator.parts import Parts
@@ -16,7 +18,7 @@ from coordinator.registry.tables import JobRow
 from coordinator.rounds import events
 from coordinator.states import JobState
 from potluck.errors import PotluckError, StorageError
-from potluck.job.spec import Count
+from potluck.job.spec import Count, parse_spec
 
 _LARGEST = 2**31 - 1
 
@@ -37,7 +39,9 @@ def job_routes(parts: Parts) -> APIRouter:
 
     async def change(job: JobRow, event: events.JobEvent, allowed: bool) -> JobSummary:
         if not allowed:
-            raise PotluckError(f'the job "{job.name}" is {job.state}. `coordinator jobs` lists the others.')
+            raise PotluckError(
+                f'the job "{job.name}" has ended ({job.state}). `coordinator jobs` lists the others.'
+            )
         if driver.storage.trouble:
             raise StorageError(driver.storage.trouble)
         await driver.mailbox.deliver(event)
@@ -75,6 +79,7 @@ def job_routes(parts: Parts) -> APIRouter:
         return JobStatus(
             **summary.model_dump(),
             stalled=summary.state != job.state,
+            left_out=driver.scheduler.left_out(job.id, time.monotonic()),
             settings=job.settings,
             sources=job.sources,
             rounds=[RoundView.model_validate(row) for row in rounds],
@@ -87,11 +92,13 @@ def job_routes(parts: Parts) -> APIRouter:
     @router.post("/jobs/{job}/resume")
     async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
         body = body or Resumption()
-        if job.state == JobState.FINISHED:
-            if not body.rounds and (body.total_rounds or 0) <= job.committed:
-                raise PotluckError(
-                    f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
-                )
+        await asyncio.to_thread(check_strategy, parse_spec(job.settings), parts.options.allowed_code)
+        if job.state == JobState.FINISHED and not body.rounds and (body.total_rounds or 0) <= job.committed:
+            raise PotluckError(
+                f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
+            )
+        if job.state in (JobState.FINISHED, JobState.FAILED):
+            await driver.mailbox.deliver(events.Tick())  # all that its ending caused is recorded now
             job.state = JobState.PAUSED
             await driver.load(job)
         return await change(

@@ -1,6 +1,7 @@
 """The HTTP API: who may call it, and how it reports errors."""
 
 import contextlib
+import itertools
 import secrets
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -8,12 +9,12 @@ from urllib.parse import urlsplit
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPBearer
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from coordinator import storage
+from coordinator import backup, storage
 from coordinator.api.fleet_routes import fleet_routes
 from coordinator.api.job_routes import job_routes
 from coordinator.parts import Parts
@@ -83,6 +84,16 @@ class OwnerServer(uvicorn.Server):
         v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])  # for the document
         v1.include_router(job_routes(parts))
         v1.include_router(fleet_routes(parts, advertised))
+
+        @v1.get("/backup", response_class=StreamingResponse)
+        def download_backup() -> StreamingResponse:
+            """A tar archive for `coordinator restore`."""
+            chunks = backup.archive(
+                parts.registry, parts.store, parts.identity.pem_file.parent, parts.home.scratch
+            )
+            first = next(chunks)  # a failure so far can still be told as one
+            return StreamingResponse(itertools.chain([first], chunks), media_type="application/x-tar")
+
         app.include_router(v1)
 
         @app.get("/healthz")

@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from coordinator.api.hello import verified_device
 from coordinator.api.links import Link, Links, Refusal
+from coordinator.api.throttle import MAX_ATTEMPTS, Throttle
 from coordinator.registry import Registry
 from coordinator.registry.devices import STOPPED, TooManyPendingError
 from coordinator.registry.invites import InviteRefusedError
@@ -23,8 +24,25 @@ from protos.v1.device_pb2 import ConnectReply, Hello, Pending, Welcome
 
 log = logging.getLogger(__name__)
 
-_REVOKED = "the owner has revoked this device. Ask them to run `coordinator devices approve`."
 _STOPPING = "the coordinator is stopping."
+
+
+def _revoked(device: DeviceRow) -> Refusal:
+    advice = f"the owner has revoked this device. `coordinator devices approve {device.id[:8]}` undoes that."
+    return Refusal(StatusCode.PERMISSION_DENIED, advice)
+
+
+def _standing(device: DeviceRow | None) -> ConnectReply:
+    if device is None:
+        raise Refusal(StatusCode.PERMISSION_DENIED, "the coordinator does not know this device. Join again.")
+    if device.admission == Admission.QUARANTINED:
+        advice = f"this device is quarantined: {device.reason}. Check it, then ask the owner to release it."
+        raise Refusal(StatusCode.PERMISSION_DENIED, advice)
+    return (
+        ConnectReply(pending=Pending())
+        if device.admission == Admission.PENDING
+        else ConnectReply(welcome=Welcome())
+    )
 
 
 class Roster:
@@ -35,19 +53,39 @@ class Roster:
         self.pin, self._auto_approve = pin, auto_approve
         self._changing = asyncio.Lock()  # a revocation must not slip between a check and its welcome
         self._records: set[asyncio.Task[None]] = set()
+        self._throttle = Throttle()
         self._stopping = False
 
-    async def sign_in(self, hello: Hello, nonce: bytes) -> Link | None:
-        """None if the device came only to leave."""
+    async def sign_in(self, hello: Hello, nonce: bytes, host: str) -> Link | ConnectReply:
+        """A device that did not come to work gets one reply."""
         seen = verified_device(hello, nonce, self.pin)
+        known = await asyncio.to_thread(self._registry.devices.get, seen.id)
+        # Members are never held up by the strangers that share their address.
+        if known is None and self._throttle.exhausted(host):
+            advice = (
+                f"over {MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
+            )
+            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
+        try:
+            result = await self._admit(hello, seen)
+        except Refusal:
+            self._throttle.count(host)
+            raise
+        if known is None and not (isinstance(result, Link) and result.welcomed):
+            self._throttle.count(host)
+        return result
+
+    async def _admit(self, hello: Hello, seen: DeviceRow) -> Link | ConnectReply:
         async with self._changing:
             known = await asyncio.to_thread(self._registry.devices.get, seen.id)
-            if hello.leaving:
+            if hello.purpose == Hello.PURPOSE_LEAVE:
                 if known and known.admission != Admission.REVOKED:
                     await self._remove(known, "it left the federation")
-                return None
+                return ConnectReply()
             if known and (known.admission == Admission.REVOKED or known.public_key != seen.public_key):
-                raise Refusal(StatusCode.PERMISSION_DENIED, _REVOKED)
+                raise _revoked(known)
+            if hello.purpose != Hello.PURPOSE_WORK:
+                return _standing(known)
             if self._stopping:
                 raise Refusal(StatusCode.UNAVAILABLE, _STOPPING)
             try:
@@ -125,7 +163,8 @@ class Roster:
         if not found:
             raise NotFoundError(f'there is no device "{reference}". `coordinator devices` lists them.')
         if len(found) > 1:
-            raise PotluckError(f'"{reference}" could be {" or ".join(d.id for d in found[:5])}. Give the id.')
+            ids = " or ".join(device.id[:8] for device in found[:5])
+            raise PotluckError(f'"{reference}" could be {ids}. Give the id from `coordinator devices`.')
         return found[0]
 
     def stop(self) -> None:
@@ -141,7 +180,7 @@ class Roster:
         await asyncio.to_thread(self._registry.devices.admit, device.id, Admission.REVOKED, reason)
         device.admission, device.reason = Admission.REVOKED, reason
         if link := self.links.by_device.get(device.id):
-            link.end(reason, Refusal(StatusCode.PERMISSION_DENIED, _REVOKED))
+            link.end(reason, _revoked(device))
         await self._driver.mailbox.deliver(events.DeviceRemoved(device.id, reason))
 
     def _welcome(self, link: Link) -> None:

@@ -20,16 +20,27 @@ from protos.v1 import device_pb2
 from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failure, Pulse
 
 Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
+MAX_SIGN_INS = 512
 _OUTCOMES = {Failure.KIND_DECLINED: Outcome.DECLINED, Failure.KIND_DIVERGED: Outcome.DIVERGED}
 
 
 class Streams:
     def __init__(self, roster: Roster, driver: Driver, registry: Registry) -> None:
         self._roster, self._driver, self._registry = roster, driver, registry
+        self._signing_in = 0
 
     async def serve(self, context: Context) -> None:
-        link = await self._sign_in(context)
-        if link is None:
+        if self._signing_in >= MAX_SIGN_INS:
+            raise Refusal(
+                StatusCode.RESOURCE_EXHAUSTED, f"{MAX_SIGN_INS} devices are signing in. Try again shortly."
+            )
+        self._signing_in += 1
+        try:
+            link = await self._sign_in(context)
+        finally:
+            self._signing_in -= 1
+        if not isinstance(link, Link):
+            await context.write(link)
             return
         tasks = [
             asyncio.create_task(work) for work in (self._listen(link, context), self._speak(link, context))
@@ -50,7 +61,7 @@ class Streams:
                 task.cancel()
             self._roster.sign_out(link)
 
-    async def _sign_in(self, context: Context) -> Link | None:
+    async def _sign_in(self, context: Context) -> Link | ConnectReply:
         nonce = secrets.token_bytes(32)
         challenge = Challenge(
             nonce=nonce, oldest_protocol=protocol.OLDEST_PROTOCOL, newest_protocol=protocol.NEWEST_PROTOCOL
@@ -62,15 +73,21 @@ class Streams:
             raise Refusal(StatusCode.DEADLINE_EXCEEDED, "the challenge was not answered in time.") from None
         if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
             raise Refusal(StatusCode.INVALID_ARGUMENT, "the first message must be a Hello.")
-        signing_in = asyncio.create_task(self._roster.sign_in(first.hello, nonce))
+        signing_in = asyncio.create_task(
+            self._roster.sign_in(first.hello, nonce, context.peer().rpartition(":")[0])
+        )
         try:
             return await asyncio.shield(signing_in)
         except asyncio.CancelledError:  # the device hung up, and its connection is recorded all the same
             signing_in.add_done_callback(self._abandon)
             raise
 
-    def _abandon(self, signing_in: asyncio.Task[Link | None]) -> None:
-        if not signing_in.cancelled() and not signing_in.exception() and (link := signing_in.result()):
+    def _abandon(self, signing_in: asyncio.Task[Link | ConnectReply]) -> None:
+        if (
+            not signing_in.cancelled()
+            and not signing_in.exception()
+            and isinstance(link := signing_in.result(), Link)
+        ):
             self._roster.sign_out(link)
 
     async def _listen(self, link: Link, context: Context) -> None:

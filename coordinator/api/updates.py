@@ -1,6 +1,7 @@
 """Updates on their way in: received in chunks, checked, stored durably, and only then acknowledged."""
 
 import asyncio
+import re
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ class Updates:
 
     def forget_abandoned(self) -> None:
         for path in self._folder.iterdir():
-            number = int(path.name.partition("-")[0])
+            number = int(match[1]) if (match := re.match(r"(\d+)-", path.name)) else 0
             if not (
                 self._driver.scheduler.find(number) or number in self._receiving or number in self._taking
             ):
@@ -121,7 +122,7 @@ class Updates:
         base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
-            check_report(report, assigned, assignment.evaluate_only)
+            check_report(report, run.spec.train, assigned, assignment.evaluate_only)
             if base and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
             async with self._decoding:

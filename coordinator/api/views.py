@@ -1,4 +1,4 @@
-"""What the HTTP API tells an owner. docs/http.md and the OpenAPI document follow from these."""
+"""What the HTTP API tells an owner. The OpenAPI document follows from these."""
 
 from typing import Any, Literal
 
@@ -63,6 +63,7 @@ class JobSummary(View):
 
 class JobStatus(JobSummary):
     stalled: bool  # paused by storage trouble, and goes on by itself
+    left_out: list[str]  # devices that are online and cannot take part, with the reason
     settings: dict[str, Any]
     sources: dict[str, list[str]]
     rounds: list[RoundView]

@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 import typer
 
-from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption, print_json
+from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
 from coordinator.cli.tables import print_table
 from coordinator.client import Client
 from potluck.errors import PotluckError
-from potluck.terminal import err, out, warn
+from potluck.terminal import err, out, print_json, warn
 from potluck.units import count, format_duration, parse_duration
 
 invites = typer.Typer()
@@ -104,14 +104,17 @@ def list_devices(
     elif not found:
         out.print("No device has joined yet. `coordinator invite` prints the line to send to a volunteer.")
     else:
-        header = ("id", "name", "state", "trains on", "online", "updates", "completed", "samples/s", "note")
+        header = ("id", "name", "state", "trains on", "online", "updates", "done", "samples/s")
         print_table(header, map(_device_row, found))
+        for device in found:
+            notes = [device["reason"], *(f"offers {name}" for name in device["data"])]
+            if device["state"] == "pending":
+                notes = [f"if it shows {device['code']}, run: coordinator devices approve {device['id'][:8]}"]
+            if any(notes):
+                out.print(f"{device['name']}: {'; '.join(filter(None, notes))}")
 
 
 def _device_row(device: dict[str, Any]) -> tuple[object, ...]:
-    note = device["reason"] or ", ".join(f"offers {name}" for name in device["data"])
-    if device["state"] == "pending":
-        note = f"if it shows {device['code']}: coordinator devices approve {device['id'][:8]}"
     return (
         *(device["id"][:8], device["name"], device["state"]),
         ", ".join(accelerator["name"] for accelerator in device["hardware"]["accelerators"]),
@@ -119,7 +122,6 @@ def _device_row(device: dict[str, Any]) -> tuple[object, ...]:
         device["updates_accepted"],
         "-" if device["completion_rate"] is None else f"{device['completion_rate']:.0%}",
         "-" if device["samples_per_second"] is None else f"{device['samples_per_second']:,.0f}",
-        note,
     )
 
 

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption, print_json
+from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from coordinator.cli.submitting import JobFile, describe
 from coordinator.cli.tables import ROUND_HEADER, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
 from coordinator.client import Client, job_path
 from coordinator.states import JobState
 from potluck.errors import PotluckError
-from potluck.terminal import err, out
+from potluck.terminal import err, out, print_json
 
 _SHOWN_ROUNDS = 10
 _FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
@@ -50,6 +50,8 @@ def start_round(
         client.post(job_path(status["id"], "resume"), rounds=rounds, total_rounds=total)
         job_id, done = status["id"], status["rounds_done"]
         console.print(f"Continuing {status['name']} ({job_id[:8]}) from round {done + 1}.")
+        if JobState(status["state"]).active and status["rounds_target"] > done + rounds:
+            console.print(f"It is already running, and goes on to round {status['rounds_target']}.")
     else:
         assert file
         job_id, done = _submit(client, file, console, rounds), 0
@@ -100,6 +102,8 @@ def status(
         print_json(found)
         return
     out.print(f"{_headline(found)}: {found['reason']}")
+    for note in found["left_out"]:
+        out.print(f"note: {note}")
     if found["rounds"]:
         out.print(ROUND_HEADER, style="bold")
         for round_ in found["rounds"][-_SHOWN_ROUNDS:]:
@@ -170,7 +174,7 @@ def export(
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(start_round, submit, status, jobs),
     _changing("pause", "Stop a job for now. Updates that are on their way are kept."),
-    _changing("resume", "Run the rest of a paused job."),
+    _changing("resume", "Run the rest of a paused job, or try a failed one again."),
     _changing("cancel", "End a job for good. Its model can still be exported."),
     export,
 )
@@ -207,7 +211,9 @@ def _unchanged_job(client: Client, file: JobFile) -> dict[str, Any] | None:
             f"to start afresh, or run `coordinator start-round {found['id'][:8]}` to go on as before."
         )
     if found["state"] in (JobState.FAILED, JobState.CANCELLED):
-        raise PotluckError(f'the job "{found["name"]}" is {found["state"]}. Add --new to start afresh.')
+        raise PotluckError(
+            f'the job "{found["name"]}" has ended ({found["state"]}). Add --new to start afresh.'
+        )
     return found
 
 

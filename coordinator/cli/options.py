@@ -1,8 +1,7 @@
 """Options that many commands share."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -20,7 +19,3 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 JobArgument = Annotated[
     str | None, typer.Argument(help="A name, an id, or the start of an id. By default, the newest job.")
 ]
-
-
-def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2))

@@ -12,7 +12,7 @@ from coordinator.cli.options import HomeOption
 from coordinator.home import CoordinatorHome
 from coordinator.listening import Options, bind
 from potluck.errors import PotluckError
-from potluck.terminal import setting
+from potluck.terminal import setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
 
 _HTTP_PORT = 7451
@@ -27,6 +27,11 @@ def serve(
     identity: Path | None = setting("identity", None, "The folder of the key and the owner's token."),
     auto_approve: bool = setting("auto-approve", False, "Let in every device that reaches the port."),
     no_http_auth: bool = setting("no-http-auth", False, "Ask for no token. Loopback only."),
+    allow_code: list[str] | None = typer.Option(
+        None,
+        metavar="PACKAGE",
+        help="Let jobs name strategies in this installed package. Also POTLUCK_ALLOW_CODE.",
+    ),
     home: HomeOption = None,
 ) -> None:
     """Run the coordinator until Ctrl-C. Jobs go on from where they were."""
@@ -38,11 +43,14 @@ def serve(
         identity,
         auto_approve,
         not no_http_auth,
+        split_commas(allow_code, "allow-code"),
     )
     if public_address:
         Address.parse(public_address)
     if no_http_auth and not options.http.is_loopback:
         raise PotluckError("--no-http-auth would let anyone run jobs. Drop it, or put --http on 127.0.0.1.")
+    if options.listen.port == options.http.port != 0:
+        raise PotluckError("--listen and --http have the same port. Give each its own.")
     state = CoordinatorHome(home)
     with state.occupied(), bind(options.http, "--http") as http_socket:
         bind(options.listen, "--listen").close()  # gRPC binds it, but would not say why it cannot

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from potluck.terminal import out
 from potluck.units import format_duration, format_size
 
-_ROUND_COLUMNS = "{:>5}  {:>7}  {:>10}  {:>9}  {:>8}  {:>7}  {:>7}  {:>7}  {:>7}"
+_ROUND_COLUMNS = "{:>5} {:>7} {:>10} {:>9} {:>9} {:>8} {:>8} {:>7} {:>7}"  # fits 80 columns
 ROUND_HEADER = _ROUND_COLUMNS.format(
     "round", "devices", "train loss", "test loss", "accuracy", "up", "down", "smaller", "time"
 )
@@ -37,12 +39,12 @@ def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut short to fit the terminal, so that ids can be copied."""
-    lines = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        out.print("  ".join(cells).rstrip(), style="" if number else "bold")
+    """Cells wrap to fit a terminal, and are never cut short. The first is an id, and stays whole."""
+    columns = [Column(title, overflow="fold", no_wrap=not index) for index, title in enumerate(header)]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    (Console() if out.is_terminal else Console(width=10_000)).print(table)
 
 
 def _loss(value: float) -> str:

@@ -41,6 +41,7 @@ def watch(
     )
     statuses, upcoming = _Statuses(connect, job), first
     reason, reason_since, reason_shown = "", 0.0, True
+    noted: set[str] = set()
     with Progress(
         *columns, console=console, transient=True, expand=True, disable=not console.is_terminal
     ) as bar:
@@ -58,6 +59,9 @@ def watch(
                     console.print(ROUND_HEADER, style="bold")
                 console.print(round_line(round_))
                 upcoming += 1
+            for note in sorted(set(status["left_out"]) - noted):
+                console.print(f"note: {note}")
+            noted.update(status["left_out"])
             end = last or status["rounds_target"]
             if not going or (upcoming > end and end < status["rounds_target"]):
                 break
@@ -87,7 +91,7 @@ def watch(
 
 
 def _holdout(status: dict[str, Any]) -> bool:
-    return "holdout" in status["settings"]["evaluate"]
+    return "holdout" in status["settings"]["evaluate"] and "local" in status["settings"]["data"]
 
 
 class _Statuses:

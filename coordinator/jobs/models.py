@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coordinator.aggregation.strategies import Feed, check_memory, feed_of
 from coordinator.jobs.run import Model, read_manifest
 from coordinator.registry import Registry
 from coordinator.registry.rounds import KEPT_MASTERS
@@ -15,7 +16,7 @@ from coordinator.store.folder import Hold, Store
 from potluck.errors import NotFoundError, PotluckError
 from potluck.files import hash_file
 from potluck.job.recipe import Recipe, arranged
-from potluck.job.spec import JobSpec
+from potluck.job.spec import CompressionSpec, JobSpec
 from potluck.models.layout import Layout
 from potluck.models.weights import hash_weights, load_weights
 from potluck.transport.worker import WorkerProcess
@@ -30,6 +31,7 @@ class FirstModel(NamedTuple):
 
 
 def recipe_for(spec: JobSpec, shape: tuple[int, ...], classes: int) -> Recipe:
+    compared = feed_of(spec) != Feed.MEAN
     return Recipe(
         format=1,
         model=spec.model,
@@ -37,8 +39,14 @@ def recipe_for(spec: JobSpec, shape: tuple[int, ...], classes: int) -> Recipe:
         classes=len(spec.data.classes) if spec.data.classes else max(2, classes),
         seed=spec.seed,
         train=spec.train,
-        compression=spec.compression,
+        # The median of sparse or low-rank updates says little, and a residual would carry one
+        # round's data into the next.
+        compression=CompressionSpec(codec="int8")
+        if compared and spec.compression.codec == "auto"
+        else spec.compression,
+        keep_residual=not compared,
         local=spec.data.local,
+        holdout=spec.evaluate.holdout if spec.data.local else None,
     )
 
 
@@ -54,12 +62,21 @@ class Models:
         self._registry, self._store, self._scratch = registry, store, scratch
         self.worker = WorkerProcess("coordinator.jobs.worker")
 
-    async def build(self, job: str, recipe: Recipe, hold: Hold) -> FirstModel:
+    async def build(self, job: str, spec: JobSpec, recipe: Recipe, hold: Hold) -> FirstModel:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             output = Path(folder) / "weights"
             reply = await self.worker.call(
                 WorkerRequest(initialise=Initialise(recipe=recipe.dump(), output=str(output)))
             )
+
+            layout = Layout.model_validate_json(reply.layout)
+            check_memory(spec, layout.parameter_count)
+            if spec.privacy and any(
+                layout.entries[n].dtype.is_floating_point for n in layout.names("buffer")
+            ):
+                raise PotluckError(
+                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model.name}. Use mlp or lenet."
+                )
 
             def store() -> FirstModel:
                 published_hash = hash_weights(load_weights(output)).hex()
@@ -67,9 +84,7 @@ class Models:
                 first = CheckpointRow(
                     job_id=job, version=0, master=digest, published=digest, published_hash=published_hash
                 )
-                model = Model(
-                    recipe, hold.put(recipe.dump().encode()), Layout.model_validate_json(reply.layout)
-                )
+                model = Model(recipe, hold.put(recipe.dump().encode()), layout)
                 return FirstModel(model, hold.put(reply.layout.encode()).digest, first)
 
             return await asyncio.to_thread(store)
@@ -93,14 +108,12 @@ class Models:
     def _master(self, job: JobRow, number: int, hold: Hold) -> tuple[str, str]:
         if not job.recipe:
             raise PotluckError(f'the job "{job.name}" has no model yet: no device has offered its data.')
-        kept = {
-            version: row.master
-            for version, row in self._registry.rounds.checkpoints(job.id).items()
-            if row.master
-        }
+        with self._store.unswept():
+            rows = self._registry.rounds.checkpoints(job.id)
+            kept = {version: hold.keep(row.master) for version, row in rows.items() if row.master}
         if number not in kept:
             raise NotFoundError(
                 f"there is no model for round {number}. The last {KEPT_MASTERS} and the best are kept: "
                 f"rounds {', '.join(map(str, sorted(kept)))}."
             )
-        return self._store.path(job.recipe).read_text("utf-8"), str(hold.keep(kept[number]))
+        return self._store.path(job.recipe).read_text("utf-8"), str(kept[number])

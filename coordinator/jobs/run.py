@@ -1,11 +1,13 @@
 """A job as loaded from the registry and the store."""
 
+import functools
 import time
 from dataclasses import dataclass
 
+from coordinator.aggregation import strategies
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
-from coordinator.rounds.state import Assignment, Job, Rules, Worker
+from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
 from coordinator.states import JobState, Outcome
 from coordinator.store.folder import Blob, Store
 from potluck.job.recipe import Recipe, features_for
@@ -38,6 +40,7 @@ class Run:
     spec: JobSpec
     manifest: Blob | None
     shards: list[Manifest.Shard]
+    tested: bool  # the coordinator has data to score the model on
     model: Model | None  # None until the shape of the data is known
 
     @classmethod
@@ -48,6 +51,7 @@ class Run:
             parse_spec(row.settings),
             manifest,
             read_manifest(store, row.train_manifest),
+            bool(row.test_manifest),
             Model.load(row, store),
         )
 
@@ -56,15 +60,21 @@ class Run:
         assert self.model
         return self.model
 
-    @property
+    @functools.cached_property
     def rules(self) -> Rules:
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
-            features=features_for(self.spec.model, self.spec.compression),
+            features=features_for(self.spec.model),
             local=self.spec.data.local,
             shard_samples=tuple(shard.samples for shard in self.shards),
-            evaluate_every=self.spec.evaluate.every if self.spec.data.test else 0,
+            min_updates=strategies.min_updates(self.spec),
+            max_updates=strategies.max_updates(
+                self.spec, self.model.layout.parameter_count if self.model else 1
+            ),
+            equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
+            evaluate_every=self.spec.evaluate.every if self.tested else 0,
+            holdout=bool(self.spec.evaluate.holdout and self.spec.data.local),
         )
 
 
@@ -77,7 +87,9 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
     job = Job(row.id, row.name, run.rules, row.rounds, row.target, JobState(row.state), row.reason)
     job.prepared, job.committed = run.model is not None, row.committed
     job.unscored = {round_.number for round_ in registry.rounds.unscored() if round_.job_id == row.id}
-    for last in registry.rounds.since(row.id, row.committed):
+    recent = registry.rounds.since(row.id, row.committed - REMEMBERED_ROUNDS + 1)
+    job.durations.extend(round_.seconds for round_ in recent)
+    for last in recent[-1:]:
         job.last_started = now - (max(0.0, time.time() - last.committed_at) + last.seconds)
         if job.rules.holdout and last.test_accuracy is None:
             job.unscored = {last.number}

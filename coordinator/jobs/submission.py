@@ -2,13 +2,14 @@
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from coordinator.aggregation.strategies import build_strategy
+from coordinator.aggregation.strategies import check_strategy, min_updates
 from coordinator.jobs.models import Models, recipe_for
 from coordinator.jobs.run import Model
 from coordinator.jobs.uploads import UploadedFile, Uploads
@@ -21,6 +22,7 @@ from potluck.data.shards import cut_shards
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.job.spec import Count, JobSpec, parse_spec
+from potluck.units import count
 from protos.v1.device_pb2 import Manifest
 
 # Work is handed out in whole shards, so there are enough to suit devices of very unequal speed.
@@ -48,12 +50,15 @@ class Checked:
 
 
 class Submissions:
-    def __init__(self, registry: Registry, store: Store, uploads: Uploads, models: Models) -> None:
+    def __init__(
+        self, registry: Registry, store: Store, uploads: Uploads, models: Models, allowed_code: Sequence[str]
+    ) -> None:
         self._registry, self._store, self._uploads, self._models = registry, store, uploads, models
+        self._allowed_code = allowed_code
 
     async def submit(self, submission: Submission) -> Checked:
         spec = parse_spec(submission.settings)
-        build_strategy(spec.strategy)
+        await asyncio.to_thread(check_strategy, spec, self._allowed_code)
         target = submission.rounds or spec.rounds
         row = JobRow(
             id=secrets.token_hex(32),
@@ -69,7 +74,7 @@ class Submissions:
             data = await asyncio.to_thread(self._read, spec, submission)
             checked.samples = {split: len(part) for split, part in data.items()}
             if data:
-                first = await self._models.build(row.id, _fitting_recipe(spec, data), hold)
+                first = await self._models.build(row.id, spec, _fitting_recipe(spec, data), hold)
                 checked.model, row.recipe, row.layout = (
                     first.model,
                     first.model.recipe_blob.digest,
@@ -93,20 +98,37 @@ class Submissions:
                     data[split] = self._uploads.read(files)
             except PotluckError as error:
                 raise PotluckError(f"[data] {split}: {error}") from None
+        if spec.evaluate.holdout and "train" in data:
+            data["train"], data["test"] = data["train"].hold_out(spec.evaluate.holdout, spec.seed)
+            if not len(data["test"]):
+                raise PotluckError("[evaluate] holdout leaves no sample to score on. Raise it, or add data.")
         return data
+
+
+def _fewest_devices(spec: JobSpec) -> int:
+    return max(spec.round.min_devices, min_updates(spec))
 
 
 def _fitting_recipe(spec: JobSpec, data: dict[str, Dataset]) -> Recipe:
     leading = next(iter(data.values()))
-    recipe = recipe_for(spec, leading.shape, leading.classes)
+    classes = max(part.classes for part in data.values()) if spec.evaluate.holdout else leading.classes
+    recipe = recipe_for(spec, leading.shape, classes)
     for split, part in data.items():
         if misfit := recipe.misfit(part.shape, part.classes):
             raise PotluckError(
                 f"[data] {split} does not fit the model: {misfit}. Prepare train and test alike, "
                 "and list every class in [data] classes if train lacks some."
             )
-    if "train" in data and len(leading) < spec.round.min_devices:
-        raise PotluckError(f"[data] train has only {len(leading)} samples. Lower [round] min_devices.")
+    if "train" in data and len(leading) < 2 * _fewest_devices(spec):
+        raise PotluckError(
+            f"[data] train has {count(len(leading), 'sample')}, and each device needs 2. Add data."
+        )
+    unscaled = [split for split, part in data.items() if part.x.dtype != np.uint8 and part.x.max() > 100]
+    if unscaled and any(part.x.dtype == np.uint8 for part in data.values()):
+        raise PotluckError(
+            f"[data] {unscaled[0]} has values over 100, which reach the model as they are, while the other "
+            "file's uint8 pixels are divided by 255. Save both in the same way."
+        )
     return recipe
 
 
@@ -114,7 +136,7 @@ def _shard(spec: JobSpec, data: dict[str, Dataset], checked: Checked, hold: Hold
     for split, part in data.items():
         at_least = 1
         if split == "train":
-            at_least = max(min(_SHARDS, len(part) // _SMALLEST_SHARD), spec.round.min_devices)
+            at_least = max(min(_SHARDS, len(part) // _SMALLEST_SHARD), _fewest_devices(spec))
         elif spec.evaluate.max_samples:
             part = part.take(np.random.default_rng(0).permutation(len(part))[: spec.evaluate.max_samples])
         manifest = Manifest(format=1)

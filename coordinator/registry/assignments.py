@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import func, select, update
 
 from coordinator.registry.database import Database
-from coordinator.registry.tables import AssignmentRow, JobRow
-from coordinator.states import JobState, Outcome
+from coordinator.registry.tables import AssignmentRow, DeviceRow, JobRow
+from coordinator.states import Admission, JobState, Outcome
 
 _OPEN = AssignmentRow.outcome.in_([Outcome.WORKING, Outcome.RECEIVED])
 # After this many rounds, what a device once left out says little about the model.
@@ -42,13 +42,13 @@ class Assignments:
         return self._where((AssignmentRow.job_id == job) & (AssignmentRow.round == number))
 
     def cancel_orphans(self) -> None:
-        """Those that a crash left open in a job that had just ended."""
+        """Those that a crash left open in a job that had just ended, or on a device just revoked."""
         ended = select(JobRow.id).where(JobRow.state.in_([state for state in JobState if state.ended]))
-        values = {"outcome": Outcome.CANCELLED, "reason": "the job has ended", "ended_at": time.time()}
+        revoked = select(DeviceRow.id).filter_by(admission=Admission.REVOKED)
+        orphaned = AssignmentRow.job_id.in_(ended) | AssignmentRow.device_id.in_(revoked)
+        values = {"outcome": Outcome.CANCELLED, "reason": "it is no longer wanted", "ended_at": time.time()}
         with self._database.writing() as session:
-            session.execute(
-                update(AssignmentRow).where(_OPEN, AssignmentRow.job_id.in_(ended)).values(values)
-            )
+            session.execute(update(AssignmentRow).where(_OPEN, orphaned).values(values))
 
     def residual_sources(self, job: str, number: int, workers: Iterable[tuple[str, int]]) -> list[int]:
         """For each worker, the assignment whose residual carries over into round `number`, or 0."""

@@ -49,6 +49,14 @@ class Database:
         with self._writer, self.reading() as session:
             yield session
 
+    def copy_to(self, path: Path) -> None:
+        """The registry as of one moment. Writers are not held up."""
+        with contextlib.closing(self.engine.raw_connection()) as connection:
+            try:
+                connection.cursor().execute("VACUUM INTO ?", (str(path),))
+            except sqlite3.OperationalError as error:
+                raise StorageError(f"the registry cannot be copied: {error}") from None
+
     def close(self) -> None:
         self.engine.dispose()
 

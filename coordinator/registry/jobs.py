@@ -31,7 +31,7 @@ class Jobs:
         with self._database.writing() as session:
             values = {"state": state, "reason": reason, "target": target, "rounds": rounds}
             session.execute(update(JobRow).filter_by(id=job).values(values))
-            if state in (JobState.FAILED, JobState.CANCELLED):  # a finished job can still be extended
+            if state == JobState.CANCELLED:  # any other job can still be resumed
                 session.execute(delete(ShardRow).filter_by(job_id=job, split="train"))
 
     def all(self) -> list[JobRow]:

@@ -1,24 +1,32 @@
 """Assignments as devices get them."""
 
 import hashlib
+import math
+import statistics
 from collections.abc import Sequence
 
-from coordinator.aggregation.combine import device_config
+from coordinator.aggregation.step import device_config
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds.state import Assignment
+from coordinator.store.folder import Store
 from protos.v1 import device_pb2
 
 
 def brief(
-    run: Run, assignments: Sequence[Assignment], names: Sequence[str], registry: Registry
+    run: Run, assignments: Sequence[Assignment], names: Sequence[str], registry: Registry, store: Store
 ) -> list[device_pb2.Assignment]:
     """All are of one round. Asked again after a restart, this gives the same messages."""
     number = assignments[0].round
     checkpoint = registry.rounds.checkpoint(run.id, number - 1)
     assert checkpoint
     residuals = registry.assignments.residual_sources(run.id, number, [a.worker for a in assignments])
-    config, features = device_config(run.spec, number, len(assignments)), sorted(run.rules.features)
+    cohort = registry.assignments.of_round(run.id, number)
+    config = device_config(run.spec, run.prepared.layout, checkpoint, len(cohort), store)
+    features, steps = (
+        sorted(run.rules.features),
+        _equal_steps(run, {row.device_id for row in cohort}, registry),
+    )
     return [
         device_pb2.Assignment(
             id=assignment.id,
@@ -37,9 +45,20 @@ def brief(
             residual_from=residual,
             config=config,
             evaluate_only=assignment.evaluate_only,
+            steps=steps,
         )
         for assignment, name, residual in zip(assignments, names, residuals, strict=True)
     ]
+
+
+def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
+    """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
+    local, train = run.spec.data.local, run.spec.train
+    if not (local and train.epochs and run.rules.equal_work):
+        return 0
+    offers = [row.offers.get(local) for row in registry.devices.all() if row.id in devices]
+    samples = statistics.median_low([offer["samples"] for offer in offers if offer] or [1])
+    return min(math.ceil(train.epochs * samples / train.batch_size), 10**9)
 
 
 def _seed(*parts: object) -> int:

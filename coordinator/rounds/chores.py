@@ -40,6 +40,14 @@ class Chores:
     def evaluate(self, job: str, number: int) -> None:
         self._start(job, self._evaluate(job, number))
 
+    def fail(self, job: str, error: Exception) -> None:
+        """One job's trouble must not stop the others."""
+        reason = str(error)
+        if not isinstance(error, PotluckError):
+            log.error("job %s failed", job[:8], exc_info=error)
+            reason = f"{type(error).__name__}: {first_line(error)}. The coordinator's log has the details."
+        self._mailbox.post(events.JobFailed(job, reason))
+
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -49,11 +57,8 @@ class Chores:
         async def guarded() -> None:
             try:
                 await work
-            except PotluckError as error:
-                self._mailbox.post(events.JobFailed(job, str(error)))
-            except Exception as error:  # one job's trouble must not stop the others
-                log.exception("job %s failed", job[:8])
-                self._mailbox.post(events.JobFailed(job, f"{type(error).__name__}: {first_line(error)}"))
+            except Exception as error:
+                self.fail(job, error)
 
         task = asyncio.create_task(guarded())
         self._tasks.add(task)
@@ -66,7 +71,7 @@ class Chores:
         ]
         with self._store.holding() as hold:
             model, layout, first = await self._models.build(
-                run.id, recipe_from_offers(run.spec, offers), hold
+                run.id, run.spec, recipe_from_offers(run.spec, offers), hold
             )
             run = dataclasses.replace(run, model=model)
             rules = run.rules

@@ -30,7 +30,8 @@ def time_allowed(job: Job) -> float:
 
 
 def quorum_reached(job: Job, current: Round) -> bool:
-    share, size = job.rules.round.quorum, len(current.cohort)
+    # Closing early would favour whoever answers first, which is not what a robust strategy is for.
+    share, size = job.rules.round.quorum or (1.0 if job.rules.equal_work else None), len(current.cohort)
     # The default rounds down, so that a small cohort is not held by its one slow device.
     needed = math.ceil(share * size - 1e-9) if share else max(1, math.floor(DEFAULT_QUORUM * size))
     gone = sum(number not in job.assignments for number in current.cohort)
@@ -64,7 +65,7 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
         recruit=not enough and (short or now >= close_at),
         hurry=now >= hurry_at,
         wake=min((time for time in (hurry_at, close_at) if time > now), default=math.inf),
-        reason=f"{done} of {len(current.cohort)} updates are in; waiting for {_names(fleet, awaited)}{clock}",
+        reason=f"updates in: {done} of {len(current.cohort)}; waiting for {_names(fleet, awaited)}{clock}",
     )
 
 
@@ -78,7 +79,7 @@ def judge_async(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
     return Verdict(
         recruit=True,
         wake=current.deadline if current.deadline > now else math.inf,
-        reason=f"{received} of {size} updates are in the buffer; waiting for {_names(fleet, awaited)}",
+        reason=f"updates in: {received} of {size}; waiting for {_names(fleet, awaited)}",
     )
 
 

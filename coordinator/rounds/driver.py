@@ -11,6 +11,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from google.protobuf.message import DecodeError
+
+from coordinator.aggregation.strategies import check_strategy
 from coordinator.jobs.models import Models
 from coordinator.jobs.run import Run, restore_job
 from coordinator.registry import Registry
@@ -25,6 +28,8 @@ from coordinator.rounds.state import Assignment
 from coordinator.states import Admission, JobState, Outcome
 from coordinator.storage import Storage
 from coordinator.store.folder import Store
+from potluck.errors import PotluckError
+from potluck.text import printable
 from potluck.units import count, format_duration
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import ConnectReply
@@ -34,9 +39,15 @@ log = logging.getLogger(__name__)
 
 class Driver:
     def __init__(
-        self, registry: Registry, store: Store, models: Models, send: Callable[[str, ConnectReply], None]
+        self,
+        registry: Registry,
+        store: Store,
+        models: Models,
+        send: Callable[[str, ConnectReply], None],
+        allowed_code: Sequence[str],
     ) -> None:
         self._registry, self._store, self._send = registry, store, send
+        self._allowed_code = allowed_code
         self.scheduler = Scheduler(registry.assignments.next_id())
         self.mailbox, self.storage = Mailbox(), Storage()
         self.runs: dict[str, Run] = {}
@@ -54,16 +65,24 @@ class Driver:
             if not JobState(row.state).ended:
                 try:
                     await self.load(row)
-                except FileNotFoundError as error:
-                    reason = f"{error.filename} is missing. Restore a backup, or submit the job again."
+                except (FileNotFoundError, ValueError, DecodeError, PotluckError) as error:
+                    reason = f"it cannot be loaded ({printable(str(error), 200)}). Restore a backup."
                     log.warning("%s: %s", row.name, reason)
                     self._registry.jobs.save(row.id, JobState.FAILED, reason, row.target, row.rounds)
         for round_ in self._registry.rounds.unscored():
             self._chores.evaluate(round_.job_id, round_.number)
+        await self.mailbox.deliver(events.Tick())
 
     async def load(self, row: JobRow) -> Letter:
         run = await asyncio.to_thread(Run.load, row, self._store)
         job = await asyncio.to_thread(restore_job, row, run, self._registry, time.monotonic())
+        try:
+            await asyncio.to_thread(check_strategy, run.spec, self._allowed_code)
+        except PotluckError as error:  # its code was allowed when it was submitted, and is not now
+            job.state, job.reason = JobState.PAUSED, f"{error} Then resume the job."
+            await self.storage.insist(
+                lambda: self._registry.jobs.save(job.id, job.state, job.reason, job.target, job.rounds)
+            )
         return self.mailbox.post(events.JobAdded(job), run)
 
     async def run(self) -> None:
@@ -144,7 +163,13 @@ class Driver:
 
     async def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
         run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
-        messages = await self.storage.insist(lambda: brief(run, assignments, names, self._registry))
+        try:
+            messages = await self.storage.insist(
+                lambda: brief(run, assignments, names, self._registry, self._store)
+            )
+        except Exception as error:  # a user's own strategy has run
+            self._chores.fail(run.id, error)
+            return
         for assignment, message in zip(assignments, messages, strict=True):
             self._send(assignment.worker.device, ConnectReply(assignment=message))
 

@@ -40,7 +40,7 @@ class Fleet:
         if missing := job.rules.features - device.features:
             return f"in need of an upgrade for {min(missing)}"
         if job.rules.local and job.rules.local not in device.offers:
-            return f"without `--data {job.rules.local}=PATH`"
+            return f"not offering the data with `--data {job.rules.local}=PATH`"
         if record and record.declined:
             return f"unable to run it ({record.trouble})"
         if device.resting:

@@ -68,8 +68,11 @@ class Planner:
             job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
         else:
             self._run_round(job, usable, obstacles)
-        if job.state.active and (job.round or len(usable) >= job.rules.min_devices):
+        if job.state.active and (self._live(job) or len(usable) >= job.rules.min_devices):
             self._claims.update(dict.fromkeys(usable, job.name))  # later jobs get the workers that are left
+
+    def _live(self, job: Job) -> list[Assignment]:
+        return [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
 
     def _stop(self, job: Job) -> None:
         if job.committed >= job.rounds:
@@ -135,7 +138,11 @@ class Planner:
         if not job.diverged or job.round is None or job.received:
             return False
         working = [a.worker for a in job.working if self._fleet.awaits(a.worker.device)]
-        return job.diverged.keys() >= {*job.round.cohort.values(), *usable, *working}
+        witnesses = {*job.round.cohort.values(), *usable, *working}
+        if len({worker.device for worker in job.diverged}) == 1:
+            # One device alone may be the one at fault. Others that have trained this job get their say.
+            witnesses.update(worker for worker, record in job.records.items() if record.loss is not None)
+        return job.diverged.keys() >= witnesses
 
     def _recruit(
         self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool
@@ -143,7 +150,7 @@ class Planner:
         """Gives work to the free workers, opening the round if need be. Returns why it could not."""
         if self._fleet.expected:
             return f"waiting for {count(len(self._fleet.expected), 'device')} to reconnect after a restart"
-        live = [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
+        live = self._live(job)
         taking_part = {*usable, *(assignment.worker for assignment in live)}
         needed = 1 if job.at_target else job.rules.min_devices
         if len(taking_part) < needed:

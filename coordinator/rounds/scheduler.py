@@ -9,6 +9,7 @@ from coordinator.rounds.state import Assignment, Job, Round, Worker
 from coordinator.states import JobState, Outcome
 
 _LONGEST_RETRY = 300.0
+_LISTED = 10
 
 
 class Scheduler:
@@ -41,6 +42,11 @@ class Scheduler:
         self._planner.plan(now)
         actions, self._ledger.actions = self._ledger.actions, []
         return actions
+
+    def left_out(self, job: str, now: float) -> list[str]:
+        devices = list(self.fleet.devices.values()) if job in self.jobs else []
+        obstacles = ((d.name, self.fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)
+        return [f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle][:_LISTED]
 
     def idle_reason(self, device: str, now: float) -> str:
         """What to tell a volunteer whose device has no work."""
@@ -172,8 +178,8 @@ class Scheduler:
             # Too few passed. They stay, and the round goes on.
             for assignment in taken:
                 if assignment.id in event.rejected:
-                    alone = len(event.rejected) == len(taken)
-                    outcome = Outcome.DIVERGED if alone else Outcome.REJECTED
+                    # With nothing that passed to compare it with, the job may be the one at fault.
+                    outcome = Outcome.DIVERGED if len(event.rejected) == len(taken) else Outcome.REJECTED
                     self._fail(assignment, outcome, event.rejected[assignment.id], now)
                 elif not event.rejected:
                     self._fail(assignment, Outcome.FAILED, "the strategy gave no result", now)

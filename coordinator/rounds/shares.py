@@ -8,6 +8,7 @@ from coordinator.rounds.state import Job, Worker
 # Equal shares are kept unless unequal ones save this much: they are reproducible, and move no data.
 _LEAST_SAVING = 0.25
 _LEAST_SECONDS = 0.3
+_MOST_SPEED = 50  # times the median, since a speed rests partly on what the device claims
 
 
 def divide(job: Job, workers: list[Worker]) -> dict[Worker, tuple[int, ...]]:
@@ -33,7 +34,8 @@ def _speeds(job: Job, workers: list[Worker]) -> list[float]:
     measured = [job.record(worker).speed for worker in workers]
     known = [speed for speed in measured if speed]
     if known and not job.rules.equal_work:
-        speeds = [speed or statistics.median(known) for speed in measured]
+        usual = statistics.median_low(known)
+        speeds = [min(speed or statistics.median(known), _MOST_SPEED * usual) for speed in measured]
         samples = sum(job.rules.shard_samples)
         equal, sized = samples / len(workers) / min(speeds), samples / sum(speeds)
         if equal - sized > max(_LEAST_SAVING * equal, _LEAST_SECONDS):

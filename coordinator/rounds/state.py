@@ -7,6 +7,8 @@ from typing import NamedTuple
 from coordinator.states import JobState
 from potluck.job.spec import RoundSpec
 
+REMEMBERED_ROUNDS = 8  # the deadline is learnt from so many
+
 
 class Worker(NamedTuple):
     device: str
@@ -117,7 +119,7 @@ class Job:
     preparing: bool = False
     aggregating: tuple[int, ...] = ()
     last_started: float | None = None
-    durations: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
 

@@ -31,7 +31,9 @@ class Store:
         for leftover in folder.glob(f"*{TEMPORARY_SUFFIX}"):
             leftover.unlink()
         self._lock = threading.Lock()
+        self._sweeping = threading.Lock()
         self._holds = Counter[str]()
+        self._spared: set[str] = set()
 
     def path(self, digest: str) -> Path:
         return self.folder / digest
@@ -49,14 +51,27 @@ class Store:
             with self._lock:
                 self._holds -= Counter(hold.digests)
 
+    def unswept(self) -> contextlib.AbstractContextManager[object]:
+        """Nothing is deleted inside this block."""
+        return self._sweeping
+
     def sweep(self, in_use: Callable[[], set[str]]) -> None:
         """Deletes what is neither held nor in use."""
-        with self._lock:  # no hold starts or ends between the question and the deletion
-            kept = in_use() | self._holds.keys()
-            for path in self.folder.iterdir():
-                if path.name not in kept and len(path.name) == 64:
-                    with contextlib.suppress(PermissionError):  # open on Windows; it goes next time
-                        path.unlink()
+        with self._sweeping:
+            # A hold that ends after this may have been recorded too late for `in_use` to see it.
+            with self._lock:
+                self._spared = set(self._holds)
+            kept = in_use()
+            for path in self.folder.glob("?" * 64):
+                if path.name not in kept:
+                    with self._lock, contextlib.suppress(PermissionError):  # open on Windows
+                        if path.name not in self._spared:
+                            path.unlink()
+
+    def _keep(self, digest: str) -> None:
+        with self._lock:
+            self._holds[digest] += 1
+            self._spared.add(digest)
 
 
 class Hold:
@@ -65,9 +80,8 @@ class Hold:
         self.digests: list[str] = []
 
     def keep(self, digest: str) -> Path:
-        with self.store._lock:
-            self.store._holds[digest] += 1
-            self.digests.append(digest)
+        self.store._keep(digest)
+        self.digests.append(digest)
         return self.store.path(digest)
 
     def put(self, content: bytes) -> Blob:

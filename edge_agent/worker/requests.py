@@ -40,7 +40,8 @@ class Requests:
                 Recipe.parse(request.load.recipe), Path(request.load.folder), self._device
             )
             self._loaded = request.load
-        assert self._trainer
+        if self._trainer is None:
+            raise RuntimeError("the worker process was restarted in the middle of an assignment")
         if request.HasField("train"):
             return WorkerReply(report=self._trainer.run(request.train, self._go_on))
         if request.HasField("sync"):

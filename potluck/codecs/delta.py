@@ -59,8 +59,10 @@ def frame_delta(base_version: int, tensors: list[tuple[Encoded, tuple[int, ...]]
     return b"".join(parts)
 
 
-def decode_delta(layout: Layout, source: bytes | BinaryIO, base_version: int) -> Iterator[tuple[str, Tensor]]:
-    """One tensor at a time. Nothing is allocated beyond the sizes that `layout` gives."""
+def decode_delta(
+    layout: Layout, source: bytes | BinaryIO, base_version: int, role: str | None = None
+) -> Iterator[tuple[str, Tensor]]:
+    """One tensor at a time, or only those of one `role`. Nothing larger than `layout` says is allocated."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     if file.read(len(_MAGIC)) != _MAGIC:
         raise MalformedError("it is not a delta in a format that this version reads")
@@ -75,6 +77,9 @@ def decode_delta(layout: Layout, source: bytes | BinaryIO, base_version: int) ->
                 raise MalformedError("it appears twice")
             seen.add(tensor.name)
             entry = _entry_for(layout, tensor)
+            if role not in (None, entry.role):
+                file.seek(tensor.payload_size, io.SEEK_CUR)
+                continue
             values = _DECODERS[tensor.codec](_read(file, tensor.payload_size), entry)
         except MalformedError as error:
             raise MalformedError(f'tensor "{printable(tensor.name, 100)}": {error}') from None
@@ -94,9 +99,8 @@ def apply_delta(layout: Layout, weights: Weights, changes: Iterable[tuple[str, T
 def residual_of(layout: Layout, changes: Weights, delta: bytes, base_version: int) -> Weights:
     """What `delta` left out of the parameters in `changes`, which it uses up."""
     residual = {name: changes[name] for name in layout.names("parameter")}
-    for name, values in decode_delta(layout, delta, base_version):
-        if name in residual:
-            residual[name].sub_(values)
+    for name, values in decode_delta(layout, delta, base_version, "parameter"):
+        residual[name].sub_(values)
     return residual
 
 

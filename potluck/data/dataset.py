@@ -31,6 +31,12 @@ class Dataset:
     def take(self, rows: NDArray[Any]) -> Dataset:
         return Dataset(self.x[rows], self.y[rows])
 
+    def hold_out(self, share: float, seed: int) -> tuple[Dataset, Dataset]:
+        """The rest, and the held-out part. A sample stays on its side when more are appended."""
+        held = np.random.default_rng(seed).random(len(self)) < share
+        held[0] = False  # something is always left to train on
+        return self.take(~held), self.take(held)
+
     @classmethod
     def joined(cls, parts: Sequence[Dataset]) -> Dataset:
         return cls(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))

@@ -28,6 +28,8 @@ def _decode(content: bytes) -> str:
     try:
         text = content.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if b"\0" in content:
+            raise PotluckError("this is not a job file. Give a .toml file that names the data.") from None
         line = content.count(b"\n", 0, error.start) + 1
         raise PotluckError(f"line {line} is not UTF-8 text. Save the job file as UTF-8.") from None
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Optional, Tuple
+from typing import Literal, Optional, Tuple
 
 from pydantic import ValidationError
 from typing_extensions import get_args
 
 from potluck.errors import PotluckError
-from potluck.job.spec import CodecName, CompressionSpec, ModelName, ModelSpec, Table, TrainSpec
+from potluck.job.spec import CompressionSpec, ModelName, ModelSpec, Table, TrainSpec
 
+_ON_THE_WIRE = ("none", "int8", "lowrank", "topk")
 FEATURES = (
     "recipe:1",
     *(f"model:{name}" for name in get_args(ModelName)),
-    *(f"codec:{name}" for name in get_args(CodecName)),
+    *(f"codec:{name}" for name in _ON_THE_WIRE),
 )
 
 
-def features_for(model: ModelSpec, compression: CompressionSpec) -> frozenset[str]:
-    return frozenset({"recipe:1", f"model:{model.name}", f"codec:{compression.codec}"})
+def features_for(model: ModelSpec) -> frozenset[str]:
+    """The codecs here are the only ones that either side may use in the job, whatever its policy."""
+    return frozenset({"recipe:1", f"model:{model.name}", *(f"codec:{name}" for name in _ON_THE_WIRE)})
 
 
 def arranged(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -31,7 +33,7 @@ def arranged(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class Recipe(Table):
-    format: int
+    format: Literal[1]
     model: ModelSpec
     input_shape: Tuple[int, ...]
     classes: int
@@ -41,6 +43,8 @@ class Recipe(Table):
     # The name that devices offer their data under; None for served data.
     local: Optional[str] = None
     keep_residual: bool = True
+    # The share of its local data that a device scores the model on, and does not train on.
+    holdout: Optional[float] = None
 
     def dump(self) -> str:
         # Leaving defaults out lets an older agent run every job that uses none of the newer keys.

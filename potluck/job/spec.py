@@ -126,6 +126,12 @@ class CompressionSpec(Table):
 class EvaluateSpec(Table):
     every: Count = 1
     max_samples: Optional[Count] = None
+    holdout: Optional[float] = Field(default=None, gt=0, le=0.5)
+
+
+class PrivacySpec(Table):
+    noise_multiplier: float = Field(ge=0)
+    clipping_norm: Positive
 
 
 class JobSpec(Table):
@@ -139,6 +145,15 @@ class JobSpec(Table):
     strategy: StrategySpec = StrategySpec()
     compression: CompressionSpec = CompressionSpec()
     evaluate: EvaluateSpec = EvaluateSpec()
+    privacy: Optional[PrivacySpec] = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> JobSpec:
+        if self.evaluate.holdout and self.data.test:
+            raise ValueError("[evaluate] holdout is for jobs with no [data] test. Remove one of them.")
+        if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
+            raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
+        return self
 
     @field_validator("name")
     @classmethod
@@ -192,6 +207,8 @@ def _explain(problem: Any) -> str:
         return f"{where}: {problem['ctx']['error']}" if where else str(problem["ctx"]["error"])
     if kind == "model_type":
         return f"{where or 'a job'} must be a table of keys, not {_shown(value)}."
+    if kind == "list_type":
+        return f'{where} must be a list of names, such as ["cat", "dog"], not {_shown(value)}.'
     if kind == "string_pattern_mismatch":
         return f"{where} must be a name of letters, digits, dots and dashes, not {_shown(value)}."
     return f"{where} {problem['msg'].split(' ', 1)[1]}, and it is {_shown(value)}."

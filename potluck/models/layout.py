@@ -12,6 +12,10 @@ from torch import Tensor, nn
 Weights = Dict[str, Tensor]
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).split(".")[1]
+
+
 class Entry(BaseModel, frozen=True):
     shape: Tuple[int, ...]
     # Parameters travel as lossy differences, buffers as exact values, frozen tensors in snapshots only.
@@ -45,7 +49,7 @@ class Layout(BaseModel, frozen=True):
             entries[name] = Entry(
                 shape=tuple(tensor.shape),
                 role="parameter" if tensor.requires_grad else "frozen" if frozen else "buffer",
-                dtype_name="float32" if tensor.is_floating_point() else str(tensor.dtype).split(".")[1],
+                dtype_name="float32" if tensor.is_floating_point() else dtype_name(tensor.dtype),
             )
         return cls(entries=entries)
 

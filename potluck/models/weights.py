@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from potluck.errors import MalformedError, first_line
-from potluck.models.layout import Weights
+from potluck.models.layout import Weights, dtype_name
 
 # One key only: safetensors writes several in no fixed order, and equal weights should give equal blobs.
 _FORMAT = {"potluck": "1"}
@@ -33,9 +33,10 @@ def load_weights(path: Path) -> Weights:
 
 
 def hash_weights(weights: Weights) -> bytes:
+    """This is part of the protocol."""
     digest = hashlib.sha256()
     for name, tensor in sorted(weights.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
+        digest.update(f"{name} {dtype_name(tensor.dtype)} {','.join(map(str, tensor.shape))}\n".encode())
         if tensor.numel():
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.digest()

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from potluck.errors import PotluckError, first_line
-from potluck.transport.address import Address
+from potluck.transport.address import DEFAULT_PORT, Address
 
 SERVER_NAME = "potluck"  # the name in every coordinator's certificate
 _TIMEOUT = 10
@@ -52,7 +52,7 @@ def fetch_certificate(address: Address, pin: bytes | None) -> Certificate:
         # A port forward with nothing behind it hangs up; a server of another kind talks nonsense.
         if isinstance(error, (ssl.SSLError, ValueError)) and "EOF" not in str(error):
             raise WrongServerError(
-                f"{stranger}: it does not speak TLS. Check the address and the port."
+                f"{stranger}: it does not speak TLS. Check the port: devices use {DEFAULT_PORT} by default."
             ) from None
         raise UnreachableError(
             f"cannot reach {address}: {first_line(error).lower()}. Is `coordinator serve` running there?"

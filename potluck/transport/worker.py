@@ -18,6 +18,7 @@ from protos.v1.worker_pb2 import WorkerReply, WorkerRequest
 
 _LENGTH = struct.Struct("<I")
 _STOPPING_SECONDS = 2
+_HUNG_SECONDS = 60  # for a request that nobody waits for any more
 # With -m, Python would import from the working folder. The parent's own path is the safe one.
 _BOOT = "import sys; sys.path = sys.argv[2:]; import runpy; runpy.run_module(sys.argv[1], None, '__main__')"
 
@@ -33,10 +34,13 @@ def _framed(message: WorkerRequest | WorkerReply) -> bytes:
 
 
 class WorkerProcess:
-    """The parent's end. The process starts with the first call, and again after it has died."""
+    """The parent's end. The process starts with the first call, and again after it has died.
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    Every new process gets `greeting` before any other request.
+    """
+
+    def __init__(self, module: str, greeting: WorkerRequest | None = None) -> None:
+        self._module, self._greeting = module, greeting
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
         self._exchanges: set[asyncio.Future[WorkerReply]] = set()
@@ -57,6 +61,8 @@ class WorkerProcess:
             reply = await asyncio.shield(exchange)
         except asyncio.CancelledError:
             self.interrupt()
+            watchdog = asyncio.get_running_loop().call_later(_HUNG_SECONDS, self._kill)
+            exchange.add_done_callback(lambda _: watchdog.cancel())
             raise
         if reply.HasField("failure"):
             raise WorkerError(reply.failure)
@@ -67,14 +73,13 @@ class WorkerProcess:
             self._process.stdin.write(_framed(WorkerRequest(interrupt=True)))
 
     async def stop(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
         if process and process.stdin:
             process.stdin.close()
             try:
                 await asyncio.wait_for(process.wait(), _STOPPING_SECONDS)
             except asyncio.TimeoutError:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
+                self._kill()
                 await process.wait()
 
     async def start(self) -> asyncio.subprocess.Process:
@@ -87,11 +92,27 @@ class WorkerProcess:
             )
         return self._process
 
+    def _kill(self) -> None:
+        if self._process:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+
     def _finished(self, exchange: asyncio.Future[WorkerReply]) -> None:
         self._exchanges.discard(exchange)
         self._turn.release()
 
     async def _exchange(self, request: WorkerRequest, on_progress: Callable[[float], None]) -> WorkerReply:
+        reply = WorkerReply()
+        if not self.running and self._greeting is not None and request != self._greeting:
+            reply = await self._ask(self._greeting, on_progress)
+        greeted = not reply.HasField("failure")
+        if greeted:
+            reply = await self._ask(request, on_progress)
+        if reply.HasField("failure") and (not greeted or reply.failure.kind == Failure.KIND_CRASHED):
+            await self.stop()  # after a CUDA error, for one, the process is of no more use
+        return reply
+
+    async def _ask(self, request: WorkerRequest, on_progress: Callable[[float], None]) -> WorkerReply:
         process = await self.start()
         assert process.stdin and process.stdout
         process.stdin.write(_framed(request))

@@ -70,7 +70,15 @@ class Challenge(_message.Message):
     def __init__(self, nonce: _Optional[bytes] = ..., oldest_protocol: _Optional[int] = ..., newest_protocol: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "leaving")
+    __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "purpose")
+    class Purpose(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PURPOSE_WORK: _ClassVar[Hello.Purpose]
+        PURPOSE_CHECK: _ClassVar[Hello.Purpose]
+        PURPOSE_LEAVE: _ClassVar[Hello.Purpose]
+    PURPOSE_WORK: Hello.Purpose
+    PURPOSE_CHECK: Hello.Purpose
+    PURPOSE_LEAVE: Hello.Purpose
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
@@ -81,7 +89,7 @@ class Hello(_message.Message):
     OFFERS_FIELD_NUMBER: _ClassVar[int]
     HELD_ASSIGNMENTS_FIELD_NUMBER: _ClassVar[int]
     RESTING_FIELD_NUMBER: _ClassVar[int]
-    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     public_key: bytes
     signature: bytes
@@ -92,8 +100,8 @@ class Hello(_message.Message):
     offers: _containers.RepeatedCompositeFieldContainer[Offer]
     held_assignments: _containers.RepeatedScalarFieldContainer[int]
     resting: str
-    leaving: bool
-    def __init__(self, protocol: _Optional[int] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., invite_secret: _Optional[bytes] = ..., name: _Optional[str] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., held_assignments: _Optional[_Iterable[int]] = ..., resting: _Optional[str] = ..., leaving: bool = ...) -> None: ...
+    purpose: Hello.Purpose
+    def __init__(self, protocol: _Optional[int] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., invite_secret: _Optional[bytes] = ..., name: _Optional[str] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., held_assignments: _Optional[_Iterable[int]] = ..., resting: _Optional[str] = ..., purpose: _Optional[_Union[Hello.Purpose, str]] = ...) -> None: ...
 
 class Hardware(_message.Message):
     __slots__ = ("system", "machine", "cores", "memory", "python", "torch", "agent", "accelerators")
@@ -184,7 +192,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -207,6 +215,7 @@ class Assignment(_message.Message):
     RESIDUAL_FROM_FIELD_NUMBER: _ClassVar[int]
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     id: int
     job: str
     job_name: str
@@ -222,7 +231,8 @@ class Assignment(_message.Message):
     residual_from: int
     config: _containers.ScalarMap[str, float]
     evaluate_only: bool
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ...) -> None: ...
+    steps: int
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ...) -> None: ...
 
 class WrapUp(_message.Message):
     __slots__ = ("assignment",)

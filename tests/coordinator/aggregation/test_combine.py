@@ -1,4 +1,3 @@
-import gc
 import weakref
 
 import flwr.serverapp.strategy as flower
@@ -7,12 +6,12 @@ import torch
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
 from coordinator.aggregation import bridge
-from coordinator.aggregation.combine import combine, device_config
-from coordinator.aggregation.strategies import build_strategy
+from coordinator.aggregation.combine import Combiner
+from coordinator.aggregation.strategies import check_strategy
 from coordinator.aggregation.update import Update
 from potluck.codecs.delta import encode_delta
 from potluck.errors import PotluckError
-from potluck.job.spec import StrategySpec, parse_spec
+from potluck.job.spec import parse_spec
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 from potluck.models.weights import dump_weights, load_weights
@@ -42,6 +41,10 @@ def stored(folder, changes, version):
         (path := folder / f"{version}-{index}").write_bytes(encode_delta(LAYOUT, change, version, "none"))
         updates.append(Update(index, path, version, samples))
     return updates
+
+
+def combine(spec, layout, number, master, state, updates, weights):
+    return Combiner(spec, layout, number, master, state, updates[0].path.parent).combine(updates, weights)
 
 
 def flower_round(strategy, number, weights, changes):
@@ -98,13 +101,12 @@ def test_decoded_updates_are_not_kept_while_the_next_is_summed(tmp_path):
     alive, most = [], []
 
     class Watched(Update):
-        def tensors(self, layout):
-            for name, values in super().tensors(layout):
+        def tensors(self, layout, role):
+            for name, values in super().tensors(layout, role):
                 alive.append(weakref.ref(values))
                 most.append(sum(reference() is not None for reference in alive))
                 yield name, values
 
-    gc.collect()
     master = LAYOUT.read(MODEL)
     (update,) = stored(
         tmp_path, [{name: torch.ones_like(master[name]) for name in LAYOUT.names("parameter")}], 0
@@ -113,8 +115,10 @@ def test_decoded_updates_are_not_kept_while_the_next_is_summed(tmp_path):
     assert len(most) > 300 and max(most) <= 2
 
 
-def test_fedprox_passes_its_mu_to_the_devices():
-    assert device_config(spec_for("FedProx", {"proximal_mu": 0.3}), 4, 1) == {
+def test_fedprox_passes_its_mu_to_the_devices(tmp_path):
+    assert Combiner(spec_for("FedProx", {"proximal_mu": 0.3}), LAYOUT, 4, {}, {}, tmp_path).device_config(
+        1
+    ) == {
         "proximal-mu": 0.3,
         "server-round": 4,
     }
@@ -132,4 +136,4 @@ def test_fedprox_passes_its_mu_to_the_devices():
 )
 def test_a_wrong_strategy_is_refused(name, args, cause):
     with pytest.raises(PotluckError, match=cause):
-        build_strategy(StrategySpec(name=name, args=args))
+        check_strategy(spec_for(name, args), [])

@@ -119,7 +119,7 @@ def test_pause_resume_cancel_and_ctrl_c(served):
     assert served.finish(other)["state"] == "finished"
     assert "is running" in served.cli("resume", file.stem).stdout
     assert "is cancelled" in served.cli("cancel").stdout
-    one_error(served.cli("resume", file.stem), "is cancelled")
+    one_error(served.cli("resume", file.stem), "has ended (cancelled)")
     assert file.stem in served.cli("jobs").stdout
 
 
@@ -130,3 +130,34 @@ def test_a_job_that_diverges_everywhere_fails_and_blames_no_device(served):
     one_error(result, "diverged on every device", "Lower [train] lr")
     assert load_file(served.export(status(served)["id"]))["1.weight"].isfinite().all()
     assert {device["state"] for device in served.devices().values()} == {"online"}
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"strategy": {"name": "FedMedian"}},
+        {"strategy": {"name": "QFedAvg"}},
+        {"privacy": {"noise_multiplier": 0.001, "clipping_norm": 5.0}},
+        {"round": {"mode": "async", "buffer": 1}, "rounds": 8},
+    ],
+    ids=["median", "q", "private", "async"],
+)
+def test_other_ways_to_combine_learn_too(served, tables):
+    rounds = served.finish(served.submit({**samples.job(3, "clothes", round=samples.everyone(2)), **tables}))[
+        "rounds"
+    ]
+    assert rounds[-1]["test_accuracy"] > (0.3 if "QFedAvg" in str(tables) else 0.6)
+
+
+def test_a_private_job_refuses_batchnorm(served):
+    settings = samples.job(model={"name": "cnn"}, privacy={"noise_multiplier": 1.0, "clipping_norm": 1.0})
+    one_error(served.cli("submit", served.job_file(settings)), "[privacy] cannot cover the BatchNorm")
+
+
+@pytest.mark.parametrize("data", [{"local": "clothes"}, {"train": samples.TRAIN}], ids=["local", "served"])
+def test_with_no_test_set_held_out_data_scores_every_round(served, data):
+    settings = {**samples.job(3, round=samples.everyone(2), evaluate={"holdout": 0.2}), "data": data}
+    shown = served.cli("start-round", served.job_file(settings), "--rounds", 3).stdout
+    rounds = status(served)["rounds"]
+    assert all(4500 < r["samples"] < 5100 and f"{r['test_accuracy']:.2%}" in shown for r in rounds)
+    assert len(rounds) == 3 and rounds[-1]["test_accuracy"] > 0.7

@@ -10,12 +10,12 @@ def test_it_says_what_it_is_waiting_for():
     stage.online("b")
     stage.online("c")
     stage.deliver("b")
-    assert stage.job.reason == "round 1: 1 of 3 updates are in; waiting for a, c"
+    assert stage.job.reason == "round 1: updates in: 1 of 3; waiting for a, c"
 
 
 def test_it_says_why_a_device_cannot_take_part():
     stage = Stage("a", rules={"local": "photos"})
-    assert "1 of them without `--data photos=PATH`" in stage.job.reason
+    assert "1 of them not offering the data with `--data photos=PATH`" in stage.job.reason
     assert "--data photos=PATH" in stage.scheduler.idle_reason("a", 0)
     stage.online("a", offers=frozenset({"photos"}))
     stage.send(events.AssignmentFailed(stage.work("a").id, Outcome.DECLINED, "wrong shape"))

@@ -64,3 +64,19 @@ def test_the_examples_are_valid():
 def test_a_recipe_with_a_newer_key_asks_for_an_upgrade():
     with pytest.raises(PotluckError, match="Upgrade"):
         Recipe.parse('{"format": 1, "novelty": true}')
+
+
+def test_the_defaults_that_a_recipe_leaves_out_never_change():
+    """They are part of the protocol: an agent of another version fills them in by itself."""
+    recipe = Recipe.parse(
+        '{"format":1,"model":{"name":"mlp"},"input_shape":[4],"classes":2,"seed":0,"train":{},"compression":{}}'
+    )
+    assert recipe.train.model_dump(exclude_none=True) == {
+        "loss": "cross_entropy",
+        "optimizer": "sgd",
+        "momentum": 0.9,
+        "weight_decay": 0,
+        "batch_size": 64,
+    }
+    assert (recipe.train.learning_rate, recipe.train.epochs, recipe.compression.codec) == (0.05, 1, "auto")
+    assert (recipe.keep_residual, recipe.local, recipe.holdout) == (True, None, None)

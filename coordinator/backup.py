@@ -1,0 +1,83 @@
+"""A backup is a tar archive of the registry at one moment, the blobs that it names, and the identity."""
+
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from coordinator.home import CoordinatorHome
+from coordinator.identity import KEY_FILE, TOKEN_FILE
+from coordinator.registry import Registry
+from coordinator.store.folder import Store
+from potluck.errors import PotluckError, first_line
+from potluck.files import hash_file, read_chunks, replacing
+
+_FORMAT = 1
+_INDEX, _REGISTRY = "backup.json", "registry.db"
+_MEMBER = re.compile(rf"{_REGISTRY}|identity/({KEY_FILE}|{TOKEN_FILE})|blobs/[0-9a-f]{{64}}")
+
+
+def archive(registry: Registry, store: Store, identity: Path, scratch: Path) -> Iterator[bytes]:
+    """Rounds go on meanwhile."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, store.holding() as hold:
+        copy, index = Path(folder) / _REGISTRY, Path(folder) / _INDEX
+        with store.unswept():
+            registry.database.copy_to(copy)
+            blobs = {f"blobs/{digest}": hold.keep(digest) for digest in sorted(_blobs_named_in(copy))}
+        index.write_text(json.dumps({"format": _FORMAT}))
+        keys = {f"identity/{name}": identity / name for name in (KEY_FILE, TOKEN_FILE)}
+        for name, path in {_INDEX: index, _REGISTRY: copy, **keys, **blobs}.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime, member.mode = path.stat().st_size, int(path.stat().st_mtime), 0o600
+            yield member.tobuf()
+            yield from read_chunks(path)
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def restore(file: Path, home: CoordinatorHome) -> None:
+    """Nothing enters the home until all of the backup has been checked."""
+    if any(path.exists() for path in (home.registry, home.identity, home.blobs)):
+        raise PotluckError(f"{home.path} already holds a coordinator's state. Give a new folder with --home.")
+    with tempfile.TemporaryDirectory(dir=home.path) as folder:
+        staged = CoordinatorHome(Path(folder))
+        staged.identity.mkdir(mode=0o700)
+        staged.blobs.mkdir()
+        try:
+            _extract(file, staged.path)
+            if not all(
+                p.exists()
+                for p in (staged.registry, staged.identity / KEY_FILE, staged.identity / TOKEN_FILE)
+            ):
+                raise ValueError("it is cut short")
+            for digest in _blobs_named_in(staged.registry):
+                if not (staged.blobs / digest).exists() or hash_file(staged.blobs / digest) != digest:
+                    raise ValueError(f"the blob {digest[:12]} is missing or damaged")
+        except (tarfile.TarError, ValueError, KeyError, EOFError) as error:
+            raise PotluckError(
+                f"{file} is not a whole backup: {first_line(error).rstrip(':')}. Try another."
+            ) from None
+        for part in (staged.identity, staged.blobs, staged.registry):
+            part.rename(home.path / part.name)
+
+
+def _extract(file: Path, folder: Path) -> None:
+    with tarfile.open(file) as tar:
+        index = tar.extractfile(_INDEX)
+        if index is None or json.load(index)["format"] > _FORMAT:
+            raise PotluckError(f"{file} was written by a newer Potluck. Upgrade this one.")
+        for member in tar:
+            if member.isfile() and _MEMBER.fullmatch(member.name) and (source := tar.extractfile(member)):
+                with replacing(folder / member.name, private=True) as target:
+                    shutil.copyfileobj(source, target)
+
+
+def _blobs_named_in(database: Path) -> set[str]:
+    registry = Registry(database)
+    try:
+        return registry.jobs.blobs_in_use()
+    finally:
+        registry.database.close()

@@ -1,0 +1,36 @@
+"""Commands that save and restore a coordinator's state."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coordinator.cli.options import HomeOption, TokenOption, UrlOption
+from coordinator.client import Client
+from coordinator.home import CoordinatorHome
+from potluck.terminal import out
+from potluck.units import format_size
+
+FileArgument = Annotated[Path, typer.Argument(help="A tar archive.")]
+
+
+def backup(
+    file: FileArgument, home: HomeOption = None, url: UrlOption = None, token: TokenOption = None
+) -> None:
+    """Save all of a running coordinator's state in one file. Jobs go on meanwhile."""
+    Client.find(home, url, token).download("backup", file, private=True)
+    out.print(
+        f"Wrote {file} ({format_size(file.stat().st_size)}). It holds the coordinator's key: keep it private."
+    )
+
+
+def restore(file: FileArgument, home: HomeOption = None) -> None:
+    """Unpack a backup into a new home."""
+    from coordinator import backup  # loads SQLAlchemy
+
+    state = CoordinatorHome(home)
+    with state.occupied():
+        backup.restore(file, state)
+    out.print(
+        f"Restored into {state.path}. Run `coordinator serve` on it, at the address that the devices know."
+    )

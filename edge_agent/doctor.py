@@ -1,0 +1,136 @@
+"""Checks, one by one, everything that an agent needs."""
+
+from __future__ import annotations
+
+import asyncio
+import shutil
+import socket
+from typing import Callable, Iterator, NamedTuple
+
+import psutil
+
+from edge_agent.hardware import describe_offers
+from edge_agent.home import AgentHome
+from edge_agent.settings import Settings, parse_accelerators
+from edge_agent.visits import visit
+from potluck.errors import PotluckError, first_line
+from potluck.transport.address import Address
+from potluck.transport.pinning import fetch_certificate
+from potluck.transport.protocol import pairing_code
+from potluck.transport.worker import WorkerProcess
+from potluck.units import count, format_size
+from protos.v1.device_pb2 import Hello
+from protos.v1.worker_pb2 import Probe, Probed, WorkerRequest
+
+_LEAST_MEMORY = _LEAST_DISK = 500_000_000
+
+
+class Finding(NamedTuple):
+    check: str
+    result: str  # "ok", "failed" or "skipped"
+    detail: str
+
+
+def examine(home: AgentHome, settings: Settings) -> Iterator[Finding]:
+    doctor = _Doctor(home, settings)
+    machine = {"GPU": doctor.gpu, "memory": doctor.memory, "disk": doctor.disk, "data": doctor.data}
+    for name, check in machine.items():
+        yield _run(name, check)
+    yield Finding("sandbox", "skipped", "none is needed, since only built-in models run here")
+    obstacle = "" if settings.coordinator else "this device has not joined; give --coordinator HOST"
+    for name, check in {
+        "DNS": doctor.dns,
+        "TCP": doctor.tcp,
+        "TLS": doctor.tls,
+        "enrolment": doctor.enrolment,
+    }.items():
+        finding = Finding(name, "skipped", obstacle) if obstacle else _run(name, check)
+        obstacle = f"{name} failed" if finding.result == "failed" else obstacle
+        yield finding
+
+
+def _run(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, "ok", check())
+    except PotluckError as error:
+        return Finding(name, "failed", str(error))
+
+
+class _Doctor:
+    def __init__(self, home: AgentHome, settings: Settings) -> None:
+        self._home, self._settings = home, settings
+
+    @property
+    def _address(self) -> Address:
+        return Address.parse(self._settings.coordinator)
+
+    def gpu(self) -> str:
+        async def probe(accelerator: str) -> Probed:
+            worker = WorkerProcess("edge_agent.worker")
+            try:
+                return (
+                    await worker.call(WorkerRequest(probe=Probe(accelerator=accelerator, threads=1)))
+                ).probed
+            finally:
+                await worker.stop()
+
+        probes = [asyncio.run(probe(wanted)) for wanted in parse_accelerators(self._settings.accelerator)]
+        for probed in probes:
+            if probed.notice:
+                raise PotluckError(probed.notice)
+        names = ", ".join(probed.chosen.name for probed in probes)
+        ran = f"a training step ran on {names}, with torch {probes[0].torch}"
+        return f"none in use; {ran}" if probes[0].chosen.id == "cpu" else ran
+
+    def memory(self) -> str:
+        memory = psutil.virtual_memory()
+        if memory.available < _LEAST_MEMORY:
+            raise PotluckError(f"only {format_size(memory.available)} is free. Close other programs.")
+        return f"{format_size(memory.available)} of {format_size(memory.total)} free"
+
+    def disk(self) -> str:
+        free = shutil.disk_usage(
+            next(p for p in (self._home.path, *self._home.path.parents) if p.exists())
+        ).free
+        if free < _LEAST_DISK:
+            raise PotluckError(f"only {format_size(free)} is free for {self._home.path}. Make room.")
+        return f"{format_size(free)} free"
+
+    def data(self) -> str:
+        offers = describe_offers(self._settings.data)
+        return (
+            ", ".join(f"{offer.name}: {count(offer.samples, 'sample')}" for offer in offers) or "none offered"
+        )
+
+    def dns(self) -> str:
+        try:
+            found = socket.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            raise PotluckError(
+                f"cannot find the host {self._address.host}. Check its spelling, and the network."
+            ) from None
+        return ", ".join(sorted({str(entry[4][0]) for entry in found}))
+
+    def tcp(self) -> str:
+        try:
+            socket.create_connection(self._address, 10).close()
+        except OSError as error:
+            raise PotluckError(
+                f"cannot reach {self._address}: {first_line(error).lower()}. Ask the owner whether "
+                "`coordinator serve` is running, and the port is forwarded."
+            ) from None
+        return f"{self._address} accepts connections"
+
+    def tls(self) -> str:
+        fetch_certificate(self._address, self._settings.pinned_key)
+        return "the coordinator has the expected key" if self._settings.pin else "a coordinator answers"
+
+    def enrolment(self) -> str:
+        pin = self._settings.pinned_key
+        if pin is None:
+            raise PotluckError("this device has not joined. Run the `edge-agent join` line from the owner.")
+        reply = visit(self._home, self._settings, Hello.PURPOSE_CHECK)
+        if reply is None or not reply.HasField("welcome"):
+            code = pairing_code(pin, self._home.key().public_key().public_bytes_raw())
+            raise PotluckError(f"waiting for approval. Tell the owner this code: {code}")
+        return f'approved as "{self._settings.name}"'

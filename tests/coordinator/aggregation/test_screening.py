@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import pytest
+
+from coordinator.aggregation.screening import Reference, screen
+from coordinator.aggregation.update import Update
+from coordinator.aggregation.weighting import coefficients
+from coordinator.jobs.models import recipe_for
+from potluck.job.spec import parse_spec
+from tests import samples
+
+FIRST = Reference(norm=20.0, buffer_norm=10.0, update_norm=None)
+LATER = FIRST._replace(update_norm=1.0)
+LOCAL, SERVED = (recipe_for(parse_spec(samples.job(local=local)), (4,), 2) for local in ("x", None))
+
+
+def cohort(**columns):
+    usual = {"base_version": 0, "samples": 100, "norm": 1.0}
+    rows = zip(*columns.values(), strict=True)
+    return [
+        Update(i, Path(), **{**usual, **dict(zip(columns, row, strict=True))}) for i, row in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("updates", "reference", "rejected"),
+    [
+        (cohort(norm=[1, 2, 0.5, 1000, 1000]), FIRST, {3, 4}),
+        (cohort(norm=[1, 1, 30], steps=[10, 10, 500]), FIRST, set()),
+        (cohort(norm=[1, 1, 1000], steps=[10, 10, 10**9]), FIRST, {2}),
+        (cohort(samples=[50, 900, 60_000, 10**9, 700]), FIRST, {3}),
+        (cohort(buffer_norm=[10, 11, 1e6]), FIRST, {2}),
+        (cohort(buffer_norm=[1e6]), FIRST, set()),  # unscaled inputs have large variances
+        (cohort(norm=[0, 0, 0]), FIRST, set()),
+        (cohort(norm=[1, 1000]), FIRST, {1}),
+        (cohort(norm=[1000, 1000, 1]), LATER, {0, 1}),
+        (cohort(norm=[9e14]), FIRST, {0}),
+        # Sending next to nothing gets nobody else rejected.
+        (cohort(norm=[5, 1e-6], buffer_norm=[10, 1e-9]), FIRST._replace(update_norm=1e-6), set()),
+    ],
+)
+def test_screening(updates, reference, rejected):
+    assert screen(updates, reference, local=True).keys() == rejected
+
+
+def test_honest_unequal_sizes_get_fedavgs_weights():
+    updates = cohort(samples=[100, 900, 9000], steps=[2, 15, 141])
+    assert coefficients(updates, LOCAL, 0) == pytest.approx([0.01, 0.09, 0.9])
+
+
+def test_a_huge_claim_is_capped():
+    assert coefficients(cohort(samples=[100, 100, 400_000]), LOCAL, 0)[2] == pytest.approx(50 / 52)
+
+
+def test_a_faster_device_does_not_count_twice():
+    slow, fast = coefficients(cohort(samples=[100, 200], steps=[10, 20]), SERVED, 0)
+    assert slow == pytest.approx(fast) and slow * 10 + fast * 20 == pytest.approx(10 / 3 + 20 * 2 / 3)
+
+
+def test_a_late_update_is_discounted():
+    assert coefficients(cohort(base_version=[3, 0]), LOCAL, 3) == pytest.approx([0.5, 0.25])

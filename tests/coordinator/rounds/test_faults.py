@@ -1,0 +1,20 @@
+import pytest
+
+from tests.coordinator.rounds.simulation import ROUNDS, World
+
+
+@pytest.mark.parametrize("first", range(0, 2000, 250))
+def test_2000_fault_schedules_keep_the_invariants(first):
+    """The world checks the others at every step."""
+    crashes = 0
+    for seed in range(first, first + 250):
+        world = World(seed)
+        try:
+            world.run()
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}: {error}") from error
+        counted = [number for round_ in world.rounds for number in round_]
+        assert (world.state, len(world.rounds)) == ("finished", ROUNDS), seed
+        assert len(counted) == len(set(counted)), seed
+        crashes += world.crashes
+    assert crashes > 250

@@ -1,0 +1,109 @@
+"""The coordinator dies at each point around a commit, with real agents, and must end on the same bits."""
+
+import contextlib
+import resource
+import signal
+import sys
+
+import psutil
+import pytest
+
+from benchmarks.rig.federation import COORDINATOR, Federation, run
+from benchmarks.rig.process import until
+from potluck.transport.pinning import UnreachableError
+from tests import samples
+from tests.conftest import no_tracebacks
+
+RECORDER = "coordinator.rounds.recorder"
+POINTS = {
+    "assignments recorded, not sent": (RECORDER, "Recorder.assign", "after", 2),
+    "update stored, not recorded": (RECORDER, "Recorder.keep", "before", 3),
+    "update recorded, not acknowledged": (RECORDER, "Recorder.keep", "after", 4),
+    "some of the new blobs written": ("coordinator.store.folder", "Hold.put", "after", 6),
+    "all blobs written, not committed": (RECORDER, "Recorder.commit", "before", 2),
+    "committed, nobody told": (RECORDER, "Recorder.commit", "after", 2),
+    "last round evaluated, not recorded": ("coordinator.registry.rounds", "Rounds.score", "before", 3),
+}
+
+
+def settings():
+    strategy = {"name": "FedAdam", "args": {"eta": 0.01}}
+    return samples.job(3, "clothes", strategy=strategy, round=samples.everyone(2))
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with Federation(tmp_path_factory.mktemp("crashes")) as made:
+        made.serve()
+        for part in range(2):
+            made.join(f"agent-{part}", "--data", f"clothes={samples.local_data(made.folder, part, 2)}")
+        yield made
+    no_tracebacks(made)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(running):
+    running.finish(job := running.submit(settings()))
+    return running.export(job).read_bytes()
+
+
+def check(running, job, undisturbed):
+    status = running.finish(job)
+    assert status["state"] == "finished"
+    assert [(r["number"], r["devices"], r["test_accuracy"] is None) for r in status["rounds"]] == [
+        (n, 2, False) for n in (1, 2, 3)
+    ]
+    # Nothing that was acknowledged, or even trained, had to be asked for again.
+    assert [row["outcome"] for n in (1, 2, 3) for row in running.assignments(job, n)] == ["accepted"] * 6
+    assert running.export(job).read_bytes() == undisturbed
+
+
+@pytest.mark.parametrize("point", POINTS)
+def test_a_kill_around_the_commit_changes_no_bit(running, undisturbed, point):
+    assert running.server.stop() == 0
+    running.serve(program=[sys.executable, "-m", "tests.dying", *POINTS[point]])
+    with contextlib.suppress(UnreachableError):
+        running.submit(settings())
+    assert running.server.wait() == -signal.SIGKILL
+    running.serve()
+    check(running, running.client.get("jobs")[-1]["id"], undisturbed)
+
+
+def test_a_full_disk_pauses_the_job_and_loses_nothing(running, undisturbed):
+    job = running.submit(settings(), rounds=1)
+    running.finish(job)
+    server, unlimited = psutil.Process(running.server.popen.pid), resource.RLIM_INFINITY
+    agents = [psutil.Process(p.popen.pid) for p in running.processes if "join" in p.popen.args]
+    for agent in agents:
+        agent.suspend()
+    running.client.post(f"jobs/{job}/resume")
+    server.rlimit(resource.RLIMIT_FSIZE, (1000, unlimited))  # no file can grow, as on a full disk
+    for agent in agents:
+        agent.resume()
+    status = until(lambda: (s := running.status(job))["state"] == "paused" and s)
+    assert "cannot write to its disk" in status["reason"] and len(status["rounds"]) == 1
+    server.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    check(running, job, undisturbed)
+
+
+def test_a_backup_taken_in_mid_job_restores_to_the_same_end(running, undisturbed, tmp_path):
+    job = running.submit(settings(), rounds=1)
+    running.finish(job)
+    running.client.post(f"jobs/{job}/resume")
+    running.client.download("backup", tmp_path / "busy.tar")
+    check(running, job, undisturbed)
+
+    job = running.submit(settings(), rounds=1)
+    running.finish(job)
+    running.cli("backup", file := tmp_path / "backup.tar").check_returncode()
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert running.server.stop() == 0
+    samples.one_error(running.cli("restore", file), "already holds")
+    run(*COORDINATOR, "restore", tmp_path / "busy.tar", "--home", tmp_path / "busy").check_returncode()
+
+    running.home = tmp_path / "restored"
+    (cut := tmp_path / "cut.tar").write_bytes(file.read_bytes()[:-20_000])
+    samples.one_error(running.cli("restore", cut), "not a whole backup")
+    running.cli("restore", file).check_returncode()
+    running.serve().client.post(f"jobs/{job}/resume")
+    check(running, job, undisturbed)
