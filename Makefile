@@ -9,7 +9,7 @@ demo: install
 	$(BIN)/coordinator demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/.installed
 

@@ -25,7 +25,7 @@ def bind(address: Address, option: str) -> socket.socket:
         family, _, _, _, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
         if address.host == "localhost":  # whichever family the system lists first, clients try this one
             family, where = socket.AF_INET, ("127.0.0.1", address.port)
-        both = family == socket.AF_INET6 and address.is_wildcard and socket.has_dualstack_ipv6()
+        both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
         listener = socket.create_server(where, family=family, dualstack_ipv6=both)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:

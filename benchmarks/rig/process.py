@@ -55,9 +55,9 @@ class Process:
 
     def wait(self) -> int:
         code = self.popen.wait(PATIENCE)
-        self._reader.join(PATIENCE)
         assert self.popen.stdin
-        self.popen.stdin.close()
+        self.popen.stdin.close()  # this also ends a program that was started through a wrapper
+        self._reader.join(PATIENCE)
         return code
 
     def stop(self, number: int = signal.SIGTERM) -> int:

@@ -1,6 +1,7 @@
 """The coordinator dies at each point around a commit, with real agents, and must end on the same bits."""
 
 import contextlib
+import json
 import resource
 import signal
 import sys
@@ -26,6 +27,10 @@ POINTS = {
 }
 
 
+def serve(federation):
+    return federation.serve(program=[sys.executable, "-m", "tests.dying", federation.folder / "point"])
+
+
 def settings():
     strategy = {"name": "FedAdam", "args": {"eta": 0.01}}
     return samples.job(3, "clothes", strategy=strategy, round=samples.everyone(2))
@@ -34,7 +39,7 @@ def settings():
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with Federation(tmp_path_factory.mktemp("crashes")) as made:
-        made.serve()
+        serve(made)
         for part in range(2):
             made.join(f"agent-{part}", "--data", f"clothes={samples.local_data(made.folder, part, 2)}")
         yield made
@@ -60,12 +65,13 @@ def check(running, job, undisturbed):
 
 @pytest.mark.parametrize("point", POINTS)
 def test_a_kill_around_the_commit_changes_no_bit(running, undisturbed, point):
-    assert running.server.stop() == 0
-    running.serve(program=[sys.executable, "-m", "tests.dying", *POINTS[point]])
+    (running.folder / "point").write_text(json.dumps(POINTS[point]))
+    running.server.popen.send_signal(signal.SIGUSR1)
+    running.server.expect("armed")
     with contextlib.suppress(UnreachableError):
         running.submit(settings())
     assert running.server.wait() == -signal.SIGKILL
-    running.serve()
+    serve(running)
     check(running, running.client.get("jobs")[-1]["id"], undisturbed)
 
 
@@ -105,5 +111,5 @@ def test_a_backup_taken_in_mid_job_restores_to_the_same_end(running, undisturbed
     (cut := tmp_path / "cut.tar").write_bytes(file.read_bytes()[:-20_000])
     samples.one_error(running.cli("restore", cut), "not a whole backup")
     running.cli("restore", file).check_returncode()
-    running.serve().client.post(f"jobs/{job}/resume")
+    serve(running).client.post(f"jobs/{job}/resume")
     check(running, job, undisturbed)

@@ -1,0 +1,47 @@
+"""Kills the coordinator 20 times at random moments of a FedAdam job, and compares the final model."""
+
+import random
+import time
+
+from benchmarks.rig import fashion
+from benchmarks.rig.results import federation, report
+from potluck.files import hash_file
+
+DEVICES, ROUNDS, KILLS = 4, 30, 20
+
+
+def main() -> None:
+    draw = random.Random(0)
+    strategy, everyone = {"name": "FedAdam", "args": {"eta": 0.01}}, {"min_devices": DEVICES, "quorum": 1.0}
+    settings = fashion.mlp_job(0, ROUNDS, "clothes", strategy=strategy, round=everyone)
+    with federation() as running:
+        for number, path in enumerate(fashion.split(running.folder, DEVICES, 0, alpha=0.5)):
+            running.join(f"agent-{number}", f"--data=clothes={path}")
+        running.finish(calm := running.submit(settings), 1200)
+
+        job, killed_during = running.submit(settings), []
+        for _ in range(KILLS):
+            time.sleep(draw.uniform(0, 6))
+            status = running.brief_status(job)
+            running.server.kill()
+            assert status["state"] == "running"
+            killed_during.append(status["reason"])
+            running.serve()
+        rounds = running.finish(job, 1200)["rounds"]
+        outcomes = [
+            row["outcome"] for number in range(ROUNDS) for row in running.assignments(job, number + 1)
+        ]
+        figures = {
+            "killed_during": killed_during,
+            "no_gap_and_no_repeat": [round_["number"] for round_ in rounds] == list(range(1, ROUNDS + 1)),
+            "assignments": len(outcomes),
+            "accepted": outcomes.count("accepted"),
+            "accuracy": rounds[-1]["test_accuracy"],
+            "undisturbed_hash": hash_file(running.export(calm)),
+            "disturbed_hash": hash_file(running.export(job)),
+        }
+    report("crashes", figures)
+
+
+if __name__ == "__main__":
+    main()
