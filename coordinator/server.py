@@ -41,7 +41,7 @@ async def serve(home: CoordinatorHome, options: Options, http_socket: socket.soc
         await parts.models.worker.start()
         await parts.driver.restore()  # every job is back before anyone can ask
         await devices.start()
-        _announce(parts, listen, http)
+        await parts.driver.storage.insist(lambda: _announce(parts, listen, http))
         await asyncio.gather(keep_house(parts), owners.serve([http_socket]))
 
     tasks = [asyncio.ensure_future(work) for work in (stop.wait(), parts.driver.run(), open_doors())]

@@ -5,7 +5,7 @@ import errno
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from potluck.errors import StorageError, first_line
@@ -30,6 +30,7 @@ def describe(error: BaseException) -> str:
 class Storage:
     def __init__(self) -> None:
         self._trouble, self._noted_at = "", -math.inf
+        self._news = False
 
     @property
     def trouble(self) -> str:
@@ -40,15 +41,24 @@ class Storage:
         if not self.trouble:
             log.warning("%s", describe(error))
         self._trouble, self._noted_at = describe(error), time.monotonic()
+        self._news = True
+
+    def take_news(self) -> bool:
+        """Whether storage has refused since this was last asked."""
+        news, self._news = self._news, False
+        return news
 
     def note_progress(self) -> None:
         self._noted_at = -math.inf
 
     async def insist(self, work: Callable[[], T]) -> T:
         """Runs `work` in a thread, again and again for as long as storage refuses."""
+        return await self.persist(lambda: asyncio.to_thread(work))
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
-                return await asyncio.to_thread(work)
+                return await attempt()
             except (OSError, StorageError) as error:
                 if not may_pass(error):
                     raise

@@ -158,8 +158,8 @@ class Agent:
             self._rest, self._idle_reason = rest, ""
             log.info("%s", f"idle: {rest}" if rest.reason else "ready for work again")
             self._connection.beat()
-        for assignment in self._assignments.held if rest.reason else ():
-            self._assignments.hurry(assignment)
+        if rest.reason:
+            self._assignments.wind_down(rest.reason)
 
     async def _watch_sensors(self) -> None:
         while True:

@@ -26,7 +26,7 @@ class Assignments:
         self._tasks: dict[int, asyncio.Future[None]] = {}
         self.accepted = 0
         for header in outbox.recover():
-            work = Work("work from before the restart")
+            work = Work("work from before the restart", begun=True)
             self._start(header.assignment, work, self._upload(header, work, resume=True))
 
     def accept(self, assignment: Assignment) -> None:
@@ -37,6 +37,16 @@ class Assignments:
     def hurry(self, assignment: int) -> None:
         if assignment in self.held:
             self.held[assignment].hurried = True
+
+    def wind_down(self, reason: str) -> None:
+        """Training ends after its current step, and is handed in. Work that has not begun goes back."""
+        for number, work in self.held.items():
+            if not work.hurried and not work.begun:
+                self._tasks[number].cancel()
+                self._connection.report(
+                    Failure(assignment=number, kind=Failure.KIND_WITHDRAWN, reason=reason)
+                )
+            work.hurried = True
 
     def end(self, outcome: Outcome) -> None:
         if outcome.outcome in ("rejected", "expired", "lost"):

@@ -38,6 +38,7 @@ class Work:
     stage: str = "starting"
     done: float = 0.0
     total: float = 0.0
+    begun: bool = False  # the downloads are over
     hurried: bool = False
     started: float = field(default_factory=time.monotonic)
 
@@ -71,8 +72,9 @@ class Slot:
                 self._unloading = asyncio.ensure_future(self._unload())
 
     async def _unload(self) -> None:
-        with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
-            await self.worker.call(WorkerRequest(unload=True))
+        async with self._turn:
+            with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
+                await self.worker.call(WorkerRequest(unload=True))
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         if missing := set(assignment.features) - set(FEATURES):
@@ -106,7 +108,7 @@ class Slot:
             work.begin("downloading data", absent)
             await _together(self._cache.fetch(blob, transfers) for blob in shards)
             await self._catch_up(assignment, replica, work, transfers, folder)
-            waited = time.monotonic() - work.started
+            work.begun, waited = True, time.monotonic() - work.started
 
             def on_progress(share: float) -> None:
                 work.done = share

@@ -17,7 +17,8 @@ PATIENCE = 120.0
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("POTLUCK_")}
-    return {**inherited, **(extra or {})}
+    tireless = {"POTLUCK_ON_BATTERY": "1", "POTLUCK_MAX_TEMPERATURE": "150"}
+    return {**inherited, **tireless, **(extra or {})}
 
 
 def until(condition: Callable[[], T | None], patience: float = PATIENCE, pause: float = 0.02) -> T:

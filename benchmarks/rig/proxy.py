@@ -17,6 +17,7 @@ class Proxy:
         # Once a direction's count reaches this, every connection is cut, once.
         self.cut_at: dict[str, int] = {}
         self.cuts = 0
+        self.blocked = False  # new connections are hung up on
         self._sockets: list[socket.socket] = []
         self._silenced: set[socket.socket] = set()
         self._lock = threading.Lock()
@@ -43,6 +44,8 @@ class Proxy:
             while True:
                 near, _ = self._listener.accept()
                 try:
+                    if self.blocked:
+                        raise ConnectionRefusedError
                     far = socket.create_connection(self._target)
                 except OSError:
                     near.close()

@@ -1,5 +1,6 @@
 """The next master model, from the present one and a round's updates."""
 
+import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from coordinator.aggregation.update import Update
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout, Weights
 
+_LOSS_BAND = 10.0
 _SLICE_VALUES = 4_000_000  # from all devices together
 
 
@@ -78,22 +80,16 @@ class Combiner:
         self, strategy: Strategy, updates: Sequence[Update], coefficients: Sequence[float]
     ) -> Weights | None:
         deltas = (self._sum([update], [1.0]) for update in updates)
-        # The counts keep their total, and are shared out as the capped weights say.
-        total = sum(update.samples for update in updates) / sum(coefficients)
-        metrics = [
-            {"num-examples": max(1, round(coefficient * total)), "train_loss": update.loss}
-            for update, coefficient in zip(updates, coefficients, strict=True)
-        ]
         if feed_of(self.spec) == Feed.MODELS:
-            replies = zip(map(self._plus_master, deltas), metrics, strict=True)
+            replies = zip(map(self._plus_master, deltas), _metrics(updates, coefficients), strict=True)
             return bridge.aggregate(strategy, self.number, self._parameters(), replies, len(updates))
         zero = self._sum([], [])
         if self.spec.privacy:
             delta = private_mean(strategy, self.spec.privacy, self.number, zero, deltas, len(updates))
         else:
-            delta = bridge.aggregate(
-                strategy, self.number, zero, zip(deltas, metrics, strict=True), len(updates)
-            )
+            # Equal work gets equal weight, so a claimed count buys nothing among those selected.
+            equals = ((delta, {"num-examples": 1}) for delta in deltas)
+            delta = bridge.aggregate(strategy, self.number, zero, equals, len(updates))
         return delta and self._plus_master(delta)
 
     def _by_slices(
@@ -127,3 +123,16 @@ class Combiner:
         return {
             name: t + part.reshape(t.shape) for (name, t), part in zip(parameters.items(), parts, strict=True)
         }
+
+
+def _metrics(updates: Sequence[Update], coefficients: Sequence[float]) -> list[dict[str, float]]:
+    """Counts are shared out as the capped weights say. A claimed loss of 0 would freeze QFedAvg."""
+    total = sum(update.samples for update in updates) / sum(coefficients)
+    usual = statistics.median_high(update.loss for update in updates)
+    return [
+        {
+            "num-examples": max(1, round(coefficient * total)),
+            "train_loss": min(max(update.loss, usual / _LOSS_BAND), usual * _LOSS_BAND),
+        }
+        for update, coefficient in zip(updates, coefficients, strict=True)
+    ]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from coordinator.aggregation.update import Update
+from coordinator.aggregation.weighting import MOST_STRETCH
 from potluck.codecs.delta import decode_delta
 from potluck.errors import DivergedError, MalformedError
 from potluck.job.spec import TrainSpec
@@ -19,10 +20,10 @@ _LARGEST_COUNT = 10**12
 _NORM_LIMIT = 10.0
 _MODEL_LIMIT = 100.0
 _BUFFER_LIMIT = 100.0
-_CLAIM_LIMIT = 5000.0
+_CLAIM_LIMIT, _BELIEVABLE_CLAIM = 1000.0, 10**8
 # With fewer than three values there is no majority, so only a far wider gap is held against one.
 _NO_MAJORITY = 20.0
-_MOST_STEP_ALLOWANCE = 10.0
+_MOST_STEP_ALLOWANCE = 5.0
 
 
 class Reference(NamedTuple):
@@ -88,7 +89,9 @@ def screen(updates: Sequence[Update], reference: Reference, local: bool) -> dict
 
     def paced_norm(update: Update) -> float:
         # More steps go further. The allowance is bounded, since the steps are only a claim.
-        return update.norm / min(max(update.steps / usual_steps, 1.0), _MOST_STEP_ALLOWANCE)
+        # A delta of few steps will be stretched, and is judged at that length.
+        pace = min(update.steps / usual_steps, _MOST_STEP_ALLOWANCE) * (update.completed if local else 1)
+        return update.norm / max(pace, 1 / MOST_STRETCH)
 
     def compare(
         value: Callable[[Update], float], earlier: float | None, limit: float, floor: float, what: str
@@ -104,7 +107,7 @@ def screen(updates: Sequence[Update], reference: Reference, local: bool) -> dict
     # update must also be large beside the model itself.
     few = len(updates) < 3
     if local and not few:
-        compare(lambda update: update.samples, None, _CLAIM_LIMIT, 0, "its count of samples")
+        compare(lambda update: update.samples, None, _CLAIM_LIMIT, _BELIEVABLE_CLAIM, "its count of samples")
     compare(paced_norm, reference.update_norm, _NORM_LIMIT, few * reference.norm, "its norm")
     # The first model's buffers say nothing of the data, so they have no vote.
     earlier = reference.buffer_norm if reference.update_norm is not None else None

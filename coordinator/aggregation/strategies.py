@@ -1,10 +1,12 @@
 """The strategies that a job can name, and what each needs of a round."""
 
+import contextlib
 import enum
 import importlib
 import inspect
 import math
 from collections.abc import Collection
+from pathlib import Path
 
 import flwr.serverapp.strategy as flower
 import psutil
@@ -74,6 +76,10 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
         subject = "[privacy]" if spec.privacy else name
         if spec.round.mode == "async":
             raise PotluckError(f'{subject} takes no late updates. Remove mode = "async".')
+        if spec.train.local_seconds:
+            raise PotluckError(
+                f"{subject} needs equal work on all devices. Use local_steps, not local_seconds."
+            )
         if spec.compression.codec == "auto" and spec.compression.ratio:
             raise PotluckError(f'{subject} uses the codec "int8". Remove ratio, or name another codec.')
     if (least := min_updates(spec)) > (spec.round.max_devices or least):
@@ -88,7 +94,8 @@ def min_updates(spec: JobSpec) -> int:
     if name == "Bulyan":
         return 4 * malicious + 3
     if name in ("Krum", "MultiKrum"):
-        return max(int(args.get("num_nodes_to_select", 1)), malicious + 3)
+        # With fewer, bad updates can vouch for each other, or must be among those selected.
+        return max(2 * malicious + 3, int(args.get("num_nodes_to_select", 1)) + malicious)
     return 1
 
 
@@ -110,7 +117,11 @@ def check_memory(spec: JobSpec, parameters: int) -> None:
 
 
 def _fitting(parameters: int) -> int:
-    return psutil.virtual_memory().total // 2 // (_COPIES * 4 * parameters)
+    memory = psutil.virtual_memory().total
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):  # a container has less than its host
+            memory = min(memory, int(Path(limit).read_text()))
+    return memory // 2 // (_COPIES * 4 * parameters)
 
 
 def build_strategy(spec: JobSpec) -> Strategy:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from coordinator.aggregation.update import Update
 from potluck.job.recipe import Recipe
 
-_CLAIM_CAP = 50  # times the median claim
-_MOST_STRETCH = 4.0
+_CLAIM_CAP = 20  # times the median claim
+MOST_STRETCH = 4.0
 _MOST_TOTAL = 1.25
 
 
-def shares(claims: Sequence[int], local: bool) -> list[float]:
+def shares(claims: Sequence[float], local: bool) -> list[float]:
     """They sum to 1. Nobody can check a count of local samples, so each is capped."""
     cap = _CLAIM_CAP * statistics.median_low(claims) if local else math.inf
     capped = [min(claim, cap) for claim in claims]
@@ -22,14 +22,16 @@ def shares(claims: Sequence[int], local: bool) -> list[float]:
 
 def coefficients(updates: Sequence[Update], recipe: Recipe, version: int) -> list[float]:
     """What each delta is multiplied by. With equal work and no late updates, these are FedAvg's weights."""
-    weights = shares([update.samples for update in updates], local=bool(recipe.local))
+    # Served data is shuffled, so the part that a device did not get to is no reason to count it more.
+    claims = [update.samples * (1 if recipe.local else update.completed) for update in updates]
+    weights = shares(claims, local=bool(recipe.local))
     # A device that got further because it is faster would otherwise count twice, by its samples and
     # by its longer delta. So deltas are brought to a common length (FedNova; Wang et al., 2020).
     # A delta grows more slowly than its steps, hence the two bounds.
     by_speed = recipe.train.local_seconds or not recipe.local
     paces = [update.steps if by_speed else update.completed for update in updates]
     usual = sum(weight * pace for weight, pace in zip(weights, paces, strict=True))
-    weights = [weight * min(usual / pace, _MOST_STRETCH) for weight, pace in zip(weights, paces, strict=True)]
+    weights = [weight * min(usual / pace, MOST_STRETCH) for weight, pace in zip(weights, paces, strict=True)]
     shrink = min(1.0, _MOST_TOTAL / sum(weights))
     # FedBuff's discount for staleness.
     return [

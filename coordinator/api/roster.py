@@ -58,22 +58,23 @@ class Roster:
 
     async def sign_in(self, hello: Hello, nonce: bytes, host: str) -> Link | ConnectReply:
         """A device that did not come to work gets one reply."""
-        seen = verified_device(hello, nonce, self.pin)
-        known = await asyncio.to_thread(self._registry.devices.get, seen.id)
-        # Members are never held up by the strangers that share their address.
-        if known is None and self._throttle.exhausted(host):
-            advice = (
-                f"over {MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
-            )
-            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
+        member = False
         try:
+            seen = verified_device(hello, nonce, self.pin)
+            known = await asyncio.to_thread(self._registry.devices.get, seen.id)
+            # Members are never held up by the strangers that share their address.
+            member = known is not None and known.admission in (Admission.APPROVED, Admission.QUARANTINED)
+            if not member and self._throttle.exhausted(host):
+                advice = (
+                    f"{MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
+                )
+                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
             result = await self._admit(hello, seen)
-        except Refusal:
-            self._throttle.count(host)
-            raise
-        if known is None and not (isinstance(result, Link) and result.welcomed):
-            self._throttle.count(host)
-        return result
+            member = member or (isinstance(result, Link) and result.welcomed)
+            return result
+        finally:
+            if not member:
+                self._throttle.count(host)
 
     async def _admit(self, hello: Hello, seen: DeviceRow) -> Link | ConnectReply:
         async with self._changing:

@@ -21,7 +21,11 @@ from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failur
 
 Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
 MAX_SIGN_INS = 512
-_OUTCOMES = {Failure.KIND_DECLINED: Outcome.DECLINED, Failure.KIND_DIVERGED: Outcome.DIVERGED}
+_OUTCOMES = {
+    Failure.KIND_DECLINED: Outcome.DECLINED,
+    Failure.KIND_DIVERGED: Outcome.DIVERGED,
+    Failure.KIND_WITHDRAWN: Outcome.CANCELLED,
+}
 
 
 class Streams:

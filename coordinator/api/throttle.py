@@ -13,9 +13,12 @@ class Throttle:
         self._since = time.monotonic()
 
     def exhausted(self, host: str) -> bool:
-        if time.monotonic() - self._since > WINDOW_SECONDS:
-            self._attempts, self._since = Counter(), time.monotonic()
-        return self._attempts[host] >= MAX_ATTEMPTS
+        return self._current()[host] >= MAX_ATTEMPTS
 
     def count(self, host: str) -> None:
-        self._attempts[host] += 1
+        self._current()[host] += 1
+
+    def _current(self) -> Counter[str]:
+        if time.monotonic() - self._since > WINDOW_SECONDS:
+            self._attempts, self._since = Counter(), time.monotonic()
+        return self._attempts

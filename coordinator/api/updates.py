@@ -119,6 +119,10 @@ class Updates:
             partial.unlink()
             await self._refuse(assignment, Outcome.FAILED, "the update does not match its hash")
             return
+        if run.rules.equal_work and 0 < report.completed < 1:
+            partial.unlink()
+            await self._refuse(assignment, Outcome.CANCELLED, "this job takes only work that was finished")
+            return
         base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:

@@ -46,7 +46,15 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None) -> Non
         invite = client.post("invites", uses=agents)
         threads = str(max(1, (os.cpu_count() or 1) // agents))
         for number in range(1, agents + 1):
-            options = "--coordinator", invite["address"], "--name", f"agent-{number}", "--threads", threads
+            options: tuple[str, ...] = (
+                "--coordinator",
+                invite["address"],
+                "--name",
+                f"agent-{number}",
+                "--threads",
+                threads,
+            )
+            options += ("--on-battery", "--max-temperature", "150")  # somebody is watching this short run
             children.start(f"agent-{number}", "edge_agent", "join", *options, POTLUCK_INVITE=invite["invite"])
 
         file = JobFile.read(SAMPLE / "job.toml")

@@ -73,6 +73,7 @@ class Run:
                 self.spec, self.model.layout.parameter_count if self.model else 1
             ),
             equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
+            blind=self.spec.privacy is not None,
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
             holdout=bool(self.spec.evaluate.holdout and self.spec.data.local),
         )

@@ -104,11 +104,13 @@ class Devices:
             for connection, last_seen in session.execute(left_open).all():
                 connection.ended_at, connection.end_reason = max(last_seen, connection.started_at), _CRASHED
             latest = select(func.max(ConnectionRow.id)).group_by(ConnectionRow.device_id)
+            # However long ago that was. Those cut off by an earlier stop have had their chance.
+            last_run = session.scalar(select(func.max(ConnectionRow.ended_at))) or 0
             cut_off = (
                 select(ConnectionRow.device_id)
                 .join(DeviceRow)
                 .where(ConnectionRow.id.in_(latest), ConnectionRow.end_reason.in_([STOPPED, _CRASHED]))
-                .where(DeviceRow.admission == Admission.APPROVED, DeviceRow.last_seen > time.time() - 3600)
+                .where(DeviceRow.admission == Admission.APPROVED, ConnectionRow.ended_at > last_run - 60)
             )
             return frozenset(session.scalars(cut_off))
 

@@ -69,7 +69,6 @@ class Commit:
 @dataclass(frozen=True)
 class RecordScores:
     job: str
-    round: int
     settled: tuple[Settle, ...]
 
 

@@ -54,7 +54,8 @@ def brief(
 def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
     local, train = run.spec.data.local, run.spec.train
-    if not (local and train.epochs and run.rules.equal_work):
+    # In a private job, one device's count must not shape the updates of the others.
+    if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
         return 0
     offers = [row.offers.get(local) for row in registry.devices.all() if row.id in devices]
     samples = statistics.median_low([offer["samples"] for offer in offers if offer] or [1])

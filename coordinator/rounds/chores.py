@@ -3,8 +3,7 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from coordinator.aggregation.step import take_step
 from coordinator.jobs.models import Models, recipe_from_offers
@@ -32,13 +31,13 @@ class Chores:
         self._one_step = asyncio.Lock()  # each step holds several copies of a model
 
     def prepare(self, run: Run, action: Prepare) -> None:
-        self._start(run.id, self._prepare(run, action))
+        self._start(run.id, lambda: self._prepare(run, action))
 
     def aggregate(self, run: Run, action: Aggregate) -> None:
-        self._start(run.id, self._aggregate(run, action))
+        self._start(run.id, lambda: self._aggregate(run, action))
 
     def evaluate(self, job: str, number: int) -> None:
-        self._start(job, self._evaluate(job, number))
+        self._start(job, lambda: self._evaluate(job, number))
 
     def fail(self, job: str, error: Exception) -> None:
         """One job's trouble must not stop the others."""
@@ -53,10 +52,12 @@ class Chores:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _start(self, job: str, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, job: str, work: Callable[[], Awaitable[None]]) -> None:
+        """While storage refuses, `work` starts over, and lets go of the blobs that it had written."""
+
         async def guarded() -> None:
             try:
-                await work
+                await self._storage.persist(work)
             except Exception as error:
                 self.fail(job, error)
 
@@ -65,7 +66,7 @@ class Chores:
         task.add_done_callback(self._tasks.discard)
 
     async def _prepare(self, run: Run, action: Prepare) -> None:
-        devices = await self._storage.insist(self._registry.devices.all)
+        devices = await asyncio.to_thread(self._registry.devices.all)
         offers = [
             device.offers[str(run.spec.data.local)] for device in devices if device.id in action.devices
         ]
@@ -75,20 +76,20 @@ class Chores:
             )
             run = dataclasses.replace(run, model=model)
             rules = run.rules
-            await self._storage.insist(
+            await asyncio.to_thread(
                 lambda: self._registry.jobs.prepare(model.recipe_blob.digest, layout, first)
             )
         await self._mailbox.deliver(events.JobPrepared(run.id, rules), run)
 
     async def _aggregate(self, run: Run, action: Aggregate) -> None:
-        last = await self._storage.insist(lambda: self._registry.rounds.checkpoint(run.id, action.round - 1))
-        rows = await self._storage.insist(lambda: self._registry.assignments.get(action.assignments))
+        last = await asyncio.to_thread(lambda: self._registry.rounds.checkpoint(run.id, action.round - 1))
+        rows = await asyncio.to_thread(lambda: self._registry.assignments.get(action.assignments))
         assert last
         model, least = run.prepared, run.rules.min_updates
         with self._store.holding() as hold:
             try:
                 async with self._one_step:
-                    step = await self._storage.insist(
+                    step = await asyncio.to_thread(
                         lambda: take_step(run.spec, model.recipe, model.layout, last, rows, least, hold)
                     )
             except DivergedError as error:
@@ -101,7 +102,7 @@ class Chores:
             )
 
     async def _evaluate(self, job: str, number: int) -> None:
-        row = await self._storage.insist(lambda: self._registry.jobs.find(job))
+        row = await asyncio.to_thread(lambda: self._registry.jobs.find(job))
         loss = accuracy = None
         for _ in range(_EVALUATION_TRIES):
             try:
@@ -110,5 +111,5 @@ class Chores:
                 break
             except PotluckError as error:  # the training is worth more than one score, so it goes on
                 log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
-        await self._storage.insist(lambda: self._registry.rounds.score(job, number, loss, accuracy))
+        await asyncio.to_thread(lambda: self._registry.rounds.score(job, number, loss, accuracy))
         self._mailbox.post(events.Evaluated(job, number))

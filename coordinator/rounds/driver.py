@@ -91,6 +91,8 @@ class Driver:
                 letter = await self._next_letter()
                 if isinstance(letter.enclosure, Run):
                     self.runs[letter.enclosure.id] = letter.enclosure
+                if self.storage.take_news():
+                    self.scheduler.excuse(time.monotonic())
                 for action in self.scheduler.handle(letter.event, time.monotonic()):
                     await self._perform(action, letter)
                 for job in self.runs.keys() - self.scheduler.jobs.keys():

@@ -47,10 +47,11 @@ class Planner:
     def _expire(self, job: Job) -> None:
         limit = max(_SHORTEST_EXPIRY, 5 * closing.time_allowed(job))
         for assignment in job.working:
-            if self._now >= assignment.issued + limit:
+            expiry = max(assignment.issued, job.excused) + limit
+            if self._now >= expiry:
                 self._ledger.settle(assignment, Outcome.EXPIRED, f"no update after {format_duration(limit)}")
             else:
-                self._wake_at(assignment.issued + limit)
+                self._wake_at(expiry)
 
     def _advance(self, job: Job) -> None:
         if job.at_target and not job.unscored:
@@ -198,7 +199,7 @@ class Planner:
     def _close(self, job: Job) -> None:
         if job.at_target:
             settled = tuple(self._ledger.close(assignment, Outcome.ACCEPTED) for assignment in job.received)
-            self._ledger.actions.append(RecordScores(job.id, job.committed, settled))
+            self._ledger.actions.append(RecordScores(job.id, settled))
             self._ledger.cancel_assignments(job, "the evaluation is over")
             job.unscored.clear()
             self._stop(job)

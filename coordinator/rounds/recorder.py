@@ -44,7 +44,7 @@ class Recorder:
         assert step.checkpoint and step.checkpoint.published
         rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
         accepted = [row for row in rows if row.id not in step.rejected]
-        self._score(run, action.round - 1, [row for row in accepted if row.round == action.round])
+        self._score(run, accepted)
         round_ = RoundRow(
             job_id=run.id,
             number=action.round,
@@ -65,20 +65,24 @@ class Recorder:
         return round_
 
     def scores(self, run: Run, action: RecordScores) -> None:
-        self._score(
-            run, action.round, self._registry.assignments.get(s.assignment.id for s in action.settled)
-        )
+        self._score(run, self._registry.assignments.get(s.assignment.id for s in action.settled))
         for settled in action.settled:
             self.settle(settled, Counter())
 
-    def _score(self, run: Run, number: int, rows: list[AssignmentRow]) -> None:
+    def _score(self, run: Run, accepted: list[AssignmentRow]) -> None:
         """Devices score the model that they start from, so their figures belong to the round before."""
-        if run.rules.holdout and (rows := [row for row in rows if row.holdout_samples]):
-            weights = shares([row.holdout_samples for row in rows], local=True)
-            loss = statistics.fmean([row.holdout_loss for row in rows], weights)
-            self._registry.rounds.score(
-                run.id, number, loss, statistics.fmean([r.holdout_accuracy for r in rows], weights)
-            )
+        for number in {row.round for row in accepted} if run.rules.holdout else ():
+            earlier = [
+                r
+                for r in self._registry.assignments.of_round(run.id, number)
+                if r.outcome == Outcome.ACCEPTED
+            ]
+            latest = {row.device_id: row for row in (*earlier, *accepted) if row.round == number}
+            if rows := [row for row in latest.values() if row.holdout_samples]:
+                weights = shares([row.holdout_samples for row in rows], local=True)
+                loss = statistics.fmean([row.holdout_loss for row in rows], weights)
+                accuracy = statistics.fmean([row.holdout_accuracy for row in rows], weights)
+                self._registry.rounds.score(run.id, number - 1, loss, accuracy)
 
 
 def _ending(action: Settle) -> dict[str, Any]:

@@ -43,6 +43,12 @@ class Scheduler:
         actions, self._ledger.actions = self._ledger.actions, []
         return actions
 
+    def excuse(self, now: float) -> None:
+        """Storage has been refusing, so the time until now is held against no device."""
+        for job in self.jobs.values():
+            job.excused = now
+            self._restart_clock(job, now)
+
     def left_out(self, job: str, now: float) -> list[str]:
         devices = list(self.fleet.devices.values()) if job in self.jobs else []
         obstacles = ((d.name, self.fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)
@@ -90,9 +96,12 @@ class Scheduler:
         self.fleet.devices[device.id] = device
         self.fleet.expected.discard(device.id)
         for job in self.jobs.values():
-            for slot in range(device.slots):
-                if record := job.records.get(Worker(device.id, slot)):
-                    record.declined = False  # it may have come back with other data or a newer agent
+            # It may be back with other data or a newer agent. And in a job that stands still, one more
+            # device may make the shares small enough for those that declined theirs.
+            own = (Worker(device.id, slot) for slot in range(device.slots))
+            for worker in own if job.assignments else job.records:
+                if worker in job.records:
+                    job.records[worker].declined = False
         for assignment in self._ledger.of_device(device.id):
             if assignment.received:
                 continue
@@ -137,8 +146,8 @@ class Scheduler:
         else:
             job.target = max(job.target if job.state.active else 0, job.committed + event.more_rounds)
         job.rounds = max(job.rounds, job.target)
-        if job.round and not job.state.active:  # the pause does not count against the devices
-            job.round = Round(now, now + closing.time_allowed(job), job.round.cohort)
+        if not job.state.active:
+            self._restart_clock(job, now)
         self._drop_outdated(job)
         self._ledger.move(job, JobState.RUNNING if job.committed or job.round else JobState.QUEUED)
 
@@ -146,7 +155,7 @@ class Scheduler:
         job = self.jobs[assignment.job]
         record = job.record(assignment.worker)
         record.failures, record.shards = 0, record.shards.union(assignment.shards)
-        if not assignment.restored and not assignment.evaluate_only:
+        if not assignment.restored and not assignment.evaluate_only and assignment.issued > job.excused:
             took = now - assignment.issued
             assignment.speed = event.trained / max(took - event.download_seconds, 0.05 * took, 1e-3)
         # An update that arrives while a round is being combined belongs to the round after it.
@@ -233,6 +242,11 @@ class Scheduler:
             elif spare <= 1 and assignment.round <= job.committed and not assignment.received:
                 # Even if it is too stale it goes on, for it may be fetching its first snapshot.
                 self._ledger.hurry(assignment)
+
+    @staticmethod
+    def _restart_clock(job: Job, now: float) -> None:
+        if job.round:
+            job.round = Round(now, now + closing.time_allowed(job), job.round.cohort)
 
     @staticmethod
     def _learn(job: Job, assignment: Assignment) -> None:

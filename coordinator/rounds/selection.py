@@ -34,6 +34,7 @@ def select(job: Job, fleet: Fleet, free: list[Worker], size: int) -> list[Worker
         waited = job.committed - record.last_round
         weight = max(0.1, fleet.standings[worker.device].reliability)
         weight *= _relative(record.speed, typical_speed) * _relative(record.loss, typical_loss)
+        weight = 1.0 if job.rules.blind else weight
         return waited if waited >= _PATIENCE * len(free) / size else 0, math.log(1 - draw.random()) / weight
 
     chosen = set(sorted(free, key=priority, reverse=True)[:size])

@@ -8,6 +8,8 @@ from coordinator.rounds.state import Job, Worker
 # Equal shares are kept unless unequal ones save this much: they are reproducible, and move no data.
 _LEAST_SAVING = 0.25
 _LEAST_SECONDS = 0.3
+# A slow worker is planned to finish early: its last shard adds little, and being late holds up all.
+_MARGIN = 0.75
 _MOST_SPEED = 50  # times the median, since a speed rests partly on what the device claims
 
 
@@ -39,7 +41,7 @@ def _speeds(job: Job, workers: list[Worker]) -> list[float]:
         samples = sum(job.rules.shard_samples)
         equal, sized = samples / len(workers) / min(speeds), samples / sum(speeds)
         if equal - sized > max(_LEAST_SAVING * equal, _LEAST_SECONDS):
-            return speeds
+            return [speed * (_MARGIN if speed < usual / 2 else 1) for speed in speeds]
     return [1.0] * len(workers)
 
 

@@ -1,5 +1,6 @@
 """What the scheduler knows. Times are seconds on whichever clock its caller uses."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,6 +49,8 @@ class Rules:
     max_updates: int | None = None
     # Strategies that compare updates need the same work in each, and take no late ones.
     equal_work: bool = False
+    # A private job must not choose devices by anything that follows from their data.
+    blind: bool = False
     # Every how many rounds the coordinator scores the model; 0 if it has no test set.
     evaluate_every: int = 0
     # Whether the devices score it instead.
@@ -119,6 +122,7 @@ class Job:
     preparing: bool = False
     aggregating: tuple[int, ...] = ()
     last_started: float | None = None
+    excused: float = -math.inf  # until then, delays were the coordinator's fault
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit

@@ -151,6 +151,14 @@ class JobSpec(Table):
     def _consistent(self) -> JobSpec:
         if self.evaluate.holdout and self.data.test:
             raise ValueError("[evaluate] holdout is for jobs with no [data] test. Remove one of them.")
+        if (
+            self.evaluate.holdout
+            and self.data.local
+            and (self.evaluate.every > 1 or self.evaluate.max_samples)
+        ):
+            raise ValueError(
+                "[evaluate] devices score all held-out data each round. Remove every and max_samples."
+            )
         if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
             raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
         return self

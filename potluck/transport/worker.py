@@ -64,6 +64,8 @@ class WorkerProcess:
             watchdog = asyncio.get_running_loop().call_later(_HUNG_SECONDS, self._kill)
             exchange.add_done_callback(lambda _: watchdog.cancel())
             raise
+        if reply.error_number:
+            raise OSError(reply.error_number, os.strerror(reply.error_number))
         if reply.HasField("failure"):
             raise WorkerError(reply.failure)
         return reply
@@ -165,6 +167,7 @@ class Parent:
             except Exception as error:
                 reason = f"{type(error).__name__}: {first_line(error)}"
                 reply = WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=reason))
+                reply.error_number = error.errno or 0 if isinstance(error, OSError) else 0
             self.send(reply)
 
     def _listen(self) -> None:

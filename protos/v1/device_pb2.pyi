@@ -160,9 +160,11 @@ class Failure(_message.Message):
         KIND_CRASHED: _ClassVar[Failure.Kind]
         KIND_DECLINED: _ClassVar[Failure.Kind]
         KIND_DIVERGED: _ClassVar[Failure.Kind]
+        KIND_WITHDRAWN: _ClassVar[Failure.Kind]
     KIND_CRASHED: Failure.Kind
     KIND_DECLINED: Failure.Kind
     KIND_DIVERGED: Failure.Kind
+    KIND_WITHDRAWN: Failure.Kind
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]

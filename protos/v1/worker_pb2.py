@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from protos.v1 import device_pb2 as protos_dot_v1_dot_device__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protos/v1/worker.proto\x12\npotluck.v1\x1a\x16protos/v1/device.proto\"\xc8\x02\n\rWorkerRequest\x12\x13\n\tinterrupt\x18\x01 \x01(\x08H\x00\x12\"\n\x05probe\x18\x02 \x01(\x0b\x32\x11.potluck.v1.ProbeH\x00\x12 \n\x04load\x18\x03 \x01(\x0b\x32\x10.potluck.v1.LoadH\x00\x12 \n\x04sync\x18\x04 \x01(\x0b\x32\x10.potluck.v1.SyncH\x00\x12\"\n\x05train\x18\x05 \x01(\x0b\x32\x11.potluck.v1.TrainH\x00\x12\x10\n\x06unload\x18\x06 \x01(\x08H\x00\x12,\n\ninitialise\x18\x07 \x01(\x0b\x32\x16.potluck.v1.InitialiseH\x00\x12(\n\x08\x65valuate\x18\x08 \x01(\x0b\x32\x14.potluck.v1.EvaluateH\x00\x12$\n\x06\x65xport\x18\t \x01(\x0b\x32\x12.potluck.v1.ExportH\x00\x42\x06\n\x04kind\"\xfb\x01\n\x0bWorkerReply\x12\x12\n\x08progress\x18\x01 \x01(\x02H\x00\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.potluck.v1.FailureH\x00\x12$\n\x06probed\x18\x03 \x01(\x0b\x32\x12.potluck.v1.ProbedH\x00\x12&\n\x07replica\x18\x04 \x01(\x0b\x32\x13.potluck.v1.ReplicaH\x00\x12$\n\x06report\x18\x05 \x01(\x0b\x32\x12.potluck.v1.ReportH\x00\x12\x10\n\x06layout\x18\x06 \x01(\tH\x00\x12\"\n\x05score\x18\x07 \x01(\x0b\x32\x11.potluck.v1.ScoreH\x00\x42\x06\n\x04kind\"A\n\x05Probe\x12\x13\n\x0b\x61\x63\x63\x65lerator\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x12\n\ngpu_memory\x18\x03 \x01(\x04\"`\n\x06Probed\x12\'\n\x06\x63hosen\x18\x01 \x01(\x0b\x32\x17.potluck.v1.Accelerator\x12\x0e\n\x06others\x18\x02 \x03(\t\x12\r\n\x05torch\x18\x03 \x01(\t\x12\x0e\n\x06notice\x18\x04 \x01(\t\"&\n\x04Load\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"G\n\x04Sync\x12\x10\n\x08snapshot\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65ltas\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x0c\n\x04hash\x18\x04 \x01(\x0c\"9\n\x07Replica\x12\x14\n\x07version\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x42\n\n\x08_version\"b\n\x05Train\x12*\n\nassignment\x18\x01 \x01(\x0b\x32\x16.potluck.v1.Assignment\x12\x0e\n\x06shards\x18\x02 \x03(\t\x12\r\n\x05local\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\",\n\nInitialise\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\";\n\x08\x45valuate\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x0e\n\x06shards\x18\x03 \x03(\t\"N\n\x06\x45xport\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x13\n\x0btorchscript\x18\x03 \x01(\x08\x12\x0e\n\x06output\x18\x04 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protos/v1/worker.proto\x12\npotluck.v1\x1a\x16protos/v1/device.proto\"\xc8\x02\n\rWorkerRequest\x12\x13\n\tinterrupt\x18\x01 \x01(\x08H\x00\x12\"\n\x05probe\x18\x02 \x01(\x0b\x32\x11.potluck.v1.ProbeH\x00\x12 \n\x04load\x18\x03 \x01(\x0b\x32\x10.potluck.v1.LoadH\x00\x12 \n\x04sync\x18\x04 \x01(\x0b\x32\x10.potluck.v1.SyncH\x00\x12\"\n\x05train\x18\x05 \x01(\x0b\x32\x11.potluck.v1.TrainH\x00\x12\x10\n\x06unload\x18\x06 \x01(\x08H\x00\x12,\n\ninitialise\x18\x07 \x01(\x0b\x32\x16.potluck.v1.InitialiseH\x00\x12(\n\x08\x65valuate\x18\x08 \x01(\x0b\x32\x14.potluck.v1.EvaluateH\x00\x12$\n\x06\x65xport\x18\t \x01(\x0b\x32\x12.potluck.v1.ExportH\x00\x42\x06\n\x04kind\"\x91\x02\n\x0bWorkerReply\x12\x12\n\x08progress\x18\x01 \x01(\x02H\x00\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.potluck.v1.FailureH\x00\x12$\n\x06probed\x18\x03 \x01(\x0b\x32\x12.potluck.v1.ProbedH\x00\x12&\n\x07replica\x18\x04 \x01(\x0b\x32\x13.potluck.v1.ReplicaH\x00\x12$\n\x06report\x18\x05 \x01(\x0b\x32\x12.potluck.v1.ReportH\x00\x12\x10\n\x06layout\x18\x06 \x01(\tH\x00\x12\"\n\x05score\x18\x07 \x01(\x0b\x32\x11.potluck.v1.ScoreH\x00\x12\x14\n\x0c\x65rror_number\x18\x08 \x01(\x05\x42\x06\n\x04kind\"A\n\x05Probe\x12\x13\n\x0b\x61\x63\x63\x65lerator\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x12\n\ngpu_memory\x18\x03 \x01(\x04\"`\n\x06Probed\x12\'\n\x06\x63hosen\x18\x01 \x01(\x0b\x32\x17.potluck.v1.Accelerator\x12\x0e\n\x06others\x18\x02 \x03(\t\x12\r\n\x05torch\x18\x03 \x01(\t\x12\x0e\n\x06notice\x18\x04 \x01(\t\"&\n\x04Load\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"G\n\x04Sync\x12\x10\n\x08snapshot\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65ltas\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x0c\n\x04hash\x18\x04 \x01(\x0c\"9\n\x07Replica\x12\x14\n\x07version\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x42\n\n\x08_version\"b\n\x05Train\x12*\n\nassignment\x18\x01 \x01(\x0b\x32\x16.potluck.v1.Assignment\x12\x0e\n\x06shards\x18\x02 \x03(\t\x12\r\n\x05local\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\",\n\nInitialise\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\";\n\x08\x45valuate\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x0e\n\x06shards\x18\x03 \x03(\t\"N\n\x06\x45xport\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x13\n\x0btorchscript\x18\x03 \x01(\x08\x12\x0e\n\x06output\x18\x04 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,23 +35,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKERREQUEST']._serialized_start=63
   _globals['_WORKERREQUEST']._serialized_end=391
   _globals['_WORKERREPLY']._serialized_start=394
-  _globals['_WORKERREPLY']._serialized_end=645
-  _globals['_PROBE']._serialized_start=647
-  _globals['_PROBE']._serialized_end=712
-  _globals['_PROBED']._serialized_start=714
-  _globals['_PROBED']._serialized_end=810
-  _globals['_LOAD']._serialized_start=812
-  _globals['_LOAD']._serialized_end=850
-  _globals['_SYNC']._serialized_start=852
-  _globals['_SYNC']._serialized_end=923
-  _globals['_REPLICA']._serialized_start=925
-  _globals['_REPLICA']._serialized_end=982
-  _globals['_TRAIN']._serialized_start=984
-  _globals['_TRAIN']._serialized_end=1082
-  _globals['_INITIALISE']._serialized_start=1084
-  _globals['_INITIALISE']._serialized_end=1128
-  _globals['_EVALUATE']._serialized_start=1130
-  _globals['_EVALUATE']._serialized_end=1189
-  _globals['_EXPORT']._serialized_start=1191
-  _globals['_EXPORT']._serialized_end=1269
+  _globals['_WORKERREPLY']._serialized_end=667
+  _globals['_PROBE']._serialized_start=669
+  _globals['_PROBE']._serialized_end=734
+  _globals['_PROBED']._serialized_start=736
+  _globals['_PROBED']._serialized_end=832
+  _globals['_LOAD']._serialized_start=834
+  _globals['_LOAD']._serialized_end=872
+  _globals['_SYNC']._serialized_start=874
+  _globals['_SYNC']._serialized_end=945
+  _globals['_REPLICA']._serialized_start=947
+  _globals['_REPLICA']._serialized_end=1004
+  _globals['_TRAIN']._serialized_start=1006
+  _globals['_TRAIN']._serialized_end=1104
+  _globals['_INITIALISE']._serialized_start=1106
+  _globals['_INITIALISE']._serialized_end=1150
+  _globals['_EVALUATE']._serialized_start=1152
+  _globals['_EVALUATE']._serialized_end=1211
+  _globals['_EXPORT']._serialized_start=1213
+  _globals['_EXPORT']._serialized_end=1291
 # @@protoc_insertion_point(module_scope)

@@ -29,7 +29,7 @@ class WorkerRequest(_message.Message):
     def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., export: _Optional[_Union[Export, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
-    __slots__ = ("progress", "failure", "probed", "replica", "report", "layout", "score")
+    __slots__ = ("progress", "failure", "probed", "replica", "report", "layout", "score", "error_number")
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROBED_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class WorkerReply(_message.Message):
     REPORT_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_NUMBER_FIELD_NUMBER: _ClassVar[int]
     progress: float
     failure: _device_pb2.Failure
     probed: Probed
@@ -44,7 +45,8 @@ class WorkerReply(_message.Message):
     report: _device_pb2.Report
     layout: str
     score: _device_pb2.Score
-    def __init__(self, progress: _Optional[float] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., layout: _Optional[str] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ...) -> None: ...
+    error_number: int
+    def __init__(self, progress: _Optional[float] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., layout: _Optional[str] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., error_number: _Optional[int] = ...) -> None: ...
 
 class Probe(_message.Message):
     __slots__ = ("accelerator", "threads", "gpu_memory")

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.rig.federation import COORDINATOR, Federation, run
+from benchmarks.rig.federation import Federation
 from benchmarks.rig.process import until
 from potluck.transport.pinning import UnreachableError
 from tests import samples
@@ -92,24 +92,22 @@ def test_a_full_disk_pauses_the_job_and_loses_nothing(running, undisturbed):
     check(running, job, undisturbed)
 
 
-def test_a_backup_taken_in_mid_job_restores_to_the_same_end(running, undisturbed, tmp_path):
-    job = running.submit(settings(), rounds=1)
-    running.finish(job)
-    running.client.post(f"jobs/{job}/resume")
-    running.client.download("backup", tmp_path / "busy.tar")
-    check(running, job, undisturbed)
-
-    job = running.submit(settings(), rounds=1)
-    running.finish(job)
+def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, undisturbed, tmp_path):
+    running.await_online(2)
+    agent = next(psutil.Process(p.popen.pid) for p in running.processes if "join" in p.popen.args)
+    (worker,) = agent.children()
+    worker.suspend()
+    job = running.submit(settings())
+    until(lambda: {row["outcome"] for row in running.assignments(job, 1)} == {"working", "received"})
     running.cli("backup", file := tmp_path / "backup.tar").check_returncode()
     assert file.stat().st_mode & 0o777 == 0o600
+    worker.resume()
+    check(running, job, undisturbed)
+
     assert running.server.stop() == 0
     samples.one_error(running.cli("restore", file), "already holds")
-    run(*COORDINATOR, "restore", tmp_path / "busy.tar", "--home", tmp_path / "busy").check_returncode()
-
     running.home = tmp_path / "restored"
     (cut := tmp_path / "cut.tar").write_bytes(file.read_bytes()[:-20_000])
     samples.one_error(running.cli("restore", cut), "not a whole backup")
     running.cli("restore", file).check_returncode()
-    serve(running).client.post(f"jobs/{job}/resume")
-    check(running, job, undisturbed)
+    check(serve(running), job, undisturbed)

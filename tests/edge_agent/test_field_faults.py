@@ -16,6 +16,8 @@ from potluck.transport.protocol import MESSAGE_BYTES, SILENCE_SECONDS
 from potluck.transport.tokens import Token
 from tests import samples
 
+ENDLESS = {"local_seconds": "1h", "lr": 1e-4}
+
 
 @pytest.fixture(scope="module")
 def link(_served):
@@ -44,6 +46,16 @@ def training(served):
     until(lambda: "training" in served.agent_status("far")["reason"])
 
 
+def hand_in(served, job):
+    """Ends endless work: a pause makes the agent upload what it has."""
+    training(served)
+    served.agent_cli("far", "pause")
+    status = served.finish(job)
+    served.agent_cli("far", "resume")
+    assert status["state"] == "finished"
+    return status
+
+
 def test_a_model_larger_than_any_message_resumes_after_cuts_both_ways(served, link, agent):
     model = {"name": "mlp", "args": {"hidden": [4000]}}  # 12.7 MB
     before = dict(link.bytes)
@@ -59,7 +71,7 @@ def test_a_model_larger_than_any_message_resumes_after_cuts_both_ways(served, li
 
 def test_heartbeats_outlive_long_training_and_a_silent_link_is_replaced(served, link, agent):
     before = len(endings(served))
-    job = served.submit(samples.job(1, train={"local_seconds": "1h"}))
+    job = served.submit(samples.job(1, train=ENDLESS))
     training(served)
     since = served.devices()["far"]["online_seconds"]
     until(lambda: served.devices()["far"]["online_seconds"] > since + SILENCE_SECONDS + 1, pause=0.5)
@@ -68,33 +80,34 @@ def test_heartbeats_outlive_long_training_and_a_silent_link_is_replaced(served, 
     link.silence()
     until(lambda: len(endings(served)) > before, pause=0.5)
     assert until(lambda: endings(served)[1]) in ("silent for 12 s", "replaced by a newer connection")
-    served.agent_cli("far", "pause")  # hands in the work so far
-    assert served.finish(job)["state"] == "finished" and len(served.assignments(job, 1)) == 1
-    served.agent_cli("far", "resume")
+    hand_in(served, job)
+    assert len(served.assignments(job, 1)) == 1
 
 
 def test_a_killed_worker_costs_one_assignment_and_not_the_connection(served, agent):
-    before, job = endings(served), served.submit(samples.job(1, train={"local_seconds": 3}))
+    before, job = endings(served), served.submit(samples.job(1, train=ENDLESS))
     training(served)
     (worker,) = psutil.Process(agent.popen.pid).children()
     worker.kill()
-    assert served.finish(job)["state"] == "finished"
+    until(lambda: len(served.assignments(job, 1)) == 2)
+    hand_in(served, job)
     failed, accepted = served.assignments(job, 1)
-    assert (
-        "lack of memory" in failed["reason"]
-        and accepted["outcome"] == "accepted"
-        and endings(served) == before
-    )
+    assert "lack of memory" in failed["reason"] and accepted["outcome"] == "accepted"
+    assert endings(served) == before
 
 
 def test_a_restarted_agent_keeps_its_identity_its_cache_and_its_finished_work(served, link, agent, _agent):
-    job = served.submit(samples.job(2, train={"local_seconds": 2}))
+    job = served.submit(samples.job(2, train=ENDLESS))
     training(served)
-    link.silence()
+    link.blocked = True
+    link.cut()
+    served.agent_cli("far", "pause")
     until(lambda: list((served.folder / "far" / "outbox").glob("*.header")))
     agent.kill()
+    link.blocked = False
+    served.agent_cli("far", "resume")
     _agent.append(served.rejoin("far"))
-    second = served.finish(job)["rounds"][1]
+    second = hand_in(served, job)["rounds"][1]
     assert [row["outcome"] for row in served.assignments(job, 1)] == ["accepted"]
     assert second["bytes_data"] == 0 and second["bytes_down"] < 20_000 and list(served.devices()) == ["far"]
     assert "round 1: trained" not in _agent[-1].output
@@ -130,7 +143,9 @@ def test_nothing_piles_up(served, agent):
     descriptors, files = sizes()
     blobs = len(list((served.home / "blobs").iterdir()))
     served.client.post(f"jobs/{job}/resume")
-    assert sizes() < (descriptors + 12, files) and sizes()[1] == files
+    later_descriptors, later_files = sizes()
+    assert later_descriptors < descriptors + 12  # the pool of SQL connections may still fill
+    assert later_files == files
     assert until(lambda: len(list((served.home / "blobs").iterdir())) <= blobs + 2)
 
 

@@ -57,7 +57,7 @@ def test_it_equals_flower_fed_with_whole_models(tmp_path, monkeypatch, name, arg
     torch.manual_seed(0)
     changes, parameters = [noise(0.01 * (1 + i)) for i in range(7)], {n: MASTER[n] for n in NAMES}
     replies = [
-        ({n: MASTER[n] + change[n] for n in NAMES}, {"num-examples": 10 * (i + 1), "train_loss": 1.0 + i})
+        ({n: MASTER[n] + change[n] for n in NAMES}, {"num-examples": 1, "train_loss": 1.0 + i})
         for i, change in enumerate(changes)
     ]
     expected = bridge.aggregate(getattr(flower, name)(**args), 1, parameters, replies, 7)

@@ -29,6 +29,8 @@ def cohort(**columns):
         (cohort(norm=[1, 1, 30], steps=[10, 10, 500]), FIRST, set()),
         (cohort(norm=[1, 1, 1000], steps=[10, 10, 10**9]), FIRST, {2}),
         (cohort(samples=[50, 900, 60_000, 10**9, 700]), FIRST, {3}),
+        (cohort(samples=[10, 10, 60_000]), FIRST, set()),
+        (cohort(norm=[1, 1, 9], steps=[50, 50, 1]), FIRST, {2}),
         (cohort(buffer_norm=[10, 11, 1e6]), FIRST, {2}),
         (cohort(buffer_norm=[1e6]), FIRST, set()),  # unscaled inputs have large variances
         (cohort(norm=[0, 0, 0]), FIRST, set()),
@@ -49,12 +51,17 @@ def test_honest_unequal_sizes_get_fedavgs_weights():
 
 
 def test_a_huge_claim_is_capped():
-    assert coefficients(cohort(samples=[100, 100, 400_000]), LOCAL, 0)[2] == pytest.approx(50 / 52)
+    assert coefficients(cohort(samples=[100, 100, 400_000]), LOCAL, 0)[2] == pytest.approx(20 / 22)
 
 
 def test_a_faster_device_does_not_count_twice():
     slow, fast = coefficients(cohort(samples=[100, 200], steps=[10, 20]), SERVED, 0)
     assert slow == pytest.approx(fast) and slow * 10 + fast * 20 == pytest.approx(10 / 3 + 20 * 2 / 3)
+
+
+def test_a_served_share_that_was_cut_short_does_not_outweigh_a_finished_one():
+    cut, finished = coefficients(cohort(steps=[10, 100], completed=[0.1, 1]), SERVED, 0)
+    assert finished > 0.8 > 2 * cut
 
 
 def test_a_late_update_is_discounted():

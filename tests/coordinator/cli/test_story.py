@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from safetensors.torch import load_file
 from torch import nn
 
 from benchmarks.rig.federation import COORDINATOR
+from potluck.data.dataset import Dataset
+from potluck.data.sources import read_dataset
 from tests import samples
 from tests.samples import one_error
 
@@ -23,6 +26,10 @@ def agents(_served):
 
 def status(served, *job):
     return json.loads(served.cli("status", *job, "--json").stdout)
+
+
+def plain_mlp():
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
 
 
 def accuracy(model):
@@ -49,7 +56,7 @@ def test_start_round_trains_continues_and_exports(served, tmp_path):
     scores = [round_["test_accuracy"] for round_ in last["rounds"]]
     assert scores[-1] > 0.72
 
-    plain = nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
+    plain = plain_mlp()
     for options, expected in (((), scores[-1]), (("--round", 2), scores[1]), (("--best",), max(scores))):
         served.cli("export", "-o", tmp_path / "m.safetensors", *options).check_returncode()
         plain.load_state_dict(load_file(tmp_path / "m.safetensors"))
@@ -157,7 +164,14 @@ def test_a_private_job_refuses_batchnorm(served):
 @pytest.mark.parametrize("data", [{"local": "clothes"}, {"train": samples.TRAIN}], ids=["local", "served"])
 def test_with_no_test_set_held_out_data_scores_every_round(served, data):
     settings = {**samples.job(3, round=samples.everyone(2), evaluate={"holdout": 0.2}), "data": data}
+    settings["compression"] = {"codec": "none"}  # so that the published model is the master
     shown = served.cli("start-round", served.job_file(settings), "--rounds", 3).stdout
     rounds = status(served)["rounds"]
     assert all(4500 < r["samples"] < 5100 and f"{r['test_accuracy']:.2%}" in shown for r in rounds)
-    assert len(rounds) == 3 and rounds[-1]["test_accuracy"] > 0.7
+    sources = [samples.TRAIN] if "train" in data else sorted(served.folder.glob("part-*-of-2.npz"))
+    held_out = Dataset.joined([read_dataset(Path(source)).hold_out(0.2, 0)[1] for source in sources])
+    for number in (1, 2, 3):
+        (plain := plain_mlp()).load_state_dict(load_file(served.export(status(served)["id"], round=number)))
+        logits = plain(torch.from_numpy(held_out.x) / 255).detach()
+        loss = nn.functional.cross_entropy(logits, torch.from_numpy(held_out.y))
+        assert rounds[number - 1]["test_loss"] == pytest.approx(float(loss), rel=1e-4)

@@ -79,3 +79,17 @@ def test_an_invite_is_spent_only_by_a_device_that_needs_it(registry):
     with pytest.raises(PotluckError, match="used up"):
         connect("b")
     assert [device.id for device in registry.devices.all()] == ["a"]
+
+
+def test_pending_devices_are_limited_and_an_invite_still_admits(registry):
+    def connect(device, invite=b""):
+        return registry.devices.connect(
+            DeviceRow(id=device, public_key=b"", name="", hardware={}, offers={}), invite, False
+        )
+
+    for number in range(100):
+        connect(str(number))
+    with pytest.raises(PotluckError, match="100 devices already await approval"):
+        connect("one more")
+    registry.invites.add(b"secret", uses=1, seconds=60)
+    assert connect("invited", b"secret")[0].admission == "approved"

@@ -61,7 +61,7 @@ def test_shares_follow_speed_so_that_all_finish_together():
     stage, speeds = Stage("abcd", rules=SERVED, quorum=1.0), {"a": 1000, "b": 1000, "c": 1000, "d": 100}
     play(stage, speeds)
     second, third = play(stage, speeds), play(stage, speeds)
-    assert [len(second[device]) for device in "abcd"] == [20, 20, 20, 2] and second["d"] != third["d"]
+    assert [len(second[device]) for device in "abcd"] == [21, 20, 20, 1] and second["d"] != third["d"]
 
 
 def test_the_deadline_is_learnt():
@@ -154,3 +154,30 @@ def test_after_a_restart_the_first_device_back_does_not_get_everything():
     assert stage.job.reason == "waiting for 1 device to reconnect after a restart"
     stage.wait(20)
     assert len(stage.job.working) == 2
+
+
+def test_a_long_storage_outage_expires_nothing():
+    stage = Stage("ab", deadline=60)
+    for _ in range(1000):
+        stage.wait(10)
+        stage.scheduler.excuse(stage.now)
+    stage.deliver("ab")
+    assert stage.commit() == "ab" and not stage.seen(actions.Hurry)
+
+
+def test_a_device_that_declined_all_of_the_data_is_offered_half_when_another_joins():
+    stage = Stage("a", rules=SERVED)
+    stage.send(events.AssignmentFailed(stage.work("a").id, Outcome.DECLINED, "too large"))
+    stage.wait(60)
+    stage.online("b")
+    assert len(stage.work("a").shards) == len(stage.work("b").shards) == 31
+
+
+def test_a_fixed_cohort_is_exact_whoever_joins_or_leaves():
+    stage = Stage("abcde", rules={"min_updates": 3, "max_updates": 3, "equal_work": True}, min_devices=3)
+    gone, *others = [assignment.worker.device for assignment in stage.job.working]
+    stage.deliver(others)
+    stage.send(events.DeviceOffline(gone))
+    assert len(others) == 2 and not stage.job.aggregating
+    stage.deliver([next(a.worker.device for a in stage.job.working if a.worker.device != gone)])
+    assert len(stage.commit()) == 3

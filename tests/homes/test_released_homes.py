@@ -1,0 +1,60 @@
+"""Homes that released versions wrote. Add an archive with each new format, and never change an old one.
+
+Each holds a coordinator that was killed in round 3 of a FedAdam job, with one of two updates stored, and
+its two agents, one of which had finished its update but not sent it. The keys in them guard nothing.
+Their data is a few images from coordinator/sample, under the licence there.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from benchmarks.rig.federation import AGENT
+from benchmarks.rig.puppet import Puppet
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_released_home_opens_whole_and_its_job_goes_on(federation, archive):
+    with tarfile.open(archive) as tar:
+        tar.extractall(federation.folder, filter="data")
+    expected = json.loads((federation.folder / "expected.json").read_text())
+    job = expected["job"]
+
+    federation.serve()
+    rounds = federation.status(job)["rounds"]
+    assert [
+        {key: new[key] for key in old} for new, old in zip(rounds, expected["rounds"], strict=True)
+    ] == expected["rounds"]
+    assert {name: device["id"] for name, device in federation.devices().items()} == expected["devices"]
+    assert same(federation.export(job), federation.folder / "round-2.safetensors", tolerance=0)
+
+    federation.client.post(f"jobs/{job}/resume")
+    agents = [
+        federation.start(
+            *AGENT, "join", "--home", federation.folder / name, "--coordinator", federation.address
+        )
+        for name in expected["devices"]
+    ]
+    assert federation.finish(job)["state"] == "finished"
+    # Round 3 is made of stored things alone: the strategy's state, the stored update and the unsent one.
+    assert same(federation.export(job, round=3), federation.folder / "round-3.safetensors", tolerance=1e-6)
+    assert all("round 3: trained" not in agent.output and "differs" not in agent.output for agent in agents)
+    snapshot = federation.status(job)["rounds"][0]["bytes_down"] / 2
+    assert all(
+        row["bytes_down"] < snapshot / 2 for row in federation.assignments(job, 4)
+    )  # replicas were reused
+    with Puppet(federation.address, "newcomer", expected["invite"]) as puppet:
+        assert puppet.next("welcome").credential
+
+
+def same(left, right, tolerance):
+    left, right = load_file(left), load_file(right)
+    return left.keys() == right.keys() and all(
+        torch.allclose(left[k], right[k], rtol=0, atol=tolerance) for k in left
+    )
