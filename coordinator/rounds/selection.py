@@ -17,7 +17,8 @@ def cohort_size(job: Job, fleet: Fleet, free: list[Worker]) -> int:
         # Ask enough that the expected number of answers is the number wanted.
         reliability = statistics.fmean(fleet.standings[worker.device].reliability for worker in free)
         size = min(size, round(wanted * min(1 + _MOST_EXTRA, 1 / max(reliability, 0.01))))
-    return min(size, job.rules.max_updates or size, len(job.rules.shard_samples) or size)
+    room = job.rules.max_updates - len(job.received) if job.rules.max_updates else size
+    return min(size, max(0, room), len(job.rules.shard_samples) or size)
 
 
 def select(job: Job, fleet: Fleet, free: list[Worker], size: int) -> list[Worker]:

@@ -92,17 +92,19 @@ def test_a_full_disk_pauses_the_job_and_loses_nothing(running, undisturbed):
     check(running, job, undisturbed)
 
 
-def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, undisturbed, tmp_path):
+def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, tmp_path):
     running.await_online(2)
     agent = next(psutil.Process(p.popen.pid) for p in running.processes if "join" in p.popen.args)
     (worker,) = agent.children()
     worker.suspend()
-    job = running.submit(settings())
+    # With no residuals: those of the backup's time are gone from the agents when it is restored.
+    job = running.submit({**settings(), "compression": {"codec": "none"}})
     until(lambda: {row["outcome"] for row in running.assignments(job, 1)} == {"working", "received"})
     running.cli("backup", file := tmp_path / "backup.tar").check_returncode()
     assert file.stat().st_mode & 0o777 == 0o600
     worker.resume()
-    check(running, job, undisturbed)
+    running.finish(job)
+    undisturbed = running.export(job).read_bytes()
 
     assert running.server.stop() == 0
     samples.one_error(running.cli("restore", file), "already holds")
