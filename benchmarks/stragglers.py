@@ -71,10 +71,15 @@ def main() -> None:
         running.await_online(4)
         for index, (name, share) in enumerate(shares.items()):
             stack.enter_context(throttled(agents[name], share, index * PERIOD / 3))
-        mixed = [race(running, seed) for seed in fashion.SEEDS]
+        mixed, alone = [], []
+        for seed in fashion.SEEDS:  # in turns, so that a drift in the machine's speed touches both
+            running.agent_cli("slow", "resume")
+            until(lambda: not running.devices()["slow"]["reason"])
+            mixed.append(race(running, seed))
+            running.agent_cli("slow", "pause")
+            until(lambda: running.devices()["slow"]["reason"])
+            alone.append(race(running, seed))
         speeds = {name: round(device["samples_per_second"]) for name, device in running.devices().items()}
-        running.agent_cli("slow", "pause")
-        alone = [race(running, seed) for seed in fashion.SEEDS]
     seconds = [statistics.fmean(run["seconds"] for run in runs) for runs in (mixed, alone)]
     figures = {
         "samples_per_second": speeds,
