@@ -120,13 +120,8 @@ class Agent:
         threads = self._settings.threads or max(1, (usable_cores() - 1) // len(wanted))
         probes = []
         while wanted:
-            self._slots.append(
-                Slot(
-                    Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=self._settings.gpu_memory),
-                    self._cache,
-                    self._settings.data,
-                )
-            )
+            request = Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=self._settings.gpu_memory)
+            self._slots.append(Slot(request, self._cache, self._settings.data))
             probe = await self._slots[-1].start()
             probes.append(probe)
             wanted.extend(probe.others)

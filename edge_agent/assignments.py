@@ -57,7 +57,7 @@ class Assignments:
             self.accepted += 1
         if outcome.assignment in self._tasks:
             self._tasks[outcome.assignment].cancel()
-            self._outbox.wanted.discard(outcome.assignment)
+        self._outbox.wanted.discard(outcome.assignment)
 
     async def stop(self) -> None:
         """What is in the outbox stays there for the next run."""

@@ -75,22 +75,21 @@ class Chores:
                 run.id, run.spec, recipe_from_offers(run.spec, offers), hold
             )
             run = dataclasses.replace(run, model=model)
-            rules = run.rules
             await asyncio.to_thread(
-                lambda: self._registry.jobs.prepare(model.recipe_blob.digest, layout, first)
+                self._registry.jobs.prepare, model.recipe_blob.digest, layout, first
             )
-        await self._mailbox.deliver(events.JobPrepared(run.id, rules), run)
+        await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
 
     async def _aggregate(self, run: Run, action: Aggregate) -> None:
-        last = await asyncio.to_thread(lambda: self._registry.rounds.checkpoint(run.id, action.round - 1))
-        rows = await asyncio.to_thread(lambda: self._registry.assignments.get(action.assignments))
+        last = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, action.round - 1)
+        rows = await asyncio.to_thread(self._registry.assignments.get, action.assignments)
         assert last
         model, least = run.prepared, run.rules.min_updates
         with self._store.holding() as hold:
             try:
                 async with self._one_step:
                     step = await asyncio.to_thread(
-                        lambda: take_step(run.spec, model.recipe, model.layout, last, rows, least, hold)
+                        take_step, run.spec, model.recipe, model.layout, last, rows, least, hold
                     )
             except DivergedError as error:
                 raise PotluckError(
@@ -102,7 +101,7 @@ class Chores:
             )
 
     async def _evaluate(self, job: str, number: int) -> None:
-        row = await asyncio.to_thread(lambda: self._registry.jobs.find(job))
+        row = await asyncio.to_thread(self._registry.jobs.find, job)
         loss = accuracy = None
         for _ in range(_EVALUATION_TRIES):
             try:
@@ -111,5 +110,5 @@ class Chores:
                 break
             except PotluckError as error:  # the training is worth more than one score, so it goes on
                 log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
-        await asyncio.to_thread(lambda: self._registry.rounds.score(job, number, loss, accuracy))
+        await asyncio.to_thread(self._registry.rounds.score, job, number, loss, accuracy)
         self._mailbox.post(events.Evaluated(job, number))
