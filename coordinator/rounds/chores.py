@@ -75,9 +75,7 @@ class Chores:
                 run.id, run.spec, recipe_from_offers(run.spec, offers), hold
             )
             run = dataclasses.replace(run, model=model)
-            await asyncio.to_thread(
-                self._registry.jobs.prepare, model.recipe_blob.digest, layout, first
-            )
+            await asyncio.to_thread(self._registry.jobs.prepare, model.recipe_blob.digest, layout, first)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
 
     async def _aggregate(self, run: Run, action: Aggregate) -> None:

@@ -24,7 +24,11 @@ class Fleet:
         return device in self.devices or device in self.expected
 
     def name(self, worker: Worker) -> str:
-        return self.devices[worker.device].name if worker.device in self.devices else f"device {worker.device[:8]}"
+        return (
+            self.devices[worker.device].name
+            if worker.device in self.devices
+            else f"device {worker.device[:8]}"
+        )
 
     def workers(self, job: Job) -> list[Worker]:
         """In an order that does not depend on who connected first."""
