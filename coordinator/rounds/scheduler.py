@@ -206,7 +206,9 @@ class Scheduler:
                 self._learn(job, assignment)
         number, every = job.committed + 1, job.rules.evaluate_every
         score_due = every > 0 and (number % every == 0 or number >= job.target)
-        self._ledger.actions.append(Commit(job.id, number, seconds, score_due, tuple(settled)))
+        self._ledger.actions.append(
+            Commit(job.id, number, job.round.earlier + seconds, score_due, tuple(settled))
+        )
         if job.rules.holdout:
             job.unscored = {number}
         elif score_due:
@@ -246,7 +248,8 @@ class Scheduler:
     @staticmethod
     def _restart_clock(job: Job, now: float) -> None:
         if job.round:
-            job.round = Round(now, now + closing.time_allowed(job), job.round.cohort)
+            earlier = job.round.earlier + now - job.round.started
+            job.round = Round(now, now + closing.time_allowed(job), job.round.cohort, earlier=earlier)
 
     @staticmethod
     def _learn(job: Job, assignment: Assignment) -> None:

@@ -102,6 +102,7 @@ class Round:
     deadline: float
     cohort: dict[int, Worker] = field(default_factory=dict)
     quorum_at: float | None = None
+    earlier: float = 0.0  # how long it had been open when its clock last started over
 
 
 @dataclass

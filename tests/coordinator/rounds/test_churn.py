@@ -163,6 +163,7 @@ def test_a_long_storage_outage_expires_nothing():
         stage.scheduler.excuse(stage.now)
     stage.deliver("ab")
     assert stage.commit() == "ab" and not stage.seen(actions.Hurry)
+    assert stage.seen(actions.Commit)[0].seconds == 10_000
 
 
 def test_a_device_that_declined_all_of_the_data_is_offered_half_when_another_joins():
