@@ -1,5 +1,6 @@
 """A backup is a tar archive of the registry at one moment, the blobs that it names, and the identity."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -38,6 +39,17 @@ def archive(registry: Registry, store: Store, identity: Path, scratch: Path) -> 
         yield bytes(2 * tarfile.BLOCKSIZE)
 
 
+def save_stopped(home: CoordinatorHome, file: Path) -> None:
+    if not (home.identity / KEY_FILE).exists():
+        raise PotluckError(
+            f"the key is not in {home.path}. Start `coordinator serve --identity DIR`, and try again."
+        )
+    home.scratch.mkdir(exist_ok=True)
+    registry = Registry(home.registry)
+    with contextlib.closing(registry.database), replacing(file, private=True) as output:
+        output.writelines(archive(registry, Store(home.blobs), home.identity, home.scratch))
+
+
 def restore(file: Path, home: CoordinatorHome) -> None:
     """Nothing enters the home until all of the backup has been checked."""
     if any(path.exists() for path in (home.registry, home.identity, home.blobs)):
@@ -65,6 +77,8 @@ def restore(file: Path, home: CoordinatorHome) -> None:
 
 
 def _extract(file: Path, folder: Path) -> None:
+    if not tarfile.is_tarfile(file):
+        raise ValueError("it is not a tar archive")
     with tarfile.open(file) as tar:
         index = tar.extractfile(_INDEX)
         if index is None or json.load(index)["format"] > _FORMAT:

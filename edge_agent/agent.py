@@ -105,7 +105,11 @@ class Agent:
         if not self._hardware.accelerators:
             return "testing this machine's hardware"
         idle = str(self._rest) or self._idle_reason or "waiting for the next round"
-        parts = [self._connection.trouble, *map(str, self._assignments.held.values())]
+        parts = [
+            self._connection.trouble,
+            self._connection.trouble and str(self._rest),
+            *map(str, self._assignments.held.values()),
+        ]
         doing = "; ".join(filter(None, parts)) or f"idle: {idle}"
         accepted = self._assignments.accepted
         return f"{doing} ({count(accepted, 'update')} accepted)" if accepted else doing

@@ -136,7 +136,8 @@ class Slot:
         shards = [manifest.shards[index].blob for index in assignment.shards]
         if (size := sum(blob.size for blob in shards)) > self._cache.limit:
             raise DeclinedError(
-                f"its share of the data takes {format_size(size)}, more than its --cache-size"
+                f"its share of the data takes {format_size(size)}, "
+                f"and its --cache-size is {format_size(self._cache.limit)}"
             )
         return shards
 

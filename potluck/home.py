@@ -38,7 +38,8 @@ class Home:
             lock.acquire(timeout=wait)
         except filelock.Timeout:
             raise PotluckError(
-                f"another {self.program} is already running in {self.path}. Stop it, or give another --home."
+                f"another {self.program} is already running in {self.path}. Stop it first, with Ctrl-C or "
+                "SIGTERM. To run a second one, give another --home."
             ) from None
         except OSError as error:
             raise PotluckError(f"cannot use {self.path}: {first_line(error)}. Give another --home.") from None

@@ -20,7 +20,8 @@ def parse_duration(text: str) -> float:
 def parse_size(text: str) -> int:
     match = _QUANTITY.fullmatch(text.lower())
     unit = re.fullmatch(r"(?:([kmgt])(i?))?b?", match[2]) if match else None
-    if not match or not unit:
+    # A small number with no unit was meant as something other than bytes.
+    if not match or not unit or (not match[2] and 0 < float(match[1]) < 1_000_000):
         raise PotluckError(f'"{text}" is not a size. Give text such as "500MB", "4GB" or "2GiB".')
     power = " kmgt".index(unit[1] or " ")
     return int(float(match[1]) * (1024 if unit[2] else 1000) ** power)

@@ -115,5 +115,5 @@ def screen(updates: Sequence[Update], reference: Reference, local: bool) -> dict
     compare(lambda update: update.buffer_norm, earlier, _BUFFER_LIMIT, floor, "the norm of its buffers")
     for update in updates if few and reference.norm else ():
         if (times := update.norm / reference.norm) > _MODEL_LIMIT:
-            rejected.setdefault(update.assignment, f"its norm is {times:,.0f} times the model's")
+            rejected.setdefault(update.assignment, f"the update's norm is {times:,.0f} times the model's")
     return rejected

@@ -72,6 +72,11 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
     build_strategy(spec)
     if spec.privacy and name not in ("FedAvg", "FedProx"):
         raise PotluckError("[privacy] needs FedAvg or FedProx: its noise is sized for a plain mean.")
+    if spec.privacy and spec.round.min_devices < 2:
+        raise PotluckError(
+            "[privacy] hides each device among [round] min_devices others, and the noise shrinks as that "
+            "grows. Set it to the number of devices in a round."
+        )
     if feed_of(spec) != Feed.MEAN:
         subject = "[privacy]" if spec.privacy else name
         if spec.round.mode == "async":

@@ -58,11 +58,13 @@ class Fleet:
         parts += [f"{number} of them {obstacle}" for obstacle, number in obstacles.most_common(3)]
         if self.pending:
             parts.append(f"{self.pending} awaiting approval")
+        if job.rules.min_updates > job.rules.round.min_devices:
+            parts.append(f"and the strategy needs {job.rules.min_updates}")
         advice = ""
         if self.pending:
             advice = ". See `coordinator devices`"
         elif not obstacles:
-            advice = ". Add one with `coordinator invite`"
+            advice = ". See `coordinator invite`"
         return (
             f"waiting for {count(missing, 'more device' if usable else 'device')}: {', '.join(parts)}{advice}"
         )

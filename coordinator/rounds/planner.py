@@ -110,8 +110,9 @@ class Planner:
         if self._all_diverged(job, usable):
             cause = next(iter(job.diverged.values()))
             reason = (
-                f"training diverged on every device in round {job.committed + 1} ({cause}). The model of "
-                f"round {job.committed} is kept. Lower [train] lr, or scale the inputs, and submit it again."
+                f"training diverged on every device in round {job.committed + 1} (on one, {cause}). "
+                f"The model of round {job.committed} is kept. Lower [train] lr, or scale the inputs, and "
+                "submit it again."
             )
             self._ledger.move(job, JobState.FAILED, reason)
             return

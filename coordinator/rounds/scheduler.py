@@ -60,15 +60,17 @@ class Scheduler:
             return ""
         if self.fleet.devices[device].quarantined:
             return "this device is quarantined for bad updates; check it, then ask the owner to release it"
-        reasons = []
+        # First a job that it is taking part in, then what its volunteer can mend.
+        reasons = [(4, "the owner has no job running")]
         for job in self.jobs.values():
             if not job.state.active:
-                reasons.append(f'the job "{job.name}" is paused')
+                reasons.append((3, f'the job "{job.name}" is paused'))
             elif obstacle := self.fleet.obstacle(job, Worker(device, 0), now):
-                reasons.insert(0, f'for the job "{job.name}", this device is {obstacle}')
+                reasons.append((1, f'for the job "{job.name}", this device is {obstacle}'))
             else:
-                return f"{job.name}: {job.reason.partition('. ')[0]}"  # the rest is advice for the owner
-        return reasons[0] if reasons else "the owner has no job running"
+                brief = job.reason.partition(". ")[0]  # the rest is advice for the owner
+                reasons.append((0 if job.assignments else 2, f"{job.name}: {brief}"))
+        return min(reasons)[1]
 
     def _on_device(self, event: events.DeviceEvent, now: float) -> None:
         match event:

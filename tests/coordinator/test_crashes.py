@@ -104,10 +104,14 @@ def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, tmp_path)
     assert file.stat().st_mode & 0o777 == 0o600
     worker.resume()
     running.finish(job)
-    undisturbed = running.export(job).read_bytes()
+    undisturbed = (exported := running.export(job)).read_bytes()
 
     assert running.server.stop() == 0
     samples.one_error(running.cli("restore", file), "already holds")
+    samples.one_error(running.cli("backup", exported), "is not a backup")
+    running.cli("backup", stopped := tmp_path / "stopped.tar").check_returncode()
+    running.home = tmp_path / "from stopped"
+    running.cli("restore", stopped).check_returncode()
     running.home = tmp_path / "restored"
     (cut := tmp_path / "cut.tar").write_bytes(file.read_bytes()[:-20_000])
     samples.one_error(running.cli("restore", cut), "not a whole backup")

@@ -103,6 +103,7 @@ def test_an_expired_invite_is_named(served, tmp_path):
         (("--invite", "invite1-abc"), "cut short"),
         (("--data", "photos"), "NAME=PATH"),
         (("--data", "photos=nowhere.npz"), "does not exist"),
+        (("--cache-size", "10"), "not a size"),
         (("--accelerator", "tpu"), "--accelerator takes"),
         (("--coordinator", "127.0.0.1:1", "--accelerator", "cuda:99"), "cannot train on cuda:99"),
     ],

@@ -109,6 +109,7 @@ def test_strategies_that_compare_updates_get_dense_ones_and_their_minimum():
         (spec_for("FedMedian", round={"mode": "async"}), "no late updates"),
         (spec_for("FedTrimmedAvg", {"beta": 0.7}), "beta"),
         (spec_for("FedAdam", privacy={"noise_multiplier": 1, "clipping_norm": 1}), "needs FedAvg"),
+        (spec_for(privacy={"noise_multiplier": 1, "clipping_norm": 1}), "min_devices"),
         (spec_for("python:tests_of_someone_else:X"), "--allow-code tests_of_someone_else"),
         (spec_for("python:tests.own_strategies:Forgetful"), "stateless = True"),
         (spec_for("python:tests.own_strategies:np"), "not a subclass"),

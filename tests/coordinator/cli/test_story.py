@@ -157,7 +157,11 @@ def test_other_ways_to_combine_learn_too(served, tables):
 
 
 def test_a_private_job_refuses_batchnorm(served):
-    settings = samples.job(model={"name": "cnn"}, privacy={"noise_multiplier": 1.0, "clipping_norm": 1.0})
+    settings = samples.job(
+        model={"name": "cnn"},
+        privacy={"noise_multiplier": 1.0, "clipping_norm": 1.0},
+        round=samples.everyone(2),
+    )
     one_error(served.cli("submit", served.job_file(settings)), "[privacy] cannot cover the BatchNorm")
 
 
