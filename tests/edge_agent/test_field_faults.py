@@ -57,16 +57,16 @@ def hand_in(served, job):
 
 
 def test_a_model_larger_than_any_message_resumes_after_cuts_both_ways(served, link, agent):
-    model = {"name": "mlp", "args": {"hidden": [4000]}}  # 12.7 MB
+    model = {"name": "mlp", "args": {"hidden": [12_000]}}  # 38 MB
     before = dict(link.bytes)
-    link.cut_at = {"down": before["down"] + 10_000_000, "up": before["up"] + 10_000_000}
+    link.cut_at = {"down": before["down"] + 30_000_000, "up": before["up"] + 30_000_000}
     job = served.submit(samples.job(1, model=model, compression={"codec": "none"}, train={"local_steps": 1}))
     (round_,) = served.finish(job)["rounds"]
     assert link.cuts == 2 and round_["bytes_up"] > 10 * MESSAGE_BYTES
     assert [row["outcome"] for row in served.assignments(job, 1)] == ["accepted"]
-    # Starting again would send the first 10 MB twice. Only what was in flight may be.
-    assert link.bytes["up"] - before["up"] < round_["bytes_up"] + 9_000_000
-    assert link.bytes["down"] - before["down"] < round_["bytes_up"] + round_["bytes_data"] + 5_000_000
+    # Starting again would send the first 30 MB twice. Only what was in flight may be.
+    assert link.bytes["up"] - before["up"] < round_["bytes_up"] + 25_000_000
+    assert link.bytes["down"] - before["down"] < round_["bytes_up"] + round_["bytes_data"] + 25_000_000
 
 
 def test_heartbeats_outlive_long_training_and_a_silent_link_is_replaced(served, link, agent):
