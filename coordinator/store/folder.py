@@ -16,10 +16,6 @@ class Blob(NamedTuple):
     digest: str
     size: int
 
-    @classmethod
-    def from_wire(cls, blob: device_pb2.Blob) -> "Blob":
-        return cls(blob.sha256.hex(), blob.size)
-
     def to_wire(self) -> device_pb2.Blob:
         return device_pb2.Blob(sha256=bytes.fromhex(self.digest), size=self.size)
 
