@@ -21,6 +21,10 @@ class DivergedError(PotluckError):
     """Training gave numbers that are not finite."""
 
 
+class KilledError(RuntimeError):
+    """The system has ended a process, as it does when memory runs out."""
+
+
 def first_line(error: BaseException) -> str:
     """The part of a library's exception that is fit to quote in a message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__

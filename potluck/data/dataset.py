@@ -1,21 +1,27 @@
-"""Labelled samples in memory."""
+"""Samples with their targets, in memory or mapped from disk."""
 
 from __future__ import annotations
 
+import hashlib
+import math
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from potluck.errors import PotluckError
-from potluck.job.spec import MAX_CLASSES
+CHUNK_BYTES = 4_000_000
+_PAGE_BYTES = 4096
+# Up to this size, data is handled whole.
+BLOCK_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
 class Dataset:
-    x: NDArray[Any]  # uint8 (pixels, scaled to [0, 1] for the model) or float32
-    y: NDArray[np.int64]
+    # uint8 (pixels, scaled to [0, 1] for the model), float32, or int32 (tokens, padded with -1)
+    x: NDArray[Any]
+    # int64 class numbers, or float32 of shape (samples, outputs). Tokens have zeros.
+    y: NDArray[Any]
 
     def __len__(self) -> int:
         return len(self.y)
@@ -25,56 +31,46 @@ class Dataset:
         return tuple(self.x.shape[1:])
 
     @property
-    def classes(self) -> int:
-        return int(self.y.max()) + 1
+    def row_bytes(self) -> int:
+        return int(math.prod(self.shape) * self.x.itemsize + math.prod(self.y.shape[1:]) * self.y.itemsize)
 
-    def take(self, rows: NDArray[Any]) -> Dataset:
-        return Dataset(self.x[rows], self.y[rows])
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.row_bytes
 
-    def hold_out(self, share: float, seed: int) -> tuple[Dataset, Dataset]:
-        """The rest, and the held-out part. A sample stays on its side when more are appended."""
-        held = np.random.default_rng(seed).random(len(self)) < share
-        held[0] = False  # something is always left to train on
-        return self.take(~held), self.take(held)
+    def take(self, rows: NDArray[Any] | slice) -> Dataset:
+        return Dataset(np.asarray(self.x[rows]), np.asarray(self.y[rows]))
+
+    def chunks(self) -> Iterator[Dataset]:
+        step = max(1, CHUNK_BYTES // self.row_bytes)
+        return (self.take(slice(start, start + step)) for start in range(0, len(self), step))
+
+    def digest(self, columns: Sequence[int] | None = None) -> str:
+        """Of the values alone. `columns` is the order in which to take a table's."""
+        x, y = hashlib.sha256(repr(self.shape).encode()), hashlib.sha256()
+        for chunk in self.chunks():
+            x.update((chunk.x if columns is None else chunk.x[:, columns]).tobytes())
+            y.update(chunk.y.tobytes())
+        return hashlib.sha256(x.digest() + y.digest()).hexdigest()
 
     @classmethod
     def joined(cls, parts: Sequence[Dataset]) -> Dataset:
         return cls(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
 
-    @classmethod
-    def checked(cls, x: NDArray[Any], y: NDArray[Any]) -> Dataset:
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = y[:, 0]
-        if y.ndim != 1:
-            raise PotluckError(f"y has shape {list(y.shape)}. Give one class number for each sample.")
-        if x.ndim == 0 or len(x) != len(y):
-            raise PotluckError(
-                f"x has shape {list(x.shape)} but there are {len(y)} labels. They must pair up."
-            )
-        if not x.size:
-            raise PotluckError("it holds no samples.")
-        return cls(_samples(x[:, None] if x.ndim == 1 else x), _labels(y))
 
+class Deal:
+    """Shares the rows of a data set out at random, as cards are, with no list of them all in memory."""
 
-def _samples(x: NDArray[Any]) -> NDArray[Any]:
-    if x.dtype.kind not in "biuf":
-        raise PotluckError(f"x holds {x.dtype.name}. Convert it to numbers.")
-    if x.dtype == np.uint8:
-        return np.ascontiguousarray(x)
-    with np.errstate(over="ignore"):
-        x = np.ascontiguousarray(x, np.float32)
-    finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
-    if not finite.all():
-        raise PotluckError(f"x[{np.argmin(finite)}] holds NaN or infinity. Remove or fill such samples.")
-    return x
+    def __init__(self, data: Dataset, hands: int, seed: int) -> None:
+        self._rows, self._hands = len(data), hands
+        # Short rows of a large file go in runs, or each hand would read all of the disk's pages.
+        wanted = _PAGE_BYTES // data.row_bytes if data.nbytes > BLOCK_BYTES else 1
+        self._run = max(1, min(wanted, len(data) // hands))
+        turns = math.ceil(len(data) / (self._run * hands))
+        # Each turn starts at another hand, so that labels which repeat in a cycle still spread.
+        self._first = np.random.default_rng(seed).integers(hands, size=turns)
 
-
-def _labels(y: NDArray[Any]) -> NDArray[np.int64]:
-    if y.dtype.kind not in "biuf":
-        raise PotluckError(f"y holds {y.dtype.name}. Number the classes from 0.")
-    values = y.astype(np.float64)
-    good = (values >= 0) & (values < MAX_CLASSES) & (values == np.floor(values))
-    if not good.all():
-        row = np.argmin(good)
-        raise PotluckError(f"y[{row}] is {y[row]}. Labels are whole numbers from 0 to {MAX_CLASSES - 1:,}.")
-    return y.astype(np.int64)
+    def rows(self, hand: int) -> NDArray[np.int64]:
+        runs = np.arange(len(self._first)) * self._hands + (self._first + hand) % self._hands
+        rows: NDArray[np.int64] = (runs[:, None] * self._run + np.arange(self._run)).ravel()
+        return rows[rows < self._rows]

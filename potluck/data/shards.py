@@ -11,21 +11,26 @@ import safetensors
 import safetensors.numpy
 import zstandard
 
-from potluck.data.dataset import Dataset
+from potluck.data.dataset import CHUNK_BYTES, Dataset, Deal
 from potluck.errors import MalformedError, first_line
 
 _MAGIC = b"PLS1"  # the last byte is the format's version
-_SHARD_BYTES = 4_000_000
 _LARGEST_SHARD = 1 << 30
 
 
-def cut_shards(data: Dataset, seed: int, at_least: int = 1) -> Iterator[tuple[bytes, int]]:
+def cut_shards(
+    data: Dataset, seed: int, at_least: int = 1, most_samples: int | None = None
+) -> Iterator[tuple[bytes, int]]:
     """Shuffles, and gives each shard with its number of samples."""
-    wanted = max(at_least, math.ceil(data.x.nbytes / _SHARD_BYTES))
-    order = np.random.default_rng(seed).permutation(len(data))
-    for rows in np.array_split(order, min(wanted, len(data))):
-        content = safetensors.numpy.save({"x": data.x[rows], "y": data.y[rows]})
-        yield _MAGIC + zstandard.ZstdCompressor(level=1).compress(content), len(rows)
+    shards = min(len(data), max(at_least, math.ceil(data.nbytes / CHUNK_BYTES)))
+    deal, random, left = Deal(data, shards, seed), np.random.default_rng(seed), most_samples or len(data)
+    for number in range(shards):
+        rows = deal.rows(number)
+        shard = data.take(rows).take(random.permutation(len(rows))[:left])
+        content = safetensors.numpy.save({"x": shard.x, "y": shard.y})
+        yield _MAGIC + zstandard.ZstdCompressor(level=1).compress(content), len(shard)
+        if not (left := left - len(shard)):
+            return
 
 
 def read_shard(path: Path) -> Dataset:
@@ -35,6 +40,6 @@ def read_shard(path: Path) -> Dataset:
         if not content.startswith(_MAGIC) or not 0 < zstandard.frame_content_size(frame) <= _LARGEST_SHARD:
             raise MalformedError("a shard is in a format that this version cannot read. Upgrade Potluck.")
         arrays = safetensors.numpy.load(zstandard.ZstdDecompressor().decompress(frame))
-        return Dataset.checked(arrays["x"], arrays["y"])
+        return Dataset(arrays["x"], arrays["y"])
     except (zstandard.ZstdError, safetensors.SafetensorError, KeyError) as error:
         raise MalformedError(f"a shard is damaged: {first_line(error)}") from None

@@ -1,59 +1,65 @@
-"""From what a person typed to the samples that it names."""
+"""From what a user wrote to files on this machine."""
 
 from __future__ import annotations
 
-import zipfile
-import zlib
+import glob
+import re
 from pathlib import Path
 
 from potluck.data import fashion_mnist
-from potluck.data.dataset import Dataset
-from potluck.data.idx import is_idx, labels_beside, read_idx
-from potluck.data.npz import read_npz
-from potluck.errors import PotluckError, first_line
+from potluck.data.arrays import labels_beside
+from potluck.data.formats import check_known, has_label_file
+from potluck.data.remote import fetch, is_url
+from potluck.errors import PotluckError
 from potluck.text import printable, suggest
 
 _NAMED = {f"dataset:fashion-mnist/{split}": split for split in fashion_mnist.SPLITS}
+_RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
 
 
-def locate(source: str, base: Path) -> list[Path]:
-    """The files that make up the data. `read_dataset` takes the first."""
+def locate(source: str, base: Path, downloads: Path | None = None) -> list[Path]:
+    """The files and folders that make up the data. What a URL names is fetched into `downloads`."""
     if source.startswith("dataset:"):
         if source not in _NAMED:
             raise PotluckError(f'there is no "{source}". {suggest(source, _NAMED)}')
-        path = fashion_mnist.find(_NAMED[source])
-    elif "://" in source:
-        raise PotluckError(f"{source} is a URL. Download it, and give the path of the file.")
+        paths = [fashion_mnist.find(_NAMED[source])]
+    elif is_url(source):
+        assert downloads
+        paths = [path for url in _expanded(source) for path in fetch(url, downloads)]
     else:
-        path = base / Path(source).expanduser()
-        if not path.exists():  # a job file written on Windows
-            path = base / source.replace("\\", "/") if "\\" in source else path
-    if path.is_dir():
-        raise PotluckError(f"{path} is a folder. Name an .npz file, or an IDX file of images.")
-    if not path.is_file():
-        raise PotluckError(f"{printable(str(path))} does not exist. Check the path.")
-    try:
-        return [path, labels_beside(path)] if _format(path) == "idx" else [path]
-    except PotluckError as error:
-        raise PotluckError(f"{path}: {error}") from None
+        paths = [path for name in _expanded(source) for path in _matches(name, base)]
+    for path in paths:
+        try:
+            if not path.is_dir():
+                check_known(path.name)
+                if len(paths) == 1 and has_label_file(path.name):
+                    return [path, labels_beside(path)]
+        except PotluckError as error:
+            raise PotluckError(f"{path}: {error}") from None
+    return paths
 
 
-def read_dataset(path: Path) -> Dataset:
-    try:
-        return read_idx(path) if _format(path) == "idx" else read_npz(path)
-    except PotluckError as error:
-        raise PotluckError(f"{path.name}: {error}") from None
-    except MemoryError:
-        raise PotluckError(f"{path.name} does not fit in memory. Use a part of it.") from None
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise PotluckError(
-            f"{path.name} cannot be read: {first_line(error)}. Copy or save it again."
-        ) from None
+def locate_file(source: str, base: Path, downloads: Path) -> Path:
+    paths = fetch(source, downloads) if is_url(source) else _matches(source, base)
+    if len(paths) != 1 or not paths[0].is_file():
+        raise PotluckError(f"{printable(source)} is not a file. Name one.")
+    return paths[0]
 
 
-def _format(path: Path) -> str:
-    if path.suffix.lower() == ".npz":
-        return "npz"
-    if is_idx(path):
-        return "idx"
-    raise PotluckError("this format cannot be read. Give an .npz file that holds x and y, or an IDX file.")
+def _expanded(source: str) -> list[str]:
+    """WebDataset's way to name shards: train-{000..099}.tar."""
+    if not (span := _RANGE.search(source)):
+        return [source]
+    numbers = range(int(span[1]), int(span[2]) + 1)
+    before, after = source[: span.start()], source[span.end() :]
+    return [f"{before}{number:0{len(span[1])}}{after}" for number in numbers] or [source]
+
+
+def _matches(source: str, base: Path) -> list[Path]:
+    for name in (source, source.replace("\\", "/")):  # the job file may come from Windows
+        if (path := base / Path(name).expanduser()).exists():
+            return [path.absolute()]
+        pattern = Path(glob.escape(str(base.absolute()))) / Path(name).expanduser()
+        if matches := sorted(glob.glob(str(pattern))):
+            return [Path(match) for match in matches]
+    raise PotluckError(f"{printable(str(path))} does not exist. Check the path.")

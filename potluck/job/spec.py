@@ -16,10 +16,10 @@ from pydantic import (
 from typing_extensions import Annotated, get_args
 
 from potluck.errors import PotluckError
+from potluck.job.model_names import name_problem
 from potluck.text import printable, suggest
 from potluck.units import parse_duration
 
-ModelName = Literal["mlp", "lenet", "cnn", "resnet18"]
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
 MAX_CLASSES = 100_000
 
@@ -41,8 +41,61 @@ class Table(BaseModel):
 
 
 class ModelSpec(Table):
-    name: ModelName
+    name: Optional[str] = None
+    file: Optional[str] = Field(default=None, min_length=1)
     args: Dict[str, Any] = Field(default_factory=dict)
+    weights: Optional[str] = Field(default=None, min_length=1)
+    freeze: Optional[List[str]] = None
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        if name is not None and (advice := name_problem(name)):
+            raise ValueError(f"cannot be {_shown(name)}. {advice}")
+        return name
+
+    @model_validator(mode="after")
+    def _one_source(self) -> ModelSpec:
+        if (self.name is None) == (self.file is None):
+            raise ValueError('give exactly one of "name" and "file" (TorchScript).')
+        if self.file and self.args:
+            raise ValueError("a TorchScript file takes no args. Remove them.")
+        return self
+
+    @property
+    def kind(self) -> str:
+        """One of built-in, torchvision, hf, python and torchscript."""
+        if self.name is None:
+            return "torchscript"
+        return self.name.partition(":")[0] if ":" in self.name else "built-in"
+
+    def __str__(self) -> str:
+        return printable(self.name or self.file or "")
+
+
+def _pair(value: object) -> object:
+    return [value, value] if isinstance(value, int) else value
+
+
+def _list(value: object) -> object:
+    return [value] if isinstance(value, (int, float)) else value
+
+
+Side = Annotated[int, Field(gt=0, le=4096)]
+Size = Annotated[List[Side], BeforeValidator(_pair), Field(min_length=2, max_length=2)]
+
+
+class Transform(Table):
+    resize: Optional[Size] = None
+    crop: Optional[Size] = None
+    flip: bool = False
+    grey: bool = False
+    mean: Optional[Annotated[List[float], BeforeValidator(_list), Field(min_length=1)]] = None
+    std: Optional[Annotated[List[Positive], BeforeValidator(_list), Field(min_length=1)]] = None
+
+    @property
+    def spatial(self) -> bool:
+        return bool(self.resize or self.crop or self.flip or self.grey)
 
 
 class DataSpec(Table):
@@ -50,6 +103,10 @@ class DataSpec(Table):
     local: Optional[str] = Field(default=None, pattern=r"^[\w.-]{1,64}$")
     test: Optional[str] = Field(default=None, min_length=1)
     classes: Optional[List[str]] = Field(default=None, min_length=2, max_length=MAX_CLASSES)
+    label: Optional[str] = Field(default=None, min_length=1)
+    columns: Optional[List[str]] = Field(default=None, min_length=1)
+    transform: Optional[Transform] = None
+    sequence_length: Optional[int] = Field(default=None, ge=2, le=1 << 20)
 
     @model_validator(mode="after")
     def _one_source(self) -> DataSpec:
@@ -59,7 +116,7 @@ class DataSpec(Table):
 
 
 class TrainSpec(Table):
-    loss: Literal["cross_entropy"] = "cross_entropy"
+    loss: Literal["cross_entropy", "mse", "mae", "huber", "causal_lm"] = "cross_entropy"
     optimizer: Literal["sgd", "adamw"] = "sgd"
     lr: Optional[Positive] = None
     momentum: float = Field(default=0.9, ge=0, lt=1)
@@ -68,6 +125,10 @@ class TrainSpec(Table):
     local_epochs: Optional[Positive] = Field(default=None, le=1e6)
     local_steps: Optional[Count] = None
     local_seconds: Optional[Duration] = None
+    schedule: Optional[Literal["constant", "cosine", "linear"]] = None
+    warmup: Optional[float] = Field(default=None, ge=0, lt=1)
+    keep_optimizer: Optional[bool] = None
+    precision: Optional[Literal["auto", "mixed", "float32"]] = None
 
     @model_validator(mode="after")
     def _one_amount(self) -> TrainSpec:
@@ -77,6 +138,10 @@ class TrainSpec(Table):
         ):
             raise ValueError("give only one of local_epochs, local_steps and local_seconds.")
         return self
+
+    @property
+    def targets(self) -> Literal["classes", "numbers", "tokens"]:
+        return "classes" if self.loss == "cross_entropy" else "tokens" if self.loss == "causal_lm" else "numbers"
 
     @property
     def learning_rate(self) -> float:
@@ -127,6 +192,7 @@ class EvaluateSpec(Table):
     every: Count = 1
     max_samples: Optional[Count] = None
     holdout: Optional[float] = Field(default=None, gt=0, le=0.5)
+    patience: Optional[Count] = None
 
 
 class PrivacySpec(Table):
@@ -147,8 +213,30 @@ class JobSpec(Table):
     evaluate: EvaluateSpec = EvaluateSpec()
     privacy: Optional[PrivacySpec] = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _language_defaults(cls, settings: Any) -> Any:
+        model = settings.get("model") if isinstance(settings, dict) else None
+        language = isinstance(model, dict) and str(model.get("name")).startswith("hf:")
+        if language and isinstance(train := settings.get("train", {}), dict):
+            return {**settings, "train": {"loss": "causal_lm", "optimizer": "adamw", "batch_size": 8, **train}}
+        return settings
+
     @model_validator(mode="after")
     def _consistent(self) -> JobSpec:
+        language = self.model.kind == "hf"
+        if language != (self.train.loss == "causal_lm"):
+            raise ValueError('[train] loss = "causal_lm" and an "hf:" model go together.')
+        if self.data.sequence_length and not language:
+            raise ValueError('[data] sequence_length is for "hf:" language models. Remove it.')
+        if self.data.transform and language:
+            raise ValueError("[data] transform does not apply to text. Remove it.")
+        if self.data.classes and self.train.targets != "classes":
+            raise ValueError(f'[data] classes does not apply to loss = "{self.train.loss}". Remove it.')
+        if self.evaluate.patience and not (self.evaluate.holdout or self.data.test):
+            raise ValueError("[evaluate] patience needs a score. Add [data] test, or [evaluate] holdout.")
+        if self.privacy and self.train.keep_optimizer:
+            raise ValueError("[privacy] covers one round's data at a time. Remove [train] keep_optimizer.")
         if self.evaluate.holdout and self.data.test:
             raise ValueError("[evaluate] holdout is for jobs with no [data] test. Remove one of them.")
         if (
@@ -195,6 +283,12 @@ def _explain(problem: Any) -> str:
     path, kind, value = [printable(str(part)) for part in problem["loc"]], problem["type"], problem["input"]
     table = _table(path[0]) if path else None
     where = " ".join([f"[{path[0]}]", *path[1:2]] if table else path[:1])
+    if path[:2] == ["data", "transform"] and len(path) > 2:
+        if kind == "extra_forbidden":
+            return f'{where} has no key "{path[2]}". {suggest(path[2], Transform.model_fields)}'
+        where += f": {path[2]}"
+        if kind == "list_type":
+            return f"{where} must be a number or a list of numbers, not {_shown(value)}."
     if kind == "extra_forbidden":
         owner, key = f"[{path[0]}]" if table else "a job", path[-1]
         keys = list((table or JobSpec).model_fields)
@@ -211,6 +305,8 @@ def _explain(problem: Any) -> str:
     if kind == "literal_error":
         choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{where} cannot be {_shown(value)}. {suggest(str(value), choices)}"
+    if kind == "value_error" and path == ["model", "name"]:
+        return f"{where} {problem['ctx']['error']}"
     if kind == "value_error":
         return f"{where}: {problem['ctx']['error']}" if where else str(problem["ctx"]["error"])
     if kind == "model_type":

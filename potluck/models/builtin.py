@@ -9,7 +9,7 @@ from typing import Any, Callable, Mapping, Sequence, Tuple
 from torch import nn
 
 from potluck.errors import PotluckError
-from potluck.models.resnet import ResNet18
+from potluck.models.resnet import ResNet
 from potluck.text import suggest
 
 Shape = Tuple[int, ...]
@@ -52,7 +52,7 @@ def cnn(shape: Shape, classes: int, *, channels: Sequence[int] = (32, 64)) -> nn
 
 
 def resnet18(shape: Shape, classes: int) -> nn.Module:
-    return ResNet18(_image(shape, smallest=1)[0], classes)
+    return ResNet(_image(shape, smallest=1)[0], classes)
 
 
 _BUILDERS: dict[str, Callable[..., nn.Module]] = {b.__name__: b for b in (mlp, lenet, cnn, resnet18)}

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from collections import defaultdict
 
+import numpy as np
 import torch
 from torch import nn
 
-from potluck.training.batches import Batches
+from potluck.data.blocks import Blocks
+from potluck.training.objective import Objective
 from protos.v1.device_pb2 import Score
 
-_BATCH = 256
 
-
-def evaluate(model: nn.Module, parts: Iterable[Batches]) -> Score:
+def evaluate(model: nn.Module, objective: Objective, data: Blocks, batch_size: int) -> Score:
     model.eval()
-    dtype = next(model.parameters()).dtype
-    samples, loss, correct = 0, 0.0, 0
+    weight, loss = 0, 0.0
+    sums: dict[str, float] = defaultdict(float)
     with torch.no_grad():
-        for part in parts:
-            for rows in torch.arange(len(part)).split(_BATCH):
-                x, y = part.take(rows)
-                logits = model(x.to(dtype)).float()
-                loss += float(nn.functional.cross_entropy(logits, y, reduction="sum"))
-                correct += int((logits.argmax(1) == y).sum())
-            samples += len(part)
-    return Score(samples=samples, loss=loss / samples, accuracy=correct / samples)
+        for block, size in enumerate(data.sizes):
+            for start in range(0, size, batch_size):
+                batch = data.block(block).take(np.arange(start, min(size, start + batch_size)))
+                x, y = objective.tensors(batch)
+                output, terms = model(x), objective.weight(batch)
+                weight, loss = weight + terms, loss + terms * float(objective.loss(output, y))
+                for name, value in objective.metrics(output, y).items():
+                    sums[name] += terms * value
+    metrics = {name: total / weight for name, total in sums.items()}
+    return Score(samples=len(data), loss=loss / weight, accuracy=metrics.pop("accuracy", None), metrics=metrics)

@@ -1,73 +1,128 @@
-"""One round's work on one device."""
+"""One round's training on one device."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from dataclasses import dataclass
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator, SupportsFloat, Tuple
 
+import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 
+from potluck.data.blocks import Blocks
+from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
 from potluck.job.spec import TrainSpec
-from potluck.training.batches import Batches
+from potluck.models.layout import Weights
+from potluck.models.torchscript import is_scripted
+from potluck.training.memory import Fit, checkpointed, smallest_batch
+from potluck.training.objective import Objective
+from potluck.training.optimizers import (
+    build_optimizer,
+    gradient_scaler,
+    half_precision,
+    learning_rate,
+    optimizer_state,
+)
+
+# Hears the share of the work done and the mean loss so far after each step, and may end the work early.
+GoOn = Callable[[float, SupportsFloat], bool]
 
 
-@dataclass(frozen=True)
-class Trained:
+class Plan(BaseModel, frozen=True):
+    spec: TrainSpec
+    seed: int
+    # FedProx's term, mu / 2 * |w - w_start|^2 (Li et al., 2020).
+    proximal_mu: float = 0.0
+    # The shares of the whole job that are done before and after this round.
+    progress: Tuple[float, float] = (0.0, 1.0)
+    fit: Fit = Fit()
+
+
+class Trained(BaseModel, frozen=True):
     steps: int
     samples: int
     completed: float
     loss: float
+    fit: Fit
 
 
 def train(
-    model: nn.Module,
-    data: Batches,
-    spec: TrainSpec,
-    seed: int,
-    proximal_mu: float = 0.0,
-    go_on: Callable[[float], bool] = lambda completed: True,
-) -> Trained:
-    """`go_on` hears the share of the work done after each step, and may end it early.
-
-    `proximal_mu` adds FedProx's term, mu / 2 * |w - w_start|^2 (Li et al., 2020).
-    """
-    torch.manual_seed(seed)
+    model: nn.Module, objective: Objective, data: Blocks, plan: Plan, state: Weights, go_on: GoOn
+) -> tuple[Trained, Weights]:
+    """`state` is the optimiser's from an earlier round. Its new one is given back, if the job keeps it."""
+    spec, (before, after) = plan.spec, plan.progress
+    torch.manual_seed(plan.seed)
+    # Apart from the model's own draws, so that micro-batches change neither the order nor the crops.
+    random = torch.Generator().manual_seed(plan.seed)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    anchors = [parameter.detach().clone() for parameter in parameters] if proximal_mu else []
-    optimizer = _optimizer(parameters, spec)
-    planned_steps = spec.local_steps or math.ceil((spec.epochs or 0) * len(_batch_sizes(len(data), spec)))
-    model.train()
-    started, steps, samples, completed = time.monotonic(), 0, 0, 0.0
-    total_loss = torch.zeros((), device=parameters[0].device)  # read once, so that a GPU never waits
-    for rows in _shuffled(len(data), spec):
-        x, y = data.take(rows)
-        loss = nn.functional.cross_entropy(model(x.to(parameters[0].dtype)), y)
-        optimizer.zero_grad()
-        loss.backward()
-        for parameter, anchor in zip(parameters, anchors):
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter.detach() - anchor, alpha=proximal_mu)
-        optimizer.step()
-        total_loss.add_(loss.detach(), alpha=len(rows))
-        steps, samples = steps + 1, samples + len(rows)
-        completed = (
-            (time.monotonic() - started) / spec.local_seconds if spec.local_seconds else steps / planned_steps
-        )
-        if completed >= 1 or not go_on(completed):
-            break
+    anchors = [parameter.detach().clone() for parameter in parameters] if plan.proximal_mu else []
+    optimizer, step = build_optimizer(parameters, spec, state), _Step(model, objective, plan)
+    epoch = sum(len(_batch_sizes(size, spec)) for size in data.sizes)
+    planned_steps = spec.local_steps or math.ceil((spec.epochs or 0) * epoch)
+    _set_training(model)
+    started, steps, samples, weight, completed = time.monotonic(), 0, 0, 0, 0.0
+    total_loss = torch.zeros((), device=objective.device)  # seldom read, so that a GPU seldom waits
+    with checkpointed(model) if plan.fit.checkpointing else contextlib.nullcontext(model) as forward:
+        for batch in _shuffled(data, spec, random):
+            middle = completed + (0.5 / planned_steps if planned_steps else 0)
+            optimizer.param_groups[0]["lr"] = learning_rate(spec, before + (after - before) * middle)
+            optimizer.zero_grad()
+            chances = torch.rand(len(batch), 3, generator=random) if objective.augments else None
+            total_loss += step.gradients(forward, batch, chances)
+            step.scaler.unscale_(optimizer)
+            for parameter, anchor in zip(parameters, anchors):
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - anchor, alpha=plan.proximal_mu)
+            step.scaler.step(optimizer)
+            step.scaler.update()
+            steps, samples, weight = steps + 1, samples + len(batch), weight + objective.weight(batch)
+            elapsed = time.monotonic() - started
+            completed = elapsed / spec.local_seconds if spec.local_seconds else steps / planned_steps
+            if completed >= 1 or not go_on(completed, total_loss / weight):
+                break
     if not total_loss.isfinite():
         raise DivergedError("the training loss is no longer finite")
-    return Trained(steps, samples, min(completed, 1.0), float(total_loss) / samples)
+    trained = Trained(
+        steps=steps, samples=samples, completed=min(completed, 1.0), loss=float(total_loss) / weight, fit=plan.fit
+    )
+    return trained, optimizer_state(optimizer) if spec.keep_optimizer else {}
 
 
-def _optimizer(parameters: list[nn.Parameter], spec: TrainSpec) -> torch.optim.Optimizer:
-    if spec.optimizer == "adamw":
-        return torch.optim.AdamW(parameters, lr=spec.learning_rate, weight_decay=spec.weight_decay)
-    return torch.optim.SGD(parameters, spec.learning_rate, spec.momentum, weight_decay=spec.weight_decay)
+class _Step:
+    def __init__(self, model: nn.Module, objective: Objective, plan: Plan) -> None:
+        self._model, self._objective, self._fit = model, objective, plan.fit
+        self._half = half_precision(plan.spec, objective.device, is_scripted(model))
+        self._smallest, self.scaler = smallest_batch(model), gradient_scaler(self._half)
+
+    def gradients(self, forward: Callable[[Tensor], Any], batch: Dataset, chances: Tensor | None) -> Tensor:
+        """Adds up those of the batch's mean loss, a micro-batch at a time. Gives the summed loss."""
+        objective, total = self._objective, torch.zeros((), device=self._objective.device)
+        parts = min(math.ceil(len(batch) / (self._fit.micro_batch or len(batch))), len(batch) // self._smallest)
+        edges = np.linspace(0, len(batch), max(1, parts) + 1).astype(int).tolist()
+        for rows in map(slice, edges, edges[1:]):
+            part = batch.take(rows)
+            x, y = objective.tensors(part, None if chances is None else chances[rows])
+            with torch.autocast(objective.device.type, self._half) if self._half else contextlib.nullcontext():
+                loss = objective.loss(forward(x), y) * (objective.weight(part) / objective.weight(batch))
+            # Computing activations again would count the batch twice in BatchNorm's statistics.
+            kept = [(b, b.clone()) for b in self._model.buffers()] if self._fit.checkpointing else []
+            self.scaler.scale(loss).backward()
+            for buffer, value in kept:
+                buffer.copy_(value)
+            total += loss.detach() * objective.weight(batch)
+        return total
+
+
+def _set_training(model: nn.Module) -> None:
+    model.train()
+    for module in model.modules():
+        own = list(module.parameters(recurse=False))
+        if own and hasattr(module, "running_mean") and not any(parameter.requires_grad for parameter in own):
+            module.eval()  # a frozen BatchNorm keeps its statistics too
 
 
 def _batch_sizes(samples: int, spec: TrainSpec) -> list[int]:
@@ -79,6 +134,9 @@ def _batch_sizes(samples: int, spec: TrainSpec) -> list[int]:
     return [size + 1] * larger + [size] * (batches - larger)
 
 
-def _shuffled(samples: int, spec: TrainSpec) -> Iterator[Tensor]:
+def _shuffled(data: Blocks, spec: TrainSpec, random: torch.Generator) -> Iterator[Dataset]:
     while True:
-        yield from torch.randperm(samples).split(_batch_sizes(samples, spec))
+        for block in torch.randperm(len(data.sizes), generator=random).tolist():
+            size = data.sizes[block]
+            for rows in torch.randperm(size, generator=random).split(_batch_sizes(size, spec)):
+                yield data.block(block).take(rows.numpy())

@@ -1,0 +1,56 @@
+"""Starting weights and frozen layers."""
+
+from __future__ import annotations
+
+import fnmatch
+from pathlib import Path
+from typing import Sequence
+
+import safetensors
+import safetensors.torch
+from torch import nn
+
+from potluck.data.labels import listed
+from potluck.errors import PotluckError
+from potluck.models.layout import Weights
+from potluck.text import printable
+
+_HOW = "Save them with safetensors.torch.save_file(model.state_dict(), path)."
+
+
+def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
+    state = model.state_dict(keep_vars=True)
+    for pattern in patterns:
+        names = [name for name in state if fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{pattern}.")]
+        if not names:
+            layers = list(dict.fromkeys(name.partition(".")[0] for name in state))
+            raise PotluckError(
+                f'[model] freeze: "{printable(pattern, 60)}" matches nothing. The layers are {listed(layers)}.'
+            )
+        for name in names:
+            state[name].requires_grad_(False)
+
+
+def overlay(weights: Weights, path: Path) -> list[str]:
+    """Puts the file's tensors in place of the model's own, and gives notices for the owner."""
+    with path.open("rb") as file:
+        if file.read(9)[8:] != b"{":
+            raise PotluckError(f"[model] weights is a pickled checkpoint, or some other format. {_HOW}")
+    try:
+        given = safetensors.torch.load_file(str(path))
+    except safetensors.SafetensorError:
+        raise PotluckError("[model] weights is cut short or damaged. Copy it again.") from None
+    # The last layer is the one that depends on the classes, so it may well be new.
+    head, fresh = list(weights)[-1].rpartition(".")[0], False
+    for name, own in weights.items():
+        tensor = given.get(name, given.get(f"module.{name}"))  # as DataParallel names them
+        if tensor is not None and tensor.shape == own.shape:
+            weights[name] = tensor.to(own.dtype, copy=True) + (0.0 if own.is_floating_point() else False)
+            if not weights[name].isfinite().all():
+                raise PotluckError(f"[model] weights: {name} holds NaN or infinity. Use another checkpoint.")
+        elif name.rpartition(".")[0] == head and not all(other.startswith(head) for other in weights):
+            fresh = True
+        elif not name.endswith("num_batches_tracked"):
+            found = "is missing" if tensor is None else f"has shape {list(tensor.shape)}, not {list(own.shape)}"
+            raise PotluckError(f"[model] weights: {name} {found}. Give weights of this same model.")
+    return [f'the starting weights do not fit the last layer, "{head}", so it starts afresh'] if fresh else []

@@ -1,0 +1,57 @@
+"""All that touches TorchScript. It is deprecated, but no other format trains across torch versions."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from typing import Iterator
+
+import torch
+from torch import nn
+
+from potluck.errors import PotluckError, first_line
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _cause(error: Exception) -> str:
+    return first_line(error).rstrip(":. ")[:300]
+
+
+def load_script(content: bytes) -> nn.Module:
+    """This is code from here on. Check it first, with `check_script`."""
+    try:
+        with _quietly():
+            model: nn.Module = torch.jit.load(io.BytesIO(content), map_location="cpu")
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise PotluckError(
+            f"torch {torch.__version__} cannot load the TorchScript file ({_cause(error)}). "
+            "Save it again, with a torch no newer than that."
+        ) from None
+    return model
+
+
+def dump_script(model: nn.Module, extra_files: dict[str, str] | None = None) -> bytes:
+    file = io.BytesIO()
+    try:
+        with _quietly():
+            torch.jit.save(torch.jit.script(model), file, _extra_files=extra_files or {})
+    except Exception as error:  # the compiler raises many kinds
+        raise PotluckError(f"this model cannot be turned into TorchScript ({_cause(error)}).") from None
+    return file.getvalue()
+
+
+def is_scripted(model: nn.Module) -> bool:
+    return isinstance(model, torch.jit.ScriptModule)
+
+
+def cause_of(error: BaseException) -> str:
+    """A scripted model's error starts with a traceback, and ends with the cause."""
+    lines = str(error).strip().splitlines()
+    return lines[-1].split("Error: ", 1)[-1] if lines and "TorchScript" in lines[0] else first_line(error)

@@ -1,0 +1,1 @@
+"""Runs TorchScript where it can reach nothing. docs/security.md says what each kind stops."""

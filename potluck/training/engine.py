@@ -1,0 +1,103 @@
+"""Runs a job's model. It takes tensors and gives tensors, so that it can also stand in a sandbox."""
+
+from __future__ import annotations
+
+import gc
+from typing import Callable, NamedTuple, Protocol, TypeVar
+
+import torch
+
+from potluck.codecs.delta import changes_between
+from potluck.data.blocks import Blocks
+from potluck.errors import PotluckError
+from potluck.job.recipe import Recipe
+from potluck.models.layout import Layout, Weights
+from potluck.training.evaluation import evaluate
+from potluck.training.exports import About, export_safetensors, export_torchscript
+from potluck.training.loop import GoOn, Plan, Trained, train
+from potluck.training.memory import Fit, is_out_of_memory, smallest_batch
+from potluck.training.model import model_for
+from potluck.training.objective import Objective
+from protos.v1.device_pb2 import Score
+
+Result = TypeVar("Result")
+
+
+class Update(NamedTuple):
+    trained: Trained
+    changes: Weights
+    optimizer_state: Weights
+
+
+class Engine(Protocol):
+    layout: Layout
+
+    def first_weights(self) -> Weights:
+        """Only before anything else is asked."""
+
+    def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update: ...
+
+    def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score: ...
+
+    def export(self, weights: Weights, about: About, torchscript: bool) -> bytes: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEngine:
+    def __init__(self, recipe: Recipe, device: torch.device, script: bytes = b"") -> None:
+        self._recipe, self._device = recipe, device
+        self._model = model_for(recipe, script).to(device)
+        self.layout = Layout.of(self._model)
+        if not self.layout.parameter_count:
+            raise PotluckError("the model has no parameter to train. Check [model] freeze and requires_grad.")
+        self._objective = Objective(recipe, self._model)
+
+    def first_weights(self) -> Weights:
+        return self.layout.read(self._model)
+
+    def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update:
+        model, layout = self._model, self.layout
+
+        def attempt(fit: Fit) -> Update:
+            layout.write(model, weights)
+            # A half-precision model starts from a rounded copy of the weights.
+            rounded = any(parameter.dtype != torch.float32 for parameter in model.parameters())
+            start = layout.read(model) if rounded else weights
+            try:
+                trained, kept = train(model, self._objective, data, plan.model_copy(update={"fit": fit}), state, go_on)
+            finally:
+                model.zero_grad()
+            return Update(trained, changes_between(layout, start, layout.read(model)), kept)
+
+        return self._fitting(attempt, plan.fit, plan.spec.batch_size)
+
+    def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score:
+        self.layout.write(self._model, weights)
+        size = max(2, self._recipe.train.batch_size)
+        return self._fitting(lambda f: evaluate(self._model, self._objective, data, f.micro_batch or size), fit, size)
+
+    def export(self, weights: Weights, about: About, torchscript: bool) -> bytes:
+        try:
+            self.layout.write(self._model.cpu().eval(), weights)
+            return (export_torchscript if torchscript else export_safetensors)(self._model, about)
+        finally:
+            self._model.to(self._device)
+
+    def close(self) -> None:
+        del self._model, self._objective
+
+    def _fitting(self, attempt: Callable[[Fit], Result], first: Fit, batch_size: int) -> Result:
+        """Starts over in less memory each time that it runs out, since a step may have been half taken."""
+        fit: Fit | None = first
+        while fit:
+            try:
+                return attempt(fit)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            fit = fit.tighter(batch_size, smallest_batch(self._model))
+            gc.collect()
+            if self._device.type == "cuda":
+                torch.cuda.empty_cache()
+        raise PotluckError("the model does not fit in memory, even in the smallest batches and with checkpointing")

@@ -1,0 +1,64 @@
+"""Model files that carry all that is needed to use them. docs/formats.md describes them."""
+
+from __future__ import annotations
+
+import base64
+from typing import Literal
+
+import safetensors.torch
+import torch
+import zstandard
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from potluck.errors import PotluckError
+from potluck.job.recipe import Recipe
+from potluck.models.language import Adapted
+from potluck.models.torchscript import dump_script, is_scripted
+from potluck.training.inputs import Inputs
+
+ABOUT_KEY, SCRIPT_KEY, ADAPTER_KEY, ABOUT_FILE = "potluck", "potluck.script", "adapter_config", "potluck.json"
+
+
+class About(BaseModel, frozen=True):
+    format: Literal[1]
+    job: str
+    round: int
+    recipe: Recipe
+
+    def dump(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class Prepared(nn.Module):
+    """A model behind its job's transform."""
+
+    def __init__(self, recipe: Recipe, model: nn.Module) -> None:
+        super().__init__()
+        self.inputs, self.model = Inputs(recipe), model
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.model(self.inputs(x))
+        return output
+
+
+def export_torchscript(model: nn.Module, about: About) -> bytes:
+    if isinstance(model, Adapted):
+        raise PotluckError("a language model cannot be TorchScript. Export it to a folder, or as .safetensors.")
+    # With no transform it stays the very model that was sent in, with the same inputs, methods and keys.
+    whole = Prepared(about.recipe, model).eval() if about.recipe.transform else model
+    return dump_script(whole, {ABOUT_FILE: about.dump()})
+
+
+def export_safetensors(model: nn.Module, about: About) -> bytes:
+    """A scripted model's tensors are left at zero."""
+    metadata = {"format": "pt", ABOUT_KEY: about.dump()}
+    # Cloning unties tensors that are shared, which the format refuses.
+    state = {n: t.clone(memory_format=torch.contiguous_format) for n, t in model.state_dict().items()}
+    if isinstance(model, Adapted):
+        metadata[ADAPTER_KEY] = model.adapter_config()
+    if is_scripted(model):  # its architecture is its code. Zeros make the rest of its archive shrink away.
+        for tensor in model.state_dict().values():
+            tensor.zero_()
+        metadata[SCRIPT_KEY] = base64.b64encode(zstandard.compress(dump_script(model))).decode()
+    return safetensors.torch.save(state, metadata=metadata)

@@ -1,0 +1,81 @@
+"""Ways to take the same training step in less memory."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from typing import Any, Callable, Iterator, Optional, Sequence
+
+import torch
+import torch.utils.checkpoint
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from potluck.models.torchscript import is_scripted
+
+_SIGNS = ("out of memory", "allocate memory", "bad_alloc", "_ALLOC_FAILED", "could not create a primitive")
+
+
+class Fit(BaseModel, frozen=True):
+    micro_batch: Optional[int] = None
+    checkpointing: bool = False
+
+    def tighter(self, batch_size: int, smallest: int) -> Fit | None:
+        """The next thing to try, if there is one."""
+        size = min(self.micro_batch or batch_size, batch_size)
+        if size > smallest:
+            return Fit(micro_batch=max(smallest, math.ceil(size / 2)), checkpointing=self.checkpointing)
+        return None if self.checkpointing else Fit(micro_batch=size, checkpointing=True)
+
+    def __str__(self) -> str:
+        return f"{self.micro_batch} samples at a time{', with activation checkpointing' * self.checkpointing}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS)
+
+
+def smallest_batch(model: nn.Module) -> int:
+    """BatchNorm cannot train on one sample."""
+    return 2 if any(name.endswith("running_mean") for name, _ in model.named_buffers()) else 1
+
+
+@contextlib.contextmanager
+def checkpointed(model: nn.Module) -> Iterator[Callable[[Tensor], Any]]:
+    """Gives a forward pass that keeps few activations, and computes the rest again on the way back."""
+    if own_way := getattr(model, "checkpoint_activations", None):
+        own_way()
+    if is_scripted(model):  # only its outermost layers can be reached
+        chain = getattr(model, "original_name", "") == "Sequential"
+        yield functools.partial(_in_segments, _layers(model)) if chain else model
+        return
+    chains = [] if own_way else [module for module in model.modules() if _is_chain(module)]
+    for module in chains:
+        module.forward = functools.partial(_in_segments, _layers(module))
+    try:
+        yield model
+    finally:
+        for module in chains:
+            del module.forward
+
+
+def _is_chain(module: nn.Module) -> bool:
+    return type(module).forward is nn.Sequential.forward
+
+
+def _layers(chain: nn.Module) -> list[Any]:
+    return [layer for _, layer in chain._modules.items()]  # children() leaves out a layer that is used twice
+
+
+def _in_segments(layers: Sequence[Any], x: Any) -> Any:
+    def run(segment: Sequence[Any], x: Any) -> Any:
+        x = x.clone() if isinstance(x, Tensor) else x  # a layer may work in place, and the input is kept
+        return functools.reduce(lambda value, layer: layer(value), segment, x)
+
+    length = max(1, round(math.sqrt(len(layers))))
+    # Stopping early works by an exception, which TorchScript would turn into a failure.
+    with torch.utils.checkpoint.set_checkpoint_early_stop(False):
+        for start in range(0, len(layers), length):
+            x = torch.utils.checkpoint.checkpoint(run, layers[start : start + length], x, use_reentrant=False)
+    return x
