@@ -18,6 +18,7 @@ class Options:
     auto_approve: bool
     http_auth: bool
     allowed_code: list[str]
+    unsandboxed_models: bool = False
 
 
 def bind(address: Address, option: str) -> socket.socket:

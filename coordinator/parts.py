@@ -7,7 +7,6 @@ from coordinator.api.links import Links
 from coordinator.api.roster import Roster
 from coordinator.api.stream import Streams
 from coordinator.api.updates import Updates
-from coordinator.home import CoordinatorHome
 from coordinator.identity import Identity
 from coordinator.jobs.models import Models
 from coordinator.jobs.submission import Submissions
@@ -16,7 +15,9 @@ from coordinator.listening import Options
 from coordinator.registry import Registry
 from coordinator.rounds.driver import Driver
 from coordinator.store.folder import Store
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
+from protos.v1.worker_pb2 import Trust
 
 
 class Parts:
@@ -32,7 +33,8 @@ class Parts:
         self.registry = Registry(home.registry)
         self.store = Store(home.blobs)
         self.uploads = Uploads(home.scratch)
-        self.models = Models(self.registry, self.store, home.scratch)
+        trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
+        self.models = Models(self.registry, self.store, home.scratch, trust)
         self.submissions = Submissions(
             self.registry, self.store, self.uploads, self.models, options.allowed_code
         )

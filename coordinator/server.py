@@ -10,11 +10,11 @@ import torch
 
 from coordinator.api.device_service import DeviceService, device_server
 from coordinator.api.owner_service import OwnerServer
-from coordinator.home import CoordinatorHome
 from coordinator.housekeeping import keep_house
 from coordinator.identity import Identity
 from coordinator.listening import Options
 from coordinator.parts import Parts
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.terminal import stop_signal
 from potluck.transport.address import Address

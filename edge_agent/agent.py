@@ -12,32 +12,35 @@ from edge_agent.cache import Cache
 from edge_agent.connection import Connection
 from edge_agent.control import Control
 from edge_agent.display import status_line
-from edge_agent.hardware import describe_hardware, describe_offers, usable_cores
+from edge_agent.exports import Exports
+from edge_agent.hardware import describe_hardware, usable_cores
 from edge_agent.home import AgentHome
+from edge_agent.offers import LocalData, device_features
 from edge_agent.outbox import Outbox
 from edge_agent.resting import Readings, Rest, read_sensors, rest_for
 from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.slot import Slot
-from potluck.job.recipe import FEATURES
 from potluck.terminal import stop_signal
 from potluck.text import printable
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
 from potluck.units import count
 from protos.v1.device_pb2 import ConnectReply, Hardware, Heartbeat, Hello
-from protos.v1.worker_pb2 import Probe
+from protos.v1.worker_pb2 import Probe, Trust
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
 _SENSOR_SECONDS = 5.0
+_LOSS_SECONDS = 1.0
 _UNLOAD_SECONDS = 300.0
 
 
 class Agent:
     def __init__(self, home: AgentHome, settings: Settings, invite: Token | None) -> None:
         self._home, self._settings, self._invite = home, settings, invite
-        self._offers = describe_offers(settings.data)
+        self._data = LocalData(settings.data, home.cache / "fetched")
+        self._offers, self._features = self._data.offers(), device_features(settings)
         self._cache = Cache(home.cache, settings.cache_size)
         self._slots: list[Slot] = []
         self._hardware = Hardware()
@@ -48,11 +51,18 @@ class Agent:
         self._connection = Connection(Address.parse(settings.coordinator), pin, home.key(), self)
         self._outbox = Outbox(home.outbox)
         self._assignments = Assignments(self._slots, self._outbox, self._connection)
+        self._exports = Exports(settings.export, self._connection)
 
     async def run(self, first_patience: float) -> None:
         tasks = [
             asyncio.ensure_future(w)
-            for w in (stop_signal().wait(), self._work(first_patience), self._tend(), self._watch_sensors())
+            for w in (
+                stop_signal().wait(),
+                self._work(first_patience),
+                self._tend(),
+                self._watch_sensors(),
+                self._tell_losses(),
+            )
         ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -70,14 +80,17 @@ class Agent:
             invite_secret=self._invite.secret if self._invite else b"",
             name=self._settings.name,
             hardware=self._hardware,
-            features=FEATURES,
+            features=self._features,
             offers=self._offers,
             held_assignments=self._assignments.held,
             resting=self._rest.reason,
         )
 
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(resting=self._rest.reason, temperature=self._readings.temperature)
+        losses = {
+            number: work.loss for number, work in self._assignments.held.items() if work.loss is not None
+        }
+        return Heartbeat(resting=self._rest.reason, temperature=self._readings.temperature, losses=losses)
 
     def on_known(self, pin: bytes) -> None:
         self._settings.pin = pin.hex()
@@ -94,6 +107,7 @@ class Agent:
             self._assignments.hurry(reply.wrap_up.assignment)
         elif reply.HasField("outcome"):
             self._assignments.end(reply.outcome)
+            self._exports.news.set()
         elif reply.HasField("pulse") and not self._assignments.held and not self._rest.reason:
             reason = printable(reply.pulse.idle_reason)
             # A running round's reason changes all the time, and is for the status line only.
@@ -116,16 +130,23 @@ class Agent:
 
     async def _work(self, first_patience: float) -> None:
         await self._start_slots()
-        await self._connection.run(None if self._settings.pin else first_patience)
+        exporting = asyncio.ensure_future(self._exports.run(self._slots[0]))
+        try:
+            await self._connection.run(None if self._settings.pin else first_patience)
+        finally:
+            exporting.cancel()
 
     async def _start_slots(self) -> None:
         wanted = parse_accelerators(self._settings.accelerator)
         # By default one core is left for the volunteer.
         threads = self._settings.threads or max(1, (usable_cores() - 1) // len(wanted))
         probes = []
+        trust = Trust(
+            code=self._settings.allow_code, unsandboxed_models=self._settings.allow_unsandboxed_models
+        )
         while wanted:
             request = Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=self._settings.gpu_memory)
-            self._slots.append(Slot(request, self._cache, self._settings.data))
+            self._slots.append(Slot(request, self._cache, self._data, self._features, trust))
             probe = await self._slots[-1].start()
             probes.append(probe)
             wanted.extend(probe.others)
@@ -134,9 +155,8 @@ class Agent:
             detail = count(threads, "thread") if probe.chosen.id == "cpu" else probe.chosen.id
             log.info("training on %s (%s), with torch %s", probe.chosen.name, detail, probe.torch)
         for offer in self._offers:
-            log.info(
-                'offering "%s": %s of shape %s', offer.name, count(offer.samples, "sample"), list(offer.shape)
-            )
+            shape = "text" if offer.kind == "text" else f"shape {list(offer.shape)}"
+            log.info('offering "%s": %s of %s', offer.name, count(offer.samples, "sample"), shape)
         self._hardware = describe_hardware(probes)
 
     async def _tend(self) -> None:
@@ -164,6 +184,12 @@ class Agent:
         while True:
             self._readings = await asyncio.get_running_loop().run_in_executor(None, read_sensors)
             await asyncio.sleep(_SENSOR_SECONDS)
+
+    async def _tell_losses(self) -> None:
+        while True:
+            await asyncio.sleep(_LOSS_SECONDS)
+            if any(work.stage == "training" for work in self._assignments.held.values()):
+                self._connection.beat()
 
     def _status(self) -> dict[str, Any]:
         starting, offline = not self._hardware.accelerators, self._connection.trouble

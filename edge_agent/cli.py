@@ -12,8 +12,9 @@ from edge_agent.agent import Agent
 from edge_agent.control import Control
 from edge_agent.doctor import examine
 from edge_agent.home import AgentHome
+from edge_agent.inspection import described, inspect_data
 from edge_agent.resting import parse_hours
-from edge_agent.settings import Settings, parse_accelerators, parse_data
+from edge_agent.settings import Settings, parse_accelerators, parse_data, parse_exports
 from edge_agent.visits import visit
 from potluck.errors import PotluckError
 from potluck.terminal import new_app, out, print_json, setting, split_commas, warn
@@ -53,6 +54,22 @@ def join(
     on_battery: Optional[bool] = typer.Option(
         None, "--on-battery/--not-on-battery", envvar="POTLUCK_ON_BATTERY", help="Work while on battery too."
     ),
+    export: Optional[List[str]] = typer.Option(
+        None,
+        metavar="JOB=PATH",
+        help='Keep the job\'s newest model in a .safetensors or .pt file; "none" stops. Also POTLUCK_EXPORT.',
+    ),
+    allow_code: Optional[List[str]] = typer.Option(
+        None,
+        metavar="PACKAGE",
+        help='Let jobs run this installed package; "none" withdraws all. Also POTLUCK_ALLOW_CODE.',
+    ),
+    allow_unsandboxed_models: Optional[bool] = typer.Option(
+        None,
+        "--allow-unsandboxed-models/--no-unsandboxed-models",
+        envvar="POTLUCK_ALLOW_UNSANDBOXED_MODELS",
+        help="Run TorchScript even where no sandbox works.",
+    ),
     connect_timeout: str = setting(
         "connect-timeout", "30", "How long a first join tries to reach the coordinator."
     ),
@@ -60,7 +77,8 @@ def join(
 ) -> None:
     """Join, and work until stopped. Options are saved, so a bare `join` goes on as before."""
     token, patience = Token.parse("invite", invite) if invite else None, parse_duration(connect_timeout)
-    offers = split_commas(data, "data")
+    offers, exports = split_commas(data, "data"), split_commas(export, "export")
+    packages = split_commas(allow_code, "allow-code")
     given = {
         "coordinator": str(Address.parse(coordinator)) if coordinator else None,
         "name": name,
@@ -72,6 +90,9 @@ def join(
         "hours": hours,
         "max_temperature": max_temperature,
         "on_battery": on_battery,
+        "export": parse_exports(exports) if exports else None,
+        "allow_code": [package for package in packages if package != "none"] if packages else None,
+        "allow_unsandboxed_models": allow_unsandboxed_models,
     }
     parse_hours("always" if hours is None else hours)
     state = AgentHome(home)
@@ -138,6 +159,22 @@ def doctor(
         print_json([finding._asdict() for finding in findings])
     if failed := [finding for finding in findings if finding.result == "failed"]:
         raise PotluckError(f"{failed[0].check}: {failed[0].detail}")
+
+
+@app.command()
+def inspect(
+    path: str = typer.Argument(help="A file, a folder or a URL."),
+    label: Optional[str] = typer.Option(None, metavar="COLUMN", help="The label column of a table."),
+    column: Optional[List[str]] = typer.Option(None, help="Read only this column. Repeat it for more."),
+    as_json: bool = JSON,
+    _home: Optional[Path] = typer.Option(None, "--home", hidden=True),
+) -> None:
+    """Show what training would read there."""
+    found = inspect_data(path, label, column or None)
+    if as_json:
+        print_json(found)
+    else:
+        out.print("\n".join(described(found)))
 
 
 @app.command()

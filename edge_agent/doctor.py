@@ -5,22 +5,25 @@ from __future__ import annotations
 import asyncio
 import shutil
 import socket
+import tempfile
+from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
 import psutil
 
-from edge_agent.hardware import describe_offers
 from edge_agent.home import AgentHome
+from edge_agent.offers import LocalData
 from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.visits import visit
 from potluck.errors import PotluckError, first_line
+from potluck.sandbox import kinds
 from potluck.transport.address import Address
 from potluck.transport.pinning import fetch_certificate
 from potluck.transport.protocol import pairing_code
 from potluck.transport.worker import WorkerProcess
 from potluck.units import count, format_size
 from protos.v1.device_pb2 import Hello
-from protos.v1.worker_pb2 import Probe, Probed, WorkerRequest
+from protos.v1.worker_pb2 import Probe, WorkerReply, WorkerRequest
 
 _LEAST_MEMORY = _LEAST_DISK = 500_000_000
 
@@ -36,7 +39,13 @@ def examine(home: AgentHome, settings: Settings) -> Iterator[Finding]:
     machine = {"GPU": doctor.gpu, "memory": doctor.memory, "disk": doctor.disk, "data": doctor.data}
     for name, check in machine.items():
         yield _run(name, check)
-    yield Finding("sandbox", "skipped", "none is needed, since only built-in models run here")
+    if kinds.available():
+        yield _run("sandbox", doctor.sandbox)
+    else:
+        fate = "run unprotected, as you allowed" if settings.allow_unsandboxed_models else "do not come here"
+        yield Finding(
+            "sandbox", "skipped", f"none found, so TorchScript jobs {fate}. On Linux, install bubblewrap"
+        )
     obstacle = "" if settings.coordinator else "this device has not joined; give --coordinator HOST"
     for name, check in {
         "DNS": doctor.dns,
@@ -64,17 +73,24 @@ class _Doctor:
     def _address(self) -> Address:
         return Address.parse(self._settings.coordinator)
 
-    def gpu(self) -> str:
-        async def probe(accelerator: str) -> Probed:
-            worker = WorkerProcess("edge_agent.worker")
+    def _ask(self, accelerator: str, request: WorkerRequest | None = None) -> WorkerReply:
+        async def ask() -> WorkerReply:
+            probe = WorkerRequest(probe=Probe(accelerator=accelerator, threads=1))
+            worker = WorkerProcess("edge_agent.worker", greeting=probe)
             try:
-                return (
-                    await worker.call(WorkerRequest(probe=Probe(accelerator=accelerator, threads=1)))
-                ).probed
+                return await worker.call(request or probe)
             finally:
                 await worker.stop()
 
-        probes = [asyncio.run(probe(wanted)) for wanted in parse_accelerators(self._settings.accelerator)]
+        return asyncio.run(ask())
+
+    def sandbox(self) -> str:
+        first = parse_accelerators(self._settings.accelerator)[0]
+        kind = self._ask(first, WorkerRequest(try_sandbox=True)).text
+        return f"{kind}; a training step ran inside, and it reached neither files nor the network"
+
+    def gpu(self) -> str:
+        probes = [self._ask(wanted).probed for wanted in parse_accelerators(self._settings.accelerator)]
         for probed in probes:
             if probed.notice:
                 raise PotluckError(probed.notice)
@@ -97,7 +113,8 @@ class _Doctor:
         return f"{format_size(free)} free"
 
     def data(self) -> str:
-        offers = describe_offers(self._settings.data)
+        with tempfile.TemporaryDirectory() as folder:
+            offers = LocalData(self._settings.data, Path(folder) / "fetched").offers()
         return (
             ", ".join(f"{offer.name}: {count(offer.samples, 'sample')}" for offer in offers) or "none offered"
         )

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import platform
-from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Sequence
 
 import psutil
 
 from potluck import __version__
-from potluck.data.sources import locate, read_dataset
-from potluck.errors import PotluckError
-from protos.v1.device_pb2 import Hardware, Offer
+from protos.v1.device_pb2 import Hardware
 from protos.v1.worker_pb2 import Probed
 
 
@@ -32,16 +29,3 @@ def describe_hardware(probes: Sequence[Probed]) -> Hardware:
         agent=__version__,
         accelerators=[probe.chosen for probe in probes],
     )
-
-
-def describe_offers(data: Mapping[str, str]) -> list[Offer]:
-    offers = []
-    for name, source in data.items():
-        try:
-            samples = read_dataset(locate(source, Path())[0])
-        except PotluckError as error:
-            raise PotluckError(
-                f"--data {name}: {error} This option is saved; `--data none` withdraws it."
-            ) from None
-        offers.append(Offer(name=name, samples=len(samples), shape=samples.shape, classes=samples.classes))
-    return offers

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Dict, List, Optional
 
 from pydantic import BaseModel, Field
 
+from potluck.data.remote import is_url
 from potluck.data.sources import locate
 from potluck.errors import PotluckError
 from potluck.transport.protocol import MAX_SLOTS
@@ -26,6 +27,9 @@ class Settings(BaseModel):
     hours: str = "always"
     max_temperature: float = 90.0
     on_battery: bool = False
+    export: Dict[str, str] = Field(default_factory=dict)
+    allow_code: List[str] = Field(default_factory=list)
+    allow_unsandboxed_models: bool = False
 
     @property
     def pinned_key(self) -> bytes | None:
@@ -40,8 +44,27 @@ def parse_data(offers: list[str]) -> dict[str, str]:
             raise PotluckError(f'--data takes NAME=PATH, such as photos=train.npz, not "{offer}".')
         if name in data:
             raise PotluckError(f'--data names "{name}" twice. Give each data set its own name.')
-        data[name] = str(locate(source, Path.cwd())[0])
+        if not is_url(source):
+            first = locate(source, Path.cwd())[0]
+            # A pattern is kept as one, so that files which match it later are read too.
+            source = str(Path(source).expanduser().absolute() if re.search(r"[*?{\[]", source) else first)
+        data[name] = source
     return data
+
+
+def parse_exports(wishes: list[str]) -> dict[str, str]:
+    exports = {}
+    for wish in [] if wishes == ["none"] else wishes:
+        job, _, target = wish.partition("=")
+        path = Path(target).expanduser().absolute()
+        if not job or path.suffix.lower() not in (".pt", ".safetensors"):
+            raise PotluckError(f'--export takes JOB=PATH, ending in .safetensors or .pt, not "{wish}".')
+        if not path.parent.is_dir():
+            raise PotluckError(f"--export: the folder {path.parent} does not exist. Make it first.")
+        if job in exports or str(path) in exports.values():
+            raise PotluckError(f'--export names the job or the file of "{wish}" twice. Give each once.')
+        exports[job] = str(path)
+    return exports
 
 
 def parse_accelerators(text: str) -> list[str]:

@@ -8,18 +8,32 @@ import logging
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Awaitable, Iterable, Mapping
+from typing import Awaitable, Iterable, Iterator, Sequence
 
 from edge_agent.cache import Cache
 from edge_agent.connection import GoneError
+from edge_agent.offers import LocalData
 from edge_agent.transfers import Transfers
 from potluck.errors import MalformedError, PotluckError
-from potluck.job.recipe import FEATURES, Recipe
+from potluck.job.features import lack
+from potluck.job.recipe import Recipe
 from potluck.text import printable
-from potluck.transport.worker import WorkerProcess
+from potluck.transport.worker import WorkerError, WorkerProcess
 from potluck.units import format_size
-from protos.v1.device_pb2 import Assignment, Blob, Manifest, Report
-from protos.v1.worker_pb2 import Load, Probe, Probed, Replica, Sync, Train, WorkerRequest
+from protos.v1.device_pb2 import Assignment, Manifest, Report
+from protos.v1.worker_pb2 import (
+    Export,
+    Load,
+    Model,
+    Probe,
+    Probed,
+    Progress,
+    Replica,
+    Sync,
+    Train,
+    Trust,
+    WorkerRequest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +54,7 @@ class Work:
     total: float = 0.0
     begun: bool = False  # the downloads are over
     hurried: bool = False
+    loss: float | None = None
     started: float = field(default_factory=time.monotonic)
 
     def begin(self, stage: str, total: float = 0.0) -> None:
@@ -54,87 +69,124 @@ class Work:
 
 
 class Slot:
-    def __init__(self, probe: Probe, cache: Cache, data: Mapping[str, str]) -> None:
+    def __init__(
+        self, probe: Probe, cache: Cache, data: LocalData, features: Sequence[str], trust: Trust
+    ) -> None:
         self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
+        self._features, self._trust = features, trust
         self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
         self._unloading: asyncio.Future[None] | None = None
-        self._turn = asyncio.Lock()
+        self.turn = asyncio.Lock()
         self._loaded_at: float | None = None
+        self._killed: set[str] = set()  # jobs
 
     async def start(self) -> Probed:
         return (await self.worker.call(self._probe)).probed
 
     def release_if_idle(self, seconds: float) -> None:
         """Gives the volunteer back the memory that the model and the data take."""
-        if not self._turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
+        if not self.turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
             self._loaded_at = None
             if self.worker.running:
                 self._unloading = asyncio.ensure_future(self._unload())
 
     async def _unload(self) -> None:
-        async with self._turn:
+        async with self.turn:
             with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
                 await self.worker.call(WorkerRequest(unload=True))
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
-        if missing := set(assignment.features) - set(FEATURES):
-            raise DeclinedError(
-                f"this agent lacks {printable(min(missing), 60)}. Upgrade Potluck on the device"
+        async with self.turn:
+            with self._occupied(assignment) as folder:
+                return await self._train(assignment, work, transfers, folder, output)
+
+    async def export(self, followed: Assignment, transfers: Transfers, output: Path) -> None:
+        """The caller holds the turn."""
+        with self._occupied(followed) as folder:
+            _, replica = await self._load(followed, transfers, folder)
+            await self._catch_up(followed, replica, Work("export"), transfers, folder)
+            task = Export(
+                job=followed.job_name, torchscript=output.suffix.lower() == ".pt", output=str(output)
             )
-        async with self._turn:
-            folder = self._cache.job_folder(assignment.job, assignment.slot)
-            index = [assignment.recipe, *([assignment.manifest] if assignment.HasField("manifest") else [])]
-            try:
-                with self._cache.using([folder, *map(self._cache.path, index)]):
-                    return await self._train(assignment, work, transfers, folder, output)
-            finally:
-                self._loaded_at = time.monotonic()
+            await self.worker.call(WorkerRequest(export=task))
+
+    @contextlib.contextmanager
+    def _occupied(self, assignment: Assignment) -> Iterator[Path]:
+        if shortfall := lack(assignment.features, self._features):
+            raise DeclinedError(f"this agent is {printable(shortfall, 120)}")
+        folder = self._cache.job_folder(assignment.job, assignment.slot)
+        index = [blob for blob in (assignment.manifest, assignment.script) if blob.sha256]
+        try:
+            with self._cache.using([folder, *map(self._cache.path, [assignment.recipe, *index])]):
+                yield folder
+        finally:
+            self._loaded_at = time.monotonic()
+
+    async def _load(
+        self, assignment: Assignment, transfers: Transfers, folder: Path
+    ) -> tuple[Recipe, Replica]:
+        recipe = (await self._cache.fetch(assignment.recipe, transfers)).read_text("utf-8")
+        script = (
+            await self._cache.fetch(assignment.script, transfers) if assignment.HasField("script") else ""
+        )
+        load = Load(model=Model(recipe=recipe, script=str(script), trust=self._trust), folder=str(folder))
+        return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(load=load))).replica
 
     async def _train(
         self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
     ) -> Report:
-        recipe = (await self._cache.fetch(assignment.recipe, transfers)).read_text("utf-8")
-        shards = await self._shards(assignment, transfers)
+        listed = await self._shards(assignment, transfers)
+        shards = [shard.blob for shard in listed]
         paths = [self._cache.path(blob) for blob in shards]
         with self._cache.using(paths):
-            replica = (
-                await self.worker.call(WorkerRequest(load=Load(recipe=recipe, folder=str(folder))))
-            ).replica
-            local = Recipe.parse(recipe).local
-            if local and local not in self._data:
-                raise DeclinedError(f'this device does not offer the data "{printable(local, 64)}"')
+            recipe, replica = await self._load(assignment, transfers, folder)
+            if recipe.local and recipe.local not in self._data.sources:
+                raise DeclinedError(f'this device does not offer the data "{printable(recipe.local, 64)}"')
             absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
             self._cache.make_room(absent)
             work.begin("downloading data", absent)
             await _together(self._cache.fetch(blob, transfers) for blob in shards)
             await self._catch_up(assignment, replica, work, transfers, folder)
             work.begun, waited = True, time.monotonic() - work.started
-
-            def on_progress(share: float) -> None:
-                work.done = share
-                if work.hurried:
-                    self.worker.interrupt()
-
             work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
             task = Train(
                 assignment=assignment,
                 shards=map(str, paths),
-                local=self._data.get(local or ""),
+                shard_samples=[shard.samples for shard in listed],
+                local=map(str, self._data.paths(recipe.local) if recipe.local else ()),
                 output=str(output),
+                after_kill=assignment.job in self._killed,
             )
-            report = (await self.worker.call(WorkerRequest(train=task), on_progress)).report
+            report = await self._run(task, work)
             report.download_seconds = waited
             self._cache.make_room()
             return report
 
-    async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Blob]:
+    async def _run(self, task: Train, work: Work) -> Report:
+        def on_progress(progress: Progress) -> None:
+            work.done, work.loss = progress.completed, progress.loss
+            if work.hurried:
+                self.worker.interrupt()
+
+        self._killed.discard(task.assignment.job)
+        try:
+            reply = await self.worker.call(WorkerRequest(train=task), on_progress)
+        except WorkerError as error:
+            if error.killed:
+                self._killed.add(task.assignment.job)
+            raise
+        for notice in reply.notices:
+            log.warning("%s: %s", work.title, notice)
+        return reply.report
+
+    async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Manifest.Shard]:
         if not assignment.HasField("manifest"):
             return []
         manifest = Manifest.FromString((await self._cache.fetch(assignment.manifest, transfers)).read_bytes())
         if manifest.format != 1:
             raise DeclinedError("its data is in a newer format. Upgrade Potluck on the device")
-        shards = [manifest.shards[index].blob for index in assignment.shards]
-        if (size := sum(blob.size for blob in shards)) > self._cache.limit:
+        shards = [manifest.shards[index] for index in assignment.shards]
+        if (size := sum(shard.blob.size for shard in shards)) > self._cache.limit:
             raise DeclinedError(
                 f"its share of the data takes {format_size(size)}, "
                 f"and its --cache-size is {format_size(self._cache.limit)}"

@@ -16,7 +16,7 @@ from protos.v1.device_pb2 import Blob, CatchUpReply, UploadHeader, UploadRequest
 
 
 class Transfers:
-    """The transfers of one assignment."""
+    """The transfers of one assignment, or of the `followed` model."""
 
     def __init__(
         self,
@@ -24,12 +24,16 @@ class Transfers:
         assignment: int,
         on_bytes: Callable[[int], None],
         on_trouble: Callable[[str], None],
+        followed: device_pb2.Assignment | None = None,
     ) -> None:
+        self._job, self._version = (followed.job, followed.model_version) if followed else ("", 0)
         self._connection, self._assignment = connection, assignment
         self._on_bytes, self._on_trouble = on_bytes, on_trouble
 
     async def catch_up(self, have_version: int | None) -> CatchUpReply:
-        request = device_pb2.CatchUpRequest(assignment=self._assignment, have_version=have_version)
+        request = device_pb2.CatchUpRequest(
+            assignment=self._assignment, have_version=have_version, job=self._job, version=self._version
+        )
 
         async def ask(session: Session) -> CatchUpReply:
             reply: CatchUpReply = await session.stub.CatchUp(request, metadata=session.metadata)
@@ -43,7 +47,7 @@ class Transfers:
         async def fetch(session: Session) -> None:
             with partial.open("ab") as file:
                 request = device_pb2.DownloadRequest(
-                    assignment=self._assignment, sha256=blob.sha256, offset=file.tell()
+                    assignment=self._assignment, sha256=blob.sha256, offset=file.tell(), job=self._job
                 )
                 call = session.stub.Download(request, metadata=session.metadata)
                 try:

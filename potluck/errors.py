@@ -24,6 +24,8 @@ class DivergedError(PotluckError):
 class KilledError(RuntimeError):
     """The system has ended a process, as it does when memory runs out."""
 
+    CAUSE = "was killed, perhaps for lack of memory"
+
 
 def first_line(error: BaseException) -> str:
     """The part of a library's exception that is fit to quote in a message."""

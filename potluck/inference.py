@@ -36,17 +36,21 @@ def load(path: str | os.PathLike[str], *, allow_code: Sequence[str] = ()) -> nn.
     try:
         with file.open("rb") as opened:
             scripted = opened.read(9)[8:] != b"{"
-        about, model = _from_torchscript(file.read_bytes()) if scripted else _from_safetensors(file, allow_code)
+        about, model = (
+            _from_torchscript(file.read_bytes()) if scripted else _from_safetensors(file, allow_code)
+        )
     except (OSError, safetensors.SafetensorError, zstandard.ZstdError) as error:
         raise PotluckError(f"cannot read {file}: {first_line(error)}.") from None
     except PotluckError as error:
         raise PotluckError(f"{file}: {error}") from None
-    ready: Any = model
+    ready: Any
     if isinstance(model, Adapted):
         ready = model.inner
         ready.tokenizer = load_tokenizer(model.folder)
     else:
-        ready = Prepared(about.recipe, ready.model if scripted and about.recipe.transform else model)
+        ready = Prepared(
+            about.recipe, model.get_submodule("model") if scripted and about.recipe.transform else model
+        )
     ready.classes, ready.columns, ready.round = about.recipe.class_names, about.recipe.columns, about.round
     module: nn.Module = ready.eval()
     return module
@@ -75,7 +79,7 @@ def _from_safetensors(path: Path, allow_code: Sequence[str]) -> tuple[About, nn.
         weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     about, script = _about(metadata.get(ABOUT_KEY)), b""
     if about.recipe.model.kind == "python":
-        check_allowed(str(about.recipe.model), allow_code, 'If you trust it, pass allow_code=["{}"].')
+        check_allowed(about.recipe.model.name or "", allow_code, 'If you trust it, pass allow_code=["{}"].')
     if about.recipe.model.kind == "torchscript":
         script = zstandard.decompress(base64.b64decode(metadata.get(SCRIPT_KEY, "")))
         check_script(script)

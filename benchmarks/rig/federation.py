@@ -12,8 +12,8 @@ import tomli_w
 
 from benchmarks.rig.process import PATIENCE, Process, environment, until
 from coordinator.cli.submitting import JobFile
-from coordinator.client import Client, job_path
 from coordinator.states import JobState
+from potluck.client.http import Client, job_path
 
 COORDINATOR = (sys.executable, "-m", "coordinator")
 AGENT = (sys.executable, "-m", "edge_agent")

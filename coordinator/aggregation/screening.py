@@ -38,15 +38,20 @@ class Reference(NamedTuple):
         return cls(*_norms(layout, master.items()), update_norm)
 
 
-def check_report(report: Report, train: TrainSpec, assigned: int | None, evaluate_only: bool) -> None:
-    """`assigned` is the number of served samples, or None for local data."""
+def check_report(
+    report: Report, train: TrainSpec, assigned: int | None, evaluate_only: bool, own_loss: bool = False
+) -> None:
+    """`assigned` is the number of served samples, or None for local data. An own loss may be negative."""
+    least = -1e30 if own_loss else 0
     score = report.holdout
     if not math.isfinite(report.train_loss + score.loss):
         raise DivergedError("its loss is not finite")
     if max(report.samples, report.trained, report.steps, score.samples) > _LARGEST_COUNT:
         raise MalformedError("it claims an impossible number of samples")
     times = (report.download_seconds, report.train_seconds)
-    if not (all(0 <= time < 1e9 for time in times) and 0 <= score.accuracy <= 1 and 0 <= score.loss < 1e30):
+    if not (
+        all(0 <= time < 1e9 for time in times) and 0 <= score.accuracy <= 1 and least <= score.loss < 1e30
+    ):
         raise MalformedError("its report holds impossible figures")
     if evaluate_only:
         return
@@ -57,7 +62,7 @@ def check_report(report: Report, train: TrainSpec, assigned: int | None, evaluat
     )
     if assigned is not None and report.trained > 1.5 * (planned + train.batch_size) + 1:
         raise MalformedError("it claims more training than was assigned")
-    if report.train_loss < 0:
+    if report.train_loss < least:
         raise MalformedError("its loss is negative")
     if assigned is not None and report.samples != assigned:
         raise MalformedError(f"it claims {report.samples:,} samples, and {assigned:,} were assigned")

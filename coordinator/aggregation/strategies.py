@@ -12,7 +12,9 @@ import flwr.serverapp.strategy as flower
 import psutil
 from flwr.serverapp.strategy import Strategy
 
+from coordinator.aggregation.diloco import DiLoCo
 from potluck.errors import PotluckError, first_line
+from potluck.job.model_names import check_allowed
 from potluck.job.spec import JobSpec
 from potluck.text import printable, suggest
 from potluck.units import format_size
@@ -29,7 +31,9 @@ class Feed(enum.Enum):
 
 
 _FEEDS = {
-    **dict.fromkeys(("FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad"), Feed.MEAN),
+    **dict.fromkeys(
+        ("FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad", "DiLoCo"), Feed.MEAN
+    ),
     **dict.fromkeys(("FedMedian", "FedTrimmedAvg"), Feed.SLICES),
     **dict.fromkeys(("Krum", "MultiKrum", "Bulyan"), Feed.DELTAS),
     "QFedAvg": Feed.MODELS,
@@ -62,11 +66,7 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
         parts = name.split(":")
         if len(parts) != 3 or not all(word.isidentifier() for word in (*parts[1].split("."), parts[2])):
             raise PotluckError('[strategy] name must have the form "python:package.module:Class".')
-        if not any(f"{parts[1]}.".startswith(f"{package}.") for package in allowed_code):
-            package = parts[1].partition(".")[0]
-            raise PotluckError(
-                f"[strategy] {name} is code. Start `coordinator serve` with --allow-code {package}."
-            )
+        check_allowed(name, allowed_code, "Start `coordinator serve` with --allow-code {}.")
     elif name not in _FEEDS:
         raise PotluckError(f'[strategy] name cannot be "{printable(name)}". {suggest(name, _FEEDS)}')
     build_strategy(spec)
@@ -138,7 +138,7 @@ def build_strategy(spec: JobSpec) -> Strategy:
     if is_own(spec):
         kind = _import(spec.strategy.name)
     else:
-        kind = getattr(flower, spec.strategy.name)
+        kind = DiLoCo if spec.strategy.name == "DiLoCo" else getattr(flower, spec.strategy.name)
         _check_arguments(kind, args)
         if kind is flower.QFedAvg:
             args.setdefault("client_learning_rate", spec.train.learning_rate)
@@ -165,9 +165,9 @@ def _check_arguments(kind: type[Strategy], args: dict[str, object]) -> None:
             or not 0 <= value < math.inf
         ):
             raise PotluckError(f"[strategy] args: {key} must be a {'whole ' * whole}number, 0 or more.")
-        if key in ("beta_1", "beta_2", "server_momentum") and value >= 1:
+        if key in ("beta_1", "beta_2", "server_momentum", "outer_momentum") and value >= 1:
             raise PotluckError(f"[strategy] args: {key} must be below 1.")
-        if key in ("num_nodes_to_select", "client_learning_rate", "tau") and not value:
+        if key in ("num_nodes_to_select", "client_learning_rate", "tau", "outer_lr") and not value:
             raise PotluckError(f"[strategy] args: {key} must be above 0.")
 
 

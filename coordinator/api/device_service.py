@@ -1,5 +1,6 @@
 """The gRPC service that agents call."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
@@ -54,6 +55,11 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
         async with self._refusing(context):
             await self._updates.upload(self._caller(context), context)
             return device_pb2.UploadReply()
+
+    async def Follow(self, request: device_pb2.FollowRequest, context: Context) -> device_pb2.Assignment:
+        async with self._refusing(context):
+            self._caller(context)
+            return await asyncio.to_thread(self._downloads.follow, request.job)
 
     def _caller(self, context: Context) -> Link:
         metadata: Any = context.invocation_metadata()

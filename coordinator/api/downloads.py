@@ -1,4 +1,4 @@
-"""Blobs on their way to devices. A device gets only what one of its assignments needs."""
+"""Blobs on their way to devices. A device gets published models, and only the data that it is assigned."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -6,11 +6,16 @@ from collections.abc import AsyncGenerator
 from grpc import StatusCode
 
 from coordinator.api.links import Link, Refusal
+from coordinator.jobs.run import script_of
 from coordinator.registry import Registry
 from coordinator.rounds.driver import Driver
 from coordinator.rounds.state import Assignment
 from coordinator.store.folder import Blob, Store
+from potluck.errors import NotFoundError, PotluckError
+from potluck.job.features import features_for
+from potluck.job.spec import parse_spec
 from potluck.transport.protocol import CHUNK_BYTES
+from protos.v1 import device_pb2
 from protos.v1.device_pb2 import CatchUpReply, CatchUpRequest, DownloadReply, DownloadRequest
 
 _GONE = "that blob is not kept for this assignment."
@@ -26,10 +31,35 @@ class Downloads:
     def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
         self._driver, self._registry, self._store = driver, registry, store
 
+    def follow(self, reference: str) -> device_pb2.Assignment:
+        """This blocks."""
+        try:
+            job = self._registry.jobs.find(reference)
+        except NotFoundError:
+            return device_pb2.Assignment()
+        except PotluckError as error:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, str(error)) from None
+        newest = self._registry.rounds.checkpoint(job.id, job.committed)
+        if not (job.committed and job.recipe and newest):  # an untrained model must replace no trained one
+            return device_pb2.Assignment()
+        script = script_of(job, self._store)
+        return device_pb2.Assignment(
+            job=job.id,
+            job_name=job.name,
+            features=sorted(features_for(parse_spec(job.settings))),
+            recipe=self._store.blob(job.recipe).to_wire(),
+            script=script.to_wire() if script else None,
+            model_version=newest.version,
+            model_hash=bytes.fromhex(newest.published_hash),
+        )
+
     async def catch_up(self, link: Link, request: CatchUpRequest) -> CatchUpReply:
-        assignment = self._assignment(link, request.assignment)
-        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, assignment.job)
-        wanted = kept.get(assignment.round - 1)
+        job, version = request.job, request.version
+        if not job:
+            assignment = self._assignment(link, request.assignment)
+            job, version = assignment.job, assignment.round - 1
+        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
+        wanted = kept.get(version)
         if wanted is None or wanted.published is None:
             raise Refusal(StatusCode.NOT_FOUND, _GONE)
         snapshot = self._store.blob(wanted.published)
@@ -41,8 +71,15 @@ class Downloads:
         return CatchUpReply(snapshot=snapshot.to_wire())
 
     async def download(self, link: Link, request: DownloadRequest) -> AsyncGenerator[DownloadReply, None]:
-        assignment, digest = self._assignment(link, request.assignment), request.sha256.hex()
-        column = await self._column(assignment, digest)
+        digest, assignment = (
+            request.sha256.hex(),
+            None if request.job else self._assignment(link, request.assignment),
+        )
+        column = (
+            await self._column(assignment, digest)
+            if assignment
+            else await self._published(request.job, digest)
+        )
         try:
             file = self._store.path(digest).open("rb")
         except FileNotFoundError:
@@ -51,9 +88,11 @@ class Downloads:
             file.seek(min(request.offset, self._store.blob(digest).size))
             while block := await asyncio.to_thread(file.read, 8 * CHUNK_BYTES):
                 for start in range(0, len(block), CHUNK_BYTES):
-                    self._assignment(self._signed_in(link), assignment.id)
+                    self._signed_in(link)
                     chunk = block[start : start + CHUNK_BYTES]
-                    self._driver.traffic[assignment.id][column] += len(chunk)
+                    if assignment:
+                        self._assignment(link, assignment.id)
+                        self._driver.traffic[assignment.id][column] += len(chunk)
                     yield DownloadReply(chunk=chunk)
 
     @staticmethod
@@ -71,10 +110,15 @@ class Downloads:
         """Under which heading the bytes are counted."""
         run = self._driver.runs[assignment.job]
         data = {run.shards[index].blob.sha256.hex() for index in assignment.shards}
-        data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob) if blob)
-        if digest in data:
-            return "bytes_data"
-        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, assignment.job)
+        data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob, run.script) if blob)
+        return "bytes_data" if digest in data else await self._published(assignment.job, digest)
+
+    async def _published(self, job: str, digest: str) -> str:
+        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
         if any(digest in (row.published, row.delta) for row in kept.values()):
             return "bytes_down"
+        if kept:
+            row = await asyncio.to_thread(self._registry.jobs.find, job)
+            if digest in (row.recipe, *row.sources.get("model", ())):
+                return "bytes_data"
         raise Refusal(StatusCode.NOT_FOUND, _GONE)

@@ -13,10 +13,10 @@ from coordinator.registry.tables import DeviceRow
 from potluck.job.spec import MAX_CLASSES
 from potluck.text import printable
 from potluck.transport import protocol
-from protos.v1.device_pb2 import Hello
+from protos.v1.device_pb2 import Hello, Offer
 
 _SAMPLE_VALUES = 1 << 22  # a model may be built to the size of an offer
-_HELLO_BYTES = 16 * 1024
+_HELLO_BYTES = 256 * 1024
 
 
 def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
@@ -48,6 +48,7 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
                 "samples": offer.samples,
                 "shape": list(offer.shape),
                 "classes": offer.classes,
+                **_details(offer),
             }
             for offer in hello.offers
             if offer.samples
@@ -56,6 +57,17 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
             and offer.classes <= MAX_CLASSES
         },
     )
+
+
+def _details(offer: Offer) -> dict[str, Any]:
+    details = {
+        "kind": offer.kind if offer.kind in ("table", "images", "text") else None,
+        "regression": offer.regression,
+        "label": printable(offer.label, 255),
+        "class_names": [printable(name, 255) for name in offer.class_names],
+        "columns": [printable(name, 255) for name in offer.columns],
+    }
+    return {key: value for key, value in details.items() if value}
 
 
 def _cleaned(value: Any) -> Any:

@@ -1,18 +1,15 @@
 """/v1/jobs and /v1/uploads."""
 
 import asyncio
-import secrets
-import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.background import BackgroundTask
 
-from coordinator.aggregation.strategies import check_strategy
-from coordinator.api.views import AssignmentView, JobStatus, JobSummary, RoundView, Submitted
-from coordinator.jobs.submission import Submission
+from coordinator.api.job_desk import job_status, model_file, submit_job
+from coordinator.api.views import AssignmentView, JobStatus, JobSummary, Submitted
+from coordinator.jobs.submission import Submission, check_code
 from coordinator.parts import Parts
 from coordinator.registry.tables import JobRow
 from coordinator.rounds import events
@@ -49,23 +46,12 @@ def job_routes(parts: Parts) -> APIRouter:
 
     @router.post("/uploads", status_code=201)
     async def upload(request: Request) -> dict[str, str]:
-        """The body is a data file. A submission names it by the hash in the reply."""
+        """The body is a file of data, a model or weights. A submission names it by the hash in the reply."""
         return {"sha256": await parts.uploads.receive(request.stream())}
 
     @router.post("/jobs", status_code=201)
     async def submit(submission: Submission) -> Submitted:
-        checked = await parts.submissions.submit(submission)
-        if not submission.check:
-            await (await driver.load(checked.row)).handled.wait()
-        model = checked.model
-        return Submitted(
-            id=None if submission.check else checked.row.id,
-            name=checked.row.name,
-            samples=checked.samples,
-            parameters=model.layout.parameter_count if model else None,
-            input_shape=list(model.recipe.input_shape) if model else None,
-            classes=model.recipe.classes if model else None,
-        )
+        return await submit_job(parts, submission)
 
     @router.get("/jobs")
     async def jobs() -> list[JobSummary]:
@@ -74,16 +60,7 @@ def job_routes(parts: Parts) -> APIRouter:
     @router.get("/jobs/{job}")
     async def status(job: Job, since: Annotated[int, Query(ge=0, le=_LARGEST)] = 1) -> JobStatus:
         """`since` is the first round to list."""
-        rounds = await asyncio.to_thread(registry.rounds.since, job.id, since)
-        summary = JobSummary.of(job, driver)
-        return JobStatus(
-            **summary.model_dump(),
-            stalled=summary.state != job.state,
-            left_out=driver.scheduler.left_out(job.id, time.monotonic()),
-            settings=job.settings,
-            sources=job.sources,
-            rounds=[RoundView.model_validate(row) for row in rounds],
-        )
+        return await job_status(parts, job, since)
 
     @router.get("/jobs/{job}/rounds/{number}/assignments")
     def assignments(job: Job, number: Annotated[int, Path(ge=1, le=_LARGEST)]) -> list[AssignmentView]:
@@ -92,7 +69,7 @@ def job_routes(parts: Parts) -> APIRouter:
     @router.post("/jobs/{job}/resume")
     async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
         body = body or Resumption()
-        await asyncio.to_thread(check_strategy, parse_spec(job.settings), parts.options.allowed_code)
+        await asyncio.to_thread(check_code, parse_spec(job.settings), parts.options.allowed_code)
         if job.state == JobState.FINISHED and not body.rounds and (body.total_rounds or 0) <= job.committed:
             raise PotluckError(
                 f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
@@ -129,14 +106,6 @@ def job_routes(parts: Parts) -> APIRouter:
                     f'no round of "{job.name}" has been evaluated, so none is best. Export the latest.'
                 )
             number = row.number
-        output = parts.home.scratch / f"export-{secrets.token_hex(8)}"
-        await parts.models.export(job, number, format == "torchscript", output)
-        headers = {"X-Potluck-Round": str(number)}
-        return FileResponse(
-            output,
-            headers=headers,
-            media_type="application/octet-stream",
-            background=BackgroundTask(output.unlink),
-        )
+        return await model_file(parts, job, number, format == "torchscript")
 
     return router

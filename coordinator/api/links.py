@@ -33,6 +33,7 @@ class Link:
     held: frozenset[int]
     resting: str
     temperature: float | None = None
+    losses: dict[int, float] = field(default_factory=dict)  # of the assignments in training
     welcomed: bool = False
     heard_at: float = field(default_factory=time.monotonic)
     credential: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)

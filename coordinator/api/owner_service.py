@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from coordinator import backup, storage
 from coordinator.api.fleet_routes import fleet_routes
 from coordinator.api.job_routes import job_routes
+from coordinator.api.plain_routes import plain_routes
 from coordinator.parts import Parts
 from potluck import __version__
 from potluck.errors import NotFoundError, PotluckError, StorageError
@@ -81,7 +82,9 @@ class OwnerServer(uvicorn.Server):
         app.add_middleware(Gate, token=parts.identity.owner.reveal() if authenticate else None)
         for kind in (PotluckError, OSError, RequestValidationError, ClientDisconnect):
             app.add_exception_handler(kind, _failure)
-        v1 = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False))])  # for the document
+        bearer = [Depends(HTTPBearer(auto_error=False))]  # for the document
+        app.include_router(plain_routes(parts), dependencies=bearer)
+        v1 = APIRouter(prefix="/v1", dependencies=bearer)
         v1.include_router(job_routes(parts))
         v1.include_router(fleet_routes(parts, advertised))
 

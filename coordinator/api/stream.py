@@ -113,6 +113,7 @@ class Streams:
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
         link.temperature = heartbeat.temperature if known else None
+        link.losses = {number: loss for number, loss in heartbeat.losses.items() if math.isfinite(loss)}
         if (resting := printable(heartbeat.resting, 100)) != link.resting:
             link.resting = resting
             self._driver.mailbox.post(events.DeviceResting(link.device.id, resting))

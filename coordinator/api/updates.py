@@ -15,6 +15,7 @@ from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
 from coordinator.rounds.driver import Driver
+from coordinator.rounds.scores import tidy_metrics
 from coordinator.rounds.state import Assignment
 from coordinator.states import Outcome
 from coordinator.store.folder import Store
@@ -150,6 +151,7 @@ class Updates:
         arrival = {
             **{column: getattr(report, column) for column in columns},
             **{f"holdout_{key}": getattr(report.holdout, key) for key in ("samples", "loss", "accuracy")},
+            "holdout_metrics": tidy_metrics(report.holdout.metrics),
             "update_blob": digest,
             "bytes_up": header.update.size,
             "norm": norm,

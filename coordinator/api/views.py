@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from coordinator.api.links import Link
+from coordinator.jobs.submission import Checked
 from coordinator.registry.devices import History
+from coordinator.registry.rounds import KEPT_MASTERS
 from coordinator.registry.tables import DeviceRow, JobRow
 from coordinator.rounds.driver import Driver
 from coordinator.states import Admission, JobState
@@ -23,6 +25,7 @@ class RoundView(View):
     train_loss: float
     test_loss: float | None
     test_accuracy: float | None
+    metrics: dict[str, float] | None
     score_due: bool
     bytes_up: int
     bytes_down: int
@@ -62,11 +65,35 @@ class JobSummary(View):
 
 
 class JobStatus(JobSummary):
+    train_loss: float | None  # the latest, which moves during a round
     stalled: bool  # paused by storage trouble, and goes on by itself
     left_out: list[str]  # devices that are online and cannot take part, with the reason
     settings: dict[str, Any]
     sources: dict[str, list[str]]
     rounds: list[RoundView]
+
+
+class Estimate(View):
+    """In bytes. A device's figures are for one that gets all of the served data."""
+
+    coordinator_disk: int
+    device_disk: int
+    first_download: int
+    each_round: int  # up, and again down, for each device
+
+    @classmethod
+    def of(cls, checked: Checked) -> "Estimate | None":
+        if not checked.first:
+            return None
+        snapshot = sum(e.size * e.dtype.itemsize for e in checked.first.model.layout.entries.values())
+        served = checked.data_bytes.get("train", 0)
+        return cls(
+            # Beside the recent masters: the best one, the published model, and its deltas.
+            coordinator_disk=sum(checked.data_bytes.values()) + (KEPT_MASTERS + 3) * snapshot,
+            device_disk=served + 3 * snapshot,  # the replica and two residuals
+            first_download=served + snapshot,
+            each_round=checked.first.update_bytes,
+        )
 
 
 class Submitted(View):
@@ -75,7 +102,27 @@ class Submitted(View):
     samples: dict[str, int]
     parameters: int | None
     input_shape: list[int] | None
-    classes: int | None
+    classes: int | None  # null for a regression or a language model
+    class_names: list[str] | None
+    skipped: dict[str, int]  # images that could not be read
+    notices: list[str]
+    estimate: Estimate | None  # only for a check
+
+    @classmethod
+    def of(cls, checked: Checked, only_checked: bool) -> "Submitted":
+        model = checked.first.model if checked.first else None
+        return cls(
+            id=None if only_checked else checked.row.id,
+            name=checked.row.name,
+            samples=checked.samples,
+            parameters=model.layout.parameter_count if model else None,
+            input_shape=list(model.recipe.input_shape) if model else None,
+            classes=model.recipe.classes if model and model.recipe.train.targets == "classes" else None,
+            class_names=model.recipe.class_names if model else None,
+            skipped=checked.skipped,
+            notices=checked.notices,
+            estimate=Estimate.of(checked) if only_checked else None,
+        )
 
 
 class AssignmentView(View):

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from coordinator.cli.options import HomeOption, TokenOption, UrlOption
-from coordinator.client import Client
-from coordinator.home import CoordinatorHome
+from potluck.client.http import Client
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.terminal import out
 from potluck.units import format_size

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from coordinator.cli.jobs import export_format
+from coordinator.cli.exporting import export_format
 from coordinator.cli.submitting import JobFile, describe
 from coordinator.cli.tables import traffic_line
 from coordinator.cli.watching import watch
-from coordinator.client import Client, job_path
-from coordinator.home import CoordinatorHome
+from potluck.client.http import Client, job_path
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.terminal import EXIT_WITH_INPUT, out
 from potluck.units import count

@@ -8,7 +8,7 @@ import typer
 
 from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
 from coordinator.cli.tables import print_table
-from coordinator.client import Client
+from potluck.client.http import Client
 from potluck.errors import PotluckError
 from potluck.terminal import err, out, print_json, warn
 from potluck.units import count, format_duration, parse_duration

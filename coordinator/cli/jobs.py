@@ -9,16 +9,15 @@ import typer
 from rich.console import Console
 
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
-from coordinator.cli.submitting import JobFile, describe
+from coordinator.cli.submitting import JobFile, describe, describe_estimate
 from coordinator.cli.tables import ROUND_HEADER, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
-from coordinator.client import Client, job_path
 from coordinator.states import JobState
+from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
 from potluck.terminal import err, out, print_json
 
 _SHOWN_ROUNDS = 10
-_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
 _MOST_ROUNDS = 1_000_000_000
 
 
@@ -41,7 +40,7 @@ def start_round(
     connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
     client = connect()
     if not file:
-        status = client.get(job_path(_choose(client, job, changing=True)))
+        status = client.get(job_path(choose_job(client, job, changing=True)))
     else:
         status = None if new else _unchanged_job(client, file)
     if status:
@@ -76,6 +75,9 @@ def submit(
     if check:
         checked = job_file.submit(connect(), check=True)
         console.print(f"{file} can run: {describe(checked)}.")
+        _print_notices(checked, console)
+        if checked["estimate"]:
+            console.print(describe_estimate(checked["estimate"]))
         if as_json:
             print_json(checked)
         return
@@ -97,7 +99,7 @@ def status(
 ) -> None:
     """Show a job's progress, and what it is waiting for."""
     client = Client.find(home, url, token)
-    found = client.get(job_path(_choose(client, job)))
+    found = client.get(job_path(choose_job(client, job)))
     if as_json:
         print_json(found)
         return
@@ -134,7 +136,7 @@ def _changing(action: str, summary: str) -> Callable[..., None]:
         token: TokenOption = None,
     ) -> None:
         client = Client.find(home, url, token)
-        changed = client.post(job_path(_choose(client, job, changing=True, ended=False), action))
+        changed = client.post(job_path(choose_job(client, job, changing=True, ended=False), action))
         if as_json:
             print_json(changed)
         else:
@@ -144,49 +146,15 @@ def _changing(action: str, summary: str) -> Callable[..., None]:
     return command
 
 
-def export(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="A .safetensors or a .pt (TorchScript) file.")
-    ],
-    job: JobArgument = None,
-    round_: Annotated[
-        int | None, typer.Option("--round", min=0, help="A recent round, not the latest.")
-    ] = None,
-    best: Annotated[bool, typer.Option("--best", help="The round with the highest test accuracy.")] = False,
-    as_json: JsonOption = False,
-    home: HomeOption = None,
-    url: UrlOption = None,
-    token: TokenOption = None,
-) -> None:
-    """Save a job's model as a file that plain PyTorch loads."""
-    model_format = export_format(output)
-    if best and round_ is not None:
-        raise PotluckError("give either --round or --best.")
-    client = Client.find(home, url, token)
-    query: dict[str, Any] = {"best": best} if round_ is None else {"round": round_}
-    headers = client.download(job_path(_choose(client, job), "model"), output, format=model_format, **query)
-    if as_json:
-        print_json({"path": str(output), "round": int(headers["X-Potluck-Round"])})
-    else:
-        out.print(f"Wrote the model of round {headers['X-Potluck-Round']} to {output}.")
-
-
 COMMANDS: tuple[Callable[..., None], ...] = (
     *(start_round, submit, status, jobs),
     _changing("pause", "Stop a job for now. Updates that are on their way are kept."),
     _changing("resume", "Run the rest of a paused job, or try a failed one again."),
     _changing("cancel", "End a job for good. Its model can still be exported."),
-    export,
 )
 
 
-def export_format(output: Path) -> str:
-    if output.suffix.lower() not in _FORMATS:
-        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors or .pt.")
-    return _FORMATS[output.suffix.lower()]
-
-
-def _choose(client: Client, reference: str | None, changing: bool = False, ended: bool = True) -> str:
+def choose_job(client: Client, reference: str | None, changing: bool = False, ended: bool = True) -> str:
     found = client.get("jobs")
     if reference:  # a name may hold what a URL's path cannot
         return str(next((job["id"] for job in reversed(found) if job["name"] == reference), reference))
@@ -220,7 +188,13 @@ def _unchanged_job(client: Client, file: JobFile) -> dict[str, Any] | None:
 def _submit(client: Client, file: JobFile, console: Console, rounds: int | None = None) -> str:
     submitted = file.submit(client, rounds)
     console.print(f"Submitted {submitted['name']} ({submitted['id'][:8]}): {describe(submitted)}.")
+    _print_notices(submitted, console)
     return str(submitted["id"])
+
+
+def _print_notices(submitted: dict[str, Any], console: Console) -> None:
+    for notice in submitted["notices"]:
+        console.print(f"note: {notice}")
 
 
 def _follow(connect: Callable[[], Client], job: str, first: int, last: int | None, console: Console) -> None:
@@ -231,7 +205,11 @@ def _follow(connect: Callable[[], Client], job: str, first: int, last: int | Non
         raise typer.Exit(130) from None
     final = connect().get(job_path(job), since=first)
     console.print(traffic_line(final["rounds"]))
-    console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o model.pt")
+    if "stopped early" in final["reason"]:
+        console.print(f"{final['reason']}. `export --best` gives that round.")
+    name = final["settings"]["model"].get("name", "")
+    target = "adapter" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"
+    console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o {target}")
 
 
 def _headline(job: dict[str, Any]) -> str:

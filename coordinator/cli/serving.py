@@ -9,8 +9,8 @@ import typer
 
 from coordinator.cli.demo import run_demo
 from coordinator.cli.options import HomeOption
-from coordinator.home import CoordinatorHome
 from coordinator.listening import Options, bind
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.terminal import setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
@@ -30,7 +30,10 @@ def serve(
     allow_code: list[str] | None = typer.Option(
         None,
         metavar="PACKAGE",
-        help="Let jobs name strategies in this installed package. Also POTLUCK_ALLOW_CODE.",
+        help="Let jobs name strategies and models in this installed package. Also POTLUCK_ALLOW_CODE.",
+    ),
+    allow_unsandboxed_models: bool = setting(
+        "allow-unsandboxed-models", False, "Run TorchScript even where no sandbox works."
     ),
     home: HomeOption = None,
 ) -> None:
@@ -44,6 +47,7 @@ def serve(
         auto_approve,
         not no_http_auth,
         split_commas(allow_code, "allow-code"),
+        allow_unsandboxed_models,
     )
     if public_address:
         Address.parse(public_address)

@@ -1,20 +1,23 @@
 """From a job file to a job."""
 
+import atexit
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
-
-from coordinator.client import Client
-from potluck.data.sources import locate
+from potluck.client.http import Client
+from potluck.client.sending import Sender, digest_of
+from potluck.data.remote import is_url
+from potluck.data.sources import locate, locate_file
 from potluck.errors import PotluckError
-from potluck.files import hash_file
 from potluck.job.file import read_job_file
-from potluck.job.spec import JobSpec, parse_spec
-from potluck.terminal import err
+from potluck.job.spec import FILE_KEYS, JobSpec, parse_spec
 from potluck.transport.pinning import UnreachableError
-from potluck.units import count
+from potluck.units import count, format_size
+
+Located = dict[tuple[bool, str], list[Path]]
 
 
 @dataclass(frozen=True)
@@ -25,50 +28,51 @@ class JobFile:
 
     @classmethod
     def read(cls, path: Path) -> "JobFile":
-        spec, data = read_job_file(path), {}
-        for split in ("train", "test"):
+        return cls.of(path, read_job_file(path), {})
+
+    @classmethod
+    def of(cls, path: Path, spec: JobSpec, located: Located) -> "JobFile":
+        """`located` remembers the sources of earlier jobs, so that no URL is fetched twice."""
+        data = {}
+        for key, source in spec.files.items():
+            is_data = key in ("train", "test")
             try:
-                if source := getattr(spec.data, split):
-                    data[split] = locate(source, path.parent)
+                if (is_data, source) not in located:
+                    place = source, path.parent, _downloads() if is_url(source) else Path()
+                    located[is_data, source] = locate(*place) if is_data else [locate_file(*place)]
             except PotluckError as error:
-                raise PotluckError(f"{path}: [data] {split}: {error}") from None
+                raise PotluckError(f"{path}: {FILE_KEYS[key]}: {error}") from None
+            data[key] = located[is_data, source]
         return cls(path, spec, data)
 
     def submit(self, client: Client, rounds: int | None = None, check: bool = False) -> dict[str, Any]:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
-        with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-            task = bar.add_task(
-                "sending data", total=sum(p.stat().st_size for paths in self.data.values() for p in paths)
-            )
-            files = {
-                split: [
-                    {"name": p.name, "sha256": client.upload(p, lambda sent: bar.advance(task, sent))}
-                    for p in paths
-                ]
-                for split, paths in self.data.items()
-            }
-            bar.update(task, description="checking the job")
-            try:
-                settings = self.spec.model_dump(mode="json", exclude_unset=True)
-                return dict(client.post("jobs", settings=settings, files=files, rounds=rounds, check=check))
-            except UnreachableError:
-                raise
-            except PotluckError as error:
-                raise PotluckError(f"{self.path}: {error}") from None
+        try:
+            return Sender(client).submit(self.spec, self.data, rounds, check)
+        except UnreachableError:
+            raise
+        except PotluckError as error:
+            raise PotluckError(f"{self.path}: {error}") from None
 
     def changes_since(self, status: dict[str, Any]) -> list[str]:
-        """What differs from a job that was submitted before. Its length and its data's paths do not count."""
+        """What differs from a job that was submitted before. Its length and its files' paths do not count."""
         now, then = _flat(self.spec), _flat(parse_spec(status["settings"]))
         changes = [key for key in {**now, **then} if now.get(key) != then.get(key)]
-        for split in ("train", "test"):
-            if [hash_file(path) for path in self.data.get(split, [])] != status["sources"].get(split, []):
-                changes.append(f"the {split} data")
+        for key, where in FILE_KEYS.items():
+            if [digest_of(path) for path in self.data.get(key, [])] != status["sources"].get(key, []):
+                changes.append(f"the {key} data" if key in ("train", "test") else where)
         return changes
+
+
+def _downloads() -> Path:
+    folder = tempfile.mkdtemp(prefix="potluck-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _flat(spec: JobSpec) -> dict[str, Any]:
     flat = {}
-    for name, value in spec.model_dump(exclude={"rounds": True, "data": {"train", "test"}}).items():
+    paths: dict[str, Any] = {"rounds": True, "data": {"train", "test"}, "model": {"file", "weights"}}
+    for name, value in spec.model_dump(exclude=paths).items():
         flat.update(
             {f"[{name}] {key}": item for key, item in value.items()}
             if isinstance(value, dict)
@@ -78,7 +82,17 @@ def _flat(spec: JobSpec) -> dict[str, Any]:
 
 
 def describe(submitted: dict[str, Any]) -> str:
-    facts = [count(number, f"{split} sample") for split, number in submitted["samples"].items()]
     if submitted["parameters"] is None:
         return "its model is built once a device offers the data"
-    return ", ".join([count(submitted["parameters"], "parameter"), f"{submitted['classes']} classes", *facts])
+    facts = [count(number, f"{split} sample") for split, number in submitted["samples"].items()]
+    classes = [f"{submitted['classes']} classes"] if submitted["classes"] else []
+    return ", ".join([count(submitted["parameters"], "parameter"), *classes, *facts])
+
+
+def describe_estimate(estimate: dict[str, int]) -> str:
+    size = {key: format_size(value) for key, value in estimate.items()}
+    return (
+        f"Disk: about {size['coordinator_disk']} on the coordinator, and up to {size['device_disk']} on a device.\n"
+        f"Traffic for a device: up to {size['first_download']} at first, then about {size['each_round']} "
+        "each way in a round."
+    )

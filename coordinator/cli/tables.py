@@ -18,7 +18,8 @@ ROUND_HEADER = _ROUND_COLUMNS.format(
 
 def round_line(round_: dict[str, Any]) -> str:
     absent = "..." if round_["score_due"] else "-"
-    return _ROUND_COLUMNS.format(
+    metrics = ", ".join(f"{name} {value:.4g}" for name, value in (round_["metrics"] or {}).items())
+    line = _ROUND_COLUMNS.format(
         round_["number"],
         round_["devices"],
         _loss(round_["train_loss"]),
@@ -29,6 +30,7 @@ def round_line(round_: dict[str, Any]) -> str:
         f"{round_['bytes_uncompressed'] / max(1, round_['bytes_up'] + round_['bytes_down']):.0f}x",
         format_duration(round_["seconds"]),
     )
+    return f"{line}  {metrics}" if metrics else line
 
 
 def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:

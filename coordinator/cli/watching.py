@@ -16,8 +16,8 @@ from rich.progress import (
 from rich.table import Column
 
 from coordinator.cli.tables import ROUND_HEADER, round_line
-from coordinator.client import Client, job_path
 from coordinator.states import JobState
+from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
 from potluck.transport.pinning import UnreachableError
 
@@ -39,7 +39,7 @@ def watch(
         *(SpinnerColumn(), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()),
         TextColumn("{task.description}", markup=False, table_column=Column(ratio=1)),
     )
-    statuses, upcoming = _Statuses(connect, job), first
+    statuses, upcoming = Statuses(connect, job), first
     reason, reason_since, reason_shown = "", 0.0, True
     noted: set[str] = set()
     with Progress(
@@ -83,7 +83,7 @@ def watch(
             time.sleep(_POLL_SECONDS)
     if status["state"] == JobState.FAILED:
         raise PotluckError(f'the job "{status["name"]}" failed: {status["reason"]}')
-    if upcoming <= end:
+    if upcoming <= end and status["state"] != JobState.FINISHED:
         raise PotluckError(
             f'the job "{status["name"]}" stopped after round {upcoming - 1}: {status["reason"]}.'
         )
@@ -94,7 +94,7 @@ def _holdout(status: dict[str, Any]) -> bool:
     return "holdout" in status["settings"]["evaluate"] and "local" in status["settings"]["data"]
 
 
-class _Statuses:
+class Statuses:
     """Rides out a restart of the coordinator, which may come back on another port."""
 
     def __init__(self, connect: Callable[[], Client], job: str) -> None:

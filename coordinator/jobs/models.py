@@ -2,12 +2,10 @@
 
 import asyncio
 import tempfile
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from coordinator.aggregation.strategies import Feed, check_memory, feed_of
+from coordinator.aggregation.strategies import check_memory
 from coordinator.jobs.run import Model, read_manifest
 from coordinator.registry import Registry
 from coordinator.registry.rounds import KEPT_MASTERS
@@ -15,11 +13,12 @@ from coordinator.registry.tables import CheckpointRow, JobRow
 from coordinator.store.folder import Hold, Store
 from potluck.errors import NotFoundError, PotluckError
 from potluck.files import hash_file
-from potluck.job.recipe import Recipe, arranged
-from potluck.job.spec import CompressionSpec, JobSpec
+from potluck.job.recipe import Recipe
+from potluck.job.spec import parse_spec
 from potluck.models.layout import Layout
 from potluck.models.weights import hash_weights, load_weights
 from potluck.transport.worker import WorkerProcess
+from protos.v1 import worker_pb2
 from protos.v1.device_pb2 import Score
 from protos.v1.worker_pb2 import Evaluate, Export, Initialise, WorkerRequest
 
@@ -28,82 +27,94 @@ class FirstModel(NamedTuple):
     model: Model
     layout_digest: str
     checkpoint: CheckpointRow
-
-
-def recipe_for(spec: JobSpec, shape: tuple[int, ...], classes: int) -> Recipe:
-    compared = feed_of(spec) != Feed.MEAN
-    return Recipe(
-        format=1,
-        model=spec.model,
-        input_shape=arranged(shape),
-        classes=len(spec.data.classes) if spec.data.classes else max(2, classes),
-        seed=spec.seed,
-        train=spec.train,
-        # The median of sparse or low-rank updates says little, and a residual would carry one
-        # round's data into the next.
-        compression=CompressionSpec(codec="int8")
-        if compared and spec.compression.codec == "auto"
-        else spec.compression,
-        keep_residual=not compared,
-        local=spec.data.local,
-        holdout=spec.evaluate.holdout if spec.data.local else None,
-    )
-
-
-def recipe_from_offers(spec: JobSpec, offers: Iterable[dict[str, Any]]) -> Recipe:
-    """For local data with no test set: the commonest shape, and every class seen with it."""
-    seen = [(arranged(tuple(offer["shape"])), offer["classes"]) for offer in offers]
-    shape = Counter(shape for shape, _ in seen).most_common(1)[0][0]
-    return recipe_for(spec, shape, max(classes for other, classes in seen if other == shape))
+    update_bytes: int
+    notices: list[str]
 
 
 class Models:
-    def __init__(self, registry: Registry, store: Store, scratch: Path) -> None:
-        self._registry, self._store, self._scratch = registry, store, scratch
+    def __init__(self, registry: Registry, store: Store, scratch: Path, trust: worker_pb2.Trust) -> None:
+        self._registry, self._store, self._scratch, self._trust = registry, store, scratch, trust
         self.worker = WorkerProcess("coordinator.jobs.worker")
 
-    async def build(self, job: str, spec: JobSpec, recipe: Recipe, hold: Hold) -> FirstModel:
+    async def build(
+        self,
+        job: JobRow,
+        recipe: Recipe,
+        hold: Hold,
+        shape: tuple[int, ...],
+        shard: Path | None = None,
+        measure: bool = False,
+    ) -> FirstModel:
+        """The trial step takes its samples from `shard`, or else makes up some of that `shape`."""
+        spec = parse_spec(job.settings)
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             output = Path(folder) / "weights"
-            reply = await self.worker.call(
-                WorkerRequest(initialise=Initialise(recipe=recipe.dump(), output=str(output)))
+            task = Initialise(
+                model=self._model(job, recipe.dump()),
+                output=str(output),
+                starting_weights=self._source(job, "weights"),
+                shard=str(shard or ""),
+                shape=shape,
+                measure_update=measure,
             )
-
-            layout = Layout.model_validate_json(reply.layout)
+            reply = await self.worker.call(WorkerRequest(initialise=task))
+            done = reply.initialised
+            layout = Layout.model_validate_json(done.layout)
             check_memory(spec, layout.parameter_count)
             if spec.privacy and any(
                 layout.entries[n].dtype.is_floating_point for n in layout.names("buffer")
             ):
                 raise PotluckError(
-                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model.name}. Use mlp or lenet."
+                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. Use a model with none, such as mlp or lenet."
                 )
 
             def store() -> FirstModel:
                 published_hash = hash_weights(load_weights(output)).hex()
                 digest = hold.adopt(output, hash_file(output)).digest
                 first = CheckpointRow(
-                    job_id=job, version=0, master=digest, published=digest, published_hash=published_hash
+                    job_id=job.id, version=0, master=digest, published=digest, published_hash=published_hash
                 )
-                model = Model(recipe, hold.put(recipe.dump().encode()), layout)
-                return FirstModel(model, hold.put(reply.layout.encode()).digest, first)
+                model = Model(Recipe.parse(done.recipe), hold.put(done.recipe.encode()), layout)
+                return FirstModel(
+                    model,
+                    hold.put(done.layout.encode()).digest,
+                    first,
+                    done.update_bytes,
+                    list(reply.notices),
+                )
 
             return await asyncio.to_thread(store)
 
     async def evaluate(self, job: JobRow, number: int) -> Score:
         with self._store.holding() as hold:
             recipe, weights = await asyncio.to_thread(self._master, job, number, hold)
-            shards = [
-                str(self._store.path(s.blob.sha256.hex()))
-                for s in read_manifest(self._store, job.test_manifest)
-            ]
-            task = Evaluate(recipe=recipe, weights=weights, shards=shards)
+            shards = read_manifest(self._store, job.test_manifest)
+            task = Evaluate(
+                model=self._model(job, recipe),
+                weights=weights,
+                shards=[str(self._store.path(shard.blob.sha256.hex())) for shard in shards],
+                shard_samples=[shard.samples for shard in shards],
+            )
             return (await self.worker.call(WorkerRequest(evaluate=task))).score
 
     async def export(self, job: JobRow, number: int, torchscript: bool, output: Path) -> None:
         with self._store.holding() as hold:
             recipe, weights = await asyncio.to_thread(self._master, job, number, hold)
-            task = Export(recipe=recipe, weights=weights, torchscript=torchscript, output=str(output))
+            task = Export(
+                model=self._model(job, recipe),
+                weights=weights,
+                torchscript=torchscript,
+                output=str(output),
+                job=job.name,
+                round=number,
+            )
             await self.worker.call(WorkerRequest(export=task))
+
+    def _model(self, job: JobRow, recipe: str) -> worker_pb2.Model:
+        return worker_pb2.Model(recipe=recipe, script=self._source(job, "model"), trust=self._trust)
+
+    def _source(self, job: JobRow, key: str) -> str:
+        return str(self._store.path(job.sources[key][0])) if key in job.sources else ""
 
     def _master(self, job: JobRow, number: int, hold: Hold) -> tuple[str, str]:
         if not job.recipe:

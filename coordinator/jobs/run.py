@@ -10,7 +10,8 @@ from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
 from coordinator.states import JobState, Outcome
 from coordinator.store.folder import Blob, Store
-from potluck.job.recipe import Recipe, features_for
+from potluck.job.features import features_for
+from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec, parse_spec
 from potluck.models.layout import Layout
 from protos.v1.device_pb2 import Manifest
@@ -42,6 +43,7 @@ class Run:
     shards: list[Manifest.Shard]
     tested: bool  # the coordinator has data to score the model on
     model: Model | None  # None until the shape of the data is known
+    script: Blob | None = None
 
     @classmethod
     def load(cls, row: JobRow, store: Store) -> "Run":
@@ -53,6 +55,7 @@ class Run:
             read_manifest(store, row.train_manifest),
             bool(row.test_manifest),
             Model.load(row, store),
+            script_of(row, store),
         )
 
     @property
@@ -65,7 +68,7 @@ class Run:
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
-            features=features_for(self.spec.model),
+            features=features_for(self.spec),
             local=self.spec.data.local,
             shard_samples=tuple(shard.samples for shard in self.shards),
             min_updates=strategies.min_updates(self.spec),
@@ -77,6 +80,10 @@ class Run:
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
             holdout=bool(self.spec.evaluate.holdout and self.spec.data.local),
         )
+
+
+def script_of(row: JobRow, store: Store) -> Blob | None:
+    return store.blob(row.sources["model"][0]) if "model" in row.sources else None
 
 
 def read_manifest(store: Store, digest: str | None) -> list[Manifest.Shard]:
@@ -92,7 +99,7 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
     job.durations.extend(round_.seconds for round_ in recent)
     for last in recent[-1:]:
         job.last_started = now - (max(0.0, time.time() - last.committed_at) + last.seconds)
-        if job.rules.holdout and last.test_accuracy is None:
+        if job.rules.holdout and last.test_loss is None:
             job.unscored = {last.number}
     for a in registry.assignments.open(row.id):
         assignment = Assignment(

@@ -2,40 +2,41 @@
 
 import asyncio
 import secrets
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.aggregation.strategies import check_strategy, min_updates
-from coordinator.jobs.models import Models, recipe_for
-from coordinator.jobs.run import Model
+from coordinator.jobs.models import FirstModel, Models
+from coordinator.jobs.preparation import Prepared
+from coordinator.jobs.reader import read_apart
+from coordinator.jobs.recipes import recipe_for
 from coordinator.jobs.uploads import UploadedFile, Uploads
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.states import JobState
 from coordinator.store.folder import Hold, Store
-from potluck.data.dataset import Dataset
-from potluck.data.shards import cut_shards
 from potluck.errors import PotluckError
+from potluck.files import hash_file
+from potluck.job.model_names import check_allowed
 from potluck.job.recipe import Recipe
-from potluck.job.spec import Count, JobSpec, parse_spec
-from potluck.units import count
+from potluck.job.spec import FILE_KEYS, Count, JobSpec, parse_spec
+from potluck.models.vetting import check_script
 from protos.v1.device_pb2 import Manifest
-
-# Work is handed out in whole shards, so there are enough to suit devices of very unequal speed.
-_SHARDS = 128
-_SMALLEST_SHARD = 16
+from protos.v1.worker_pb2 import Prepare, WorkerRequest
 
 
 class Submission(BaseModel):
     model_config = ConfigDict(extra="forbid")
     settings: dict[str, Any] = Field(description="The keys of a job file.")
-    files: dict[Literal["train", "test"], list[UploadedFile]] = Field(
+    files: dict[Literal["train", "test", "model", "weights"], list[UploadedFile]] = Field(
         default={},
-        description="The uploads behind [data] train and test. IDX takes two: images, then labels.",
+        description="The uploads behind [data] train and test, and [model] file and weights. "
+        "IDX and .npy take two: samples, then labels. A folder goes as a .zip or a .tar.",
     )
     rounds: Count | None = Field(default=None, description="Stop after this many rounds, for now.")
     check: bool = Field(default=False, description="Only check the job.")
@@ -45,8 +46,17 @@ class Submission(BaseModel):
 class Checked:
     row: JobRow
     samples: dict[str, int] = field(default_factory=dict)
-    shards: list[tuple[str, str]] = field(default_factory=list)
-    model: Model | None = None
+    skipped: dict[str, int] = field(default_factory=dict)
+    data_bytes: dict[str, int] = field(default_factory=dict)
+    blobs: list[tuple[str, str]] = field(default_factory=list)  # each with what it is for
+    notices: list[str] = field(default_factory=list)
+    first: FirstModel | None = None
+
+
+def check_code(spec: JobSpec, allowed_code: Sequence[str]) -> None:
+    check_strategy(spec, allowed_code)
+    if spec.model.name and spec.model.kind == "python":
+        check_allowed(spec.model.name, allowed_code, "Start `coordinator serve` with --allow-code {}.")
 
 
 class Submissions:
@@ -58,90 +68,99 @@ class Submissions:
 
     async def submit(self, submission: Submission) -> Checked:
         spec = parse_spec(submission.settings)
-        await asyncio.to_thread(check_strategy, spec, self._allowed_code)
+        await asyncio.to_thread(check_code, spec, self._allowed_code)
         target = submission.rounds or spec.rounds
         row = JobRow(
             id=secrets.token_hex(32),
             name=spec.name,
             state=JobState.QUEUED,
             settings=spec.model_dump(mode="json", exclude_none=True),
-            sources={split: [file.sha256 for file in files] for split, files in submission.files.items()},
+            sources={
+                key: [file.sha256 for file in files] for key, files in submission.files.items() if files
+            },
             rounds=max(spec.rounds, target),
             target=target,
         )
-        checked, first = Checked(row), None
-        with self._store.holding() as hold:
-            data = await asyncio.to_thread(self._read, spec, submission)
-            checked.samples = {split: len(part) for split, part in data.items()}
-            if data:
-                first = await self._models.build(row.id, spec, _fitting_recipe(spec, data), hold)
-                checked.model, row.recipe, row.layout = (
-                    first.model,
-                    first.model.recipe_blob.digest,
-                    first.layout_digest,
+        checked = Checked(row)
+        with self._store.holding() as hold, tempfile.TemporaryDirectory(dir=self._uploads.folder) as folder:
+            files = await asyncio.to_thread(self._lay_out, spec, submission, Path(folder))
+            await asyncio.to_thread(_keep_model_files, files, checked, hold)
+            prepared = await _prepare(spec, files, folder)
+            if prepared.splits or spec.model.kind == "hf":
+                leading = next(iter(prepared.splits.values()), None)
+                shape, shard = (leading.facts.shape, leading.shards[0][0]) if leading else ((), None)
+                recipe = _fitting_recipe(spec, prepared)
+                checked.first = first = await self._models.build(
+                    row, recipe, hold, shape, shard, submission.check
                 )
+                row.recipe, row.layout = first.model.recipe_blob.digest, first.layout_digest
+                checked.notices += first.notices
+            await asyncio.to_thread(_keep_shards, prepared, checked, None if submission.check else hold)
             if not submission.check:
-                await asyncio.to_thread(_shard, spec, data, checked, hold)
-                await asyncio.to_thread(
-                    self._registry.jobs.add, row, checked.shards, first.checkpoint if first else None
-                )
+                checkpoint = checked.first.checkpoint if checked.first else None
+                await asyncio.to_thread(self._registry.jobs.add, row, checked.blobs, checkpoint)
         return checked
 
-    def _read(self, spec: JobSpec, submission: Submission) -> dict[str, Dataset]:
-        data = {}
-        for split in ("train", "test"):
-            files = submission.files.get(split)
-            if bool(files) != bool(getattr(spec.data, split)):
-                raise PotluckError(f'[data] {split} and files["{split}"] go together. Give both, or neither.')
+    def _lay_out(self, spec: JobSpec, submission: Submission, folder: Path) -> dict[str, list[Path]]:
+        paths, uploads = {}, {str(key): files for key, files in submission.files.items()}
+        for key, where in FILE_KEYS.items():
+            files = uploads.get(key, [])
+            if bool(files) != (key in spec.files):
+                raise PotluckError(f'{where} and files["{key}"] go together. Give both, or neither.')
+            if len(files) > 1 and key in ("model", "weights"):
+                raise PotluckError(f'files["{key}"] takes one file.')
             try:
-                if files:
-                    data[split] = self._uploads.read(files)
+                paths[key] = self._uploads.lay_out(files, folder / key)
             except PotluckError as error:
-                raise PotluckError(f"[data] {split}: {error}") from None
-        if spec.evaluate.holdout and "train" in data:
-            data["train"], data["test"] = data["train"].hold_out(spec.evaluate.holdout, spec.seed)
-            if not len(data["test"]):
-                raise PotluckError("[evaluate] holdout leaves no sample to score on. Raise it, or add data.")
-        return data
+                raise PotluckError(f"{where}: {error}") from None
+        return paths
 
 
-def _fewest_devices(spec: JobSpec) -> int:
-    return max(spec.round.min_devices, min_updates(spec))
+def _keep_model_files(files: dict[str, list[Path]], checked: Checked, hold: Hold) -> None:
+    for path in files["model"]:
+        try:
+            checked.notices += check_script(path.read_bytes())
+        except PotluckError as error:
+            raise PotluckError(f"{path.name}: {error}") from None
+    for key in ("model", "weights"):
+        for path in files[key]:
+            checked.blobs.append((key, hold.adopt(path, checked.row.sources[key][0]).digest))
 
 
-def _fitting_recipe(spec: JobSpec, data: dict[str, Dataset]) -> Recipe:
-    leading = next(iter(data.values()))
-    classes = max(part.classes for part in data.values()) if spec.evaluate.holdout else leading.classes
-    recipe = recipe_for(spec, leading.shape, classes)
-    for split, part in data.items():
-        if misfit := recipe.misfit(part.shape, part.classes):
+async def _prepare(spec: JobSpec, files: dict[str, list[Path]], folder: str) -> Prepared:
+    if not (files["train"] or files["test"]):
+        return Prepared()
+    task = Prepare(
+        settings=spec.model_dump_json(),
+        train=map(str, files["train"]),
+        test=map(str, files["test"]),
+        folder=folder,
+        fewest_devices=max(spec.round.min_devices, min_updates(spec)),
+    )
+    return Prepared.model_validate_json(await read_apart(WorkerRequest(prepare=task)))
+
+
+def _fitting_recipe(spec: JobSpec, prepared: Prepared) -> Recipe:
+    recipe = recipe_for(spec, next((split.facts for split in prepared.splits.values()), None))
+    for name, split in prepared.splits.items():
+        if misfit := recipe.misfit(split.facts.shape, split.facts.classes):
             raise PotluckError(
-                f"[data] {split} does not fit the model: {misfit}. Prepare train and test alike, "
+                f"[data] {name} does not fit the model: {misfit}. Prepare train and test alike, "
                 "and list every class in [data] classes if train lacks some."
             )
-    if "train" in data and len(leading) < 2 * _fewest_devices(spec):
-        raise PotluckError(
-            f"[data] train has {count(len(leading), 'sample')}, and each device needs 2. Add data."
-        )
-    unscaled = [split for split, part in data.items() if part.x.dtype != np.uint8 and part.x.max() > 100]
-    if unscaled and any(part.x.dtype == np.uint8 for part in data.values()):
-        raise PotluckError(
-            f"[data] {unscaled[0]} has values over 100, which reach the model as they are, while the other "
-            "file's uint8 pixels are divided by 255. Save both in the same way."
-        )
     return recipe
 
 
-def _shard(spec: JobSpec, data: dict[str, Dataset], checked: Checked, hold: Hold) -> None:
-    for split, part in data.items():
-        at_least = 1
-        if split == "train":
-            at_least = max(min(_SHARDS, len(part) // _SMALLEST_SHARD), _fewest_devices(spec))
-        elif spec.evaluate.max_samples:
-            part = part.take(np.random.default_rng(0).permutation(len(part))[: spec.evaluate.max_samples])
-        manifest = Manifest(format=1)
-        for content, samples in cut_shards(part, spec.seed, at_least):
-            blob = hold.put(content)
-            manifest.shards.add(blob=blob.to_wire(), samples=samples)
-            checked.shards.append((split, blob.digest))
-        setattr(checked.row, f"{split}_manifest", hold.put(manifest.SerializeToString()).digest)
+def _keep_shards(prepared: Prepared, checked: Checked, hold: Hold | None) -> None:
+    for name, split in prepared.splits.items():
+        checked.samples[name], checked.skipped[name] = split.facts.samples, split.facts.skipped
+        checked.data_bytes[name] = sum(path.stat().st_size for path, _ in split.shards)
+        if split.facts.notice:
+            checked.notices.append(f"[data] {name}: {split.facts.notice}")
+        if hold:
+            manifest = Manifest(format=1)
+            for path, samples in split.shards:
+                blob = hold.adopt(path, hash_file(path))
+                manifest.shards.add(blob=blob.to_wire(), samples=samples)
+                checked.blobs.append((name, blob.digest))
+            setattr(checked.row, f"{name}_manifest", hold.put(manifest.SerializeToString()).digest)

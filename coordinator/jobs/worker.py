@@ -9,7 +9,7 @@ if __name__ == "__main__":
 
     import torch
 
-    from coordinator.jobs.tasks import handle
+    from coordinator.jobs.tasks import Tasks
 
     torch.set_num_threads(max(1, (os.cpu_count() or 1) // 2))
-    parent.serve(handle)
+    parent.serve(Tasks().handle)

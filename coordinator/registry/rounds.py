@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sqlalchemy import Select, select, update
+from sqlalchemy import Select, func, select, update
 from sqlalchemy.orm import Session
 
 from coordinator.registry.database import Database
@@ -29,10 +29,16 @@ class Rounds:
             session.execute(update(JobRow).filter_by(id=round_.job_id).values(committed=round_.number))
             _prune(session, round_.job_id, snapshot_size)
 
-    def score(self, job: str, number: int, loss: float | None, accuracy: float | None) -> None:
-        loss = loss if loss is not None and math.isfinite(loss) else None
+    def score(
+        self,
+        job: str,
+        number: int,
+        loss: float | None,
+        accuracy: float | None,
+        metrics: dict[str, float] | None = None,
+    ) -> None:
         with self._database.writing() as session:
-            values = {"test_loss": loss, "test_accuracy": accuracy, "score_due": False}
+            values = {"test_loss": loss, "test_accuracy": accuracy, "metrics": metrics, "score_due": False}
             session.execute(update(RoundRow).filter_by(job_id=job, number=number).values(values))
             _prune(session, job, math.inf)
 
@@ -50,6 +56,12 @@ class Rounds:
             best: RoundRow | None = session.scalar(_best(job))
             return best
 
+    def since_best(self, job: str) -> tuple[int, int]:
+        """The best round, and how many have been scored after it."""
+        best = self.best(job)
+        later = self.since(job, best.number + 1) if best else []
+        return best.number if best else 0, sum(row.test_loss is not None for row in later)
+
     def checkpoints(self, job: str) -> dict[int, CheckpointRow]:
         with self._database.reading() as session:
             return {row.version: row for row in session.scalars(select(CheckpointRow).filter_by(job_id=job))}
@@ -60,8 +72,10 @@ class Rounds:
 
 
 def _best(job: str) -> Select[Any]:
-    scored = select(RoundRow).where(RoundRow.job_id == job, RoundRow.test_accuracy.is_not(None))
-    return scored.order_by(RoundRow.test_accuracy.desc(), RoundRow.number.desc()).limit(1)
+    """By accuracy if the job has classes, and else by loss, which also settles a tie."""
+    merit = func.coalesce(RoundRow.test_accuracy, -RoundRow.test_loss)
+    scored = select(RoundRow).where(RoundRow.job_id == job, merit.is_not(None))
+    return scored.order_by(merit.desc(), RoundRow.test_loss.nulls_last(), RoundRow.number).limit(1)
 
 
 def _prune(session: Session, job: str, snapshot_size: float) -> None:

@@ -104,6 +104,7 @@ class RoundRow(Table):
     train_loss: Mapped[float]
     test_loss: Mapped[float | None]
     test_accuracy: Mapped[float | None]
+    metrics: Mapped[dict[str, Any] | None]
     score_due: Mapped[bool]
     bytes_up: Mapped[Big]
     bytes_down: Mapped[Big]
@@ -165,3 +166,4 @@ class AssignmentRow(Table):
     holdout_samples: Mapped[Big] = mapped_column(default=0)
     holdout_loss: Mapped[float] = mapped_column(default=0.0)
     holdout_accuracy: Mapped[float] = mapped_column(default=0.0)
+    holdout_metrics: Mapped[dict[str, Any] | None]

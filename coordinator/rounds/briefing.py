@@ -14,7 +14,12 @@ from protos.v1 import device_pb2
 
 
 def brief(
-    run: Run, assignments: Sequence[Assignment], names: Sequence[str], registry: Registry, store: Store
+    run: Run,
+    assignments: Sequence[Assignment],
+    names: Sequence[str],
+    rounds: int,
+    registry: Registry,
+    store: Store,
 ) -> list[device_pb2.Assignment]:
     """All are of one round. Asked again after a restart, this gives the same messages."""
     number = assignments[0].round
@@ -46,6 +51,8 @@ def brief(
             config=config,
             evaluate_only=assignment.evaluate_only,
             steps=steps,
+            script=run.script.to_wire() if run.script else None,
+            rounds=rounds,
         )
         for assignment, name, residual in zip(assignments, names, residuals, strict=True)
     ]

@@ -6,15 +6,18 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from coordinator.aggregation.step import take_step
-from coordinator.jobs.models import Models, recipe_from_offers
+from coordinator.jobs.models import Models
+from coordinator.jobs.recipes import facts_from_offers, recipe_for
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
 from coordinator.rounds.actions import Aggregate, Prepare
 from coordinator.rounds.mailbox import Mailbox
+from coordinator.rounds.scores import Scores
 from coordinator.storage import Storage
 from coordinator.store.folder import Store
 from potluck.errors import DivergedError, PotluckError, first_line
+from potluck.job.spec import JobSpec, parse_spec
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,9 @@ class Chores:
 
     def evaluate(self, job: str, number: int) -> None:
         self._start(job, lambda: self._evaluate(job, number))
+
+    def heed_patience(self, job: str, spec: JobSpec) -> None:
+        self._start(job, lambda: self._heed_patience(job, spec))
 
     def fail(self, job: str, error: Exception) -> None:
         """One job's trouble must not stop the others."""
@@ -70,10 +76,16 @@ class Chores:
         offers = [
             device.offers[str(run.spec.data.local)] for device in devices if device.id in action.devices
         ]
+        row, facts = (
+            await asyncio.to_thread(self._registry.jobs.find, run.id),
+            facts_from_offers(run.spec, offers),
+        )
         with self._store.holding() as hold:
-            model, layout, first = await self._models.build(
-                run.id, run.spec, recipe_from_offers(run.spec, offers), hold
+            model, layout, first, _, notices = await self._models.build(
+                row, recipe_for(run.spec, facts), hold, facts.shape
             )
+            for notice in notices:
+                log.warning("%s: %s", row.name, notice)
             run = dataclasses.replace(run, model=model)
             await asyncio.to_thread(self._registry.jobs.prepare, model.recipe_blob.digest, layout, first)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
@@ -100,13 +112,21 @@ class Chores:
 
     async def _evaluate(self, job: str, number: int) -> None:
         row = await asyncio.to_thread(self._registry.jobs.find, job)
-        loss = accuracy = None
+        spec, scores = parse_spec(row.settings), Scores()
         for _ in range(_EVALUATION_TRIES):
             try:
                 score = await self._models.evaluate(row, number)
-                loss, accuracy = score.loss, score.accuracy
+                scores = Scores.of(spec, score.loss, score.accuracy, score.metrics)
                 break
             except PotluckError as error:  # the training is worth more than one score, so it goes on
                 log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
-        await asyncio.to_thread(self._registry.rounds.score, job, number, loss, accuracy)
+        await asyncio.to_thread(self._registry.rounds.score, job, number, *scores)
+        await self._heed_patience(job, spec)
         self._mailbox.post(events.Evaluated(job, number))
+
+    async def _heed_patience(self, job: str, spec: JobSpec) -> None:
+        if patience := spec.evaluate.patience:
+            best, worse = await asyncio.to_thread(self._registry.rounds.since_best, job)
+            # Not on every score past it: a job that its owner runs on gets the same patience again.
+            if worse and worse % patience == 0:
+                self._mailbox.post(events.JobPlateaued(job, best))

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 
 from google.protobuf.message import DecodeError
 
-from coordinator.aggregation.strategies import check_strategy
 from coordinator.jobs.models import Models
 from coordinator.jobs.run import Run, restore_job
+from coordinator.jobs.submission import check_code
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.rounds import actions, events
@@ -77,7 +77,7 @@ class Driver:
         run = await asyncio.to_thread(Run.load, row, self._store)
         job = await asyncio.to_thread(restore_job, row, run, self._registry, time.monotonic())
         try:
-            await asyncio.to_thread(check_strategy, run.spec, self._allowed_code)
+            await asyncio.to_thread(check_code, run.spec, self._allowed_code)
         except PotluckError as error:  # its code was allowed when it was submitted, and is not now
             job.state, job.reason = JobState.PAUSED, f"{error} Then resume the job."
             await self.storage.insist(
@@ -147,6 +147,8 @@ class Driver:
                 )
                 if action.score_due:
                     self._chores.evaluate(action.job, action.round)
+                elif run.rules.holdout:
+                    self._chores.heed_patience(run.id, run.spec)
                 self._tell(action.settled)
             case actions.RecordScores():
                 await insist(lambda: self._recorder.scores(self.runs[action.job], action))
@@ -165,9 +167,11 @@ class Driver:
 
     async def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
         run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
+        job = self.scheduler.jobs.get(run.id)
+        rounds = job.rounds if job else run.spec.rounds
         try:
             messages = await self.storage.insist(
-                lambda: brief(run, assignments, names, self._registry, self._store)
+                lambda: brief(run, assignments, names, rounds, self._registry, self._store)
             )
         except Exception as error:  # a user's own strategy has run
             self._chores.fail(run.id, error)

@@ -114,6 +114,12 @@ class Aggregated:
 
 
 @dataclass(frozen=True)
+class JobPlateaued:
+    job: str
+    best: int
+
+
+@dataclass(frozen=True)
 class Evaluated:
     job: str
     round: int
@@ -122,5 +128,7 @@ class Evaluated:
 DeviceEvent = (
     Restarted | DeviceOnline | DeviceOffline | DeviceResting | DeviceRemoved | DeviceReleased | PendingDevices
 )
-JobEvent = JobPrepared | JobResumed | JobPaused | JobCancelled | JobFailed | Aggregated | Evaluated
+JobEvent = (
+    JobPrepared | JobResumed | JobPaused | JobCancelled | JobFailed | Aggregated | JobPlateaued | Evaluated
+)
 Event = Tick | DeviceEvent | JobAdded | JobEvent | UpdateArrived | AssignmentFailed

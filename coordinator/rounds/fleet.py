@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from coordinator.rounds.state import Device, Job, Standing, Worker
 from coordinator.states import Outcome
+from potluck.job.features import lack
 from potluck.units import count
 
 # How long, after its own restart, the coordinator waits for agents. They retry at least this often.
@@ -41,8 +42,8 @@ class Fleet:
         device, record = self.devices[worker.device], job.records.get(worker)
         if device.quarantined:
             return "quarantined"
-        if missing := job.rules.features - device.features:
-            return f"in need of an upgrade for {min(missing)}"
+        if shortfall := lack(job.rules.features, device.features):
+            return shortfall
         if job.rules.local and job.rules.local not in device.offers:
             return f"not offering the data with `--data {job.rules.local}=PATH`"
         if record and record.declined:

@@ -26,6 +26,8 @@ class Planner:
         self._ids = itertools.count(first_assignment)
         self._now = 0.0
         self._claims: dict[Worker, str] = {}
+        # The use of the job that last began a round. None counts as less, so idling earns no credit.
+        self._par = 0.0
         self.wake = math.inf
 
     def plan(self, now: float) -> None:
@@ -36,9 +38,16 @@ class Planner:
             self._wake_at(self._fleet.expected_until)
         for job in list(self._ledger.jobs.values()):
             self._expire(job)
-        for job in list(self._ledger.jobs.values()):
+        for job in sorted(self._ledger.jobs.values(), key=self._rank):
             if job.state.active:
                 self._advance(job)
+
+    def _rank(self, job: Job) -> tuple[bool, float]:
+        """Rounds in progress go on. Then the job that has had least of the fleet has its turn."""
+        return not self._in_round(job), max(job.used, self._par)
+
+    def _in_round(self, job: Job) -> bool:
+        return bool(job.round and not job.aggregating and self._live(job))
 
     def _wake_at(self, time: float) -> None:
         if time > self._now:
@@ -69,15 +78,19 @@ class Planner:
             job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
         else:
             self._run_round(job, usable, obstacles)
-        if job.state.active and (self._live(job) or len(usable) >= job.rules.min_devices):
-            self._claims.update(dict.fromkeys(usable, job.name))  # later jobs get the workers that are left
+        # Other jobs get the workers that are left.
+        if job.state.active and self._in_round(job):
+            self._claims.update(dict.fromkeys((a.worker for a in self._live(job)), job.name))
+        elif job.state.active and (self._live(job) or len(usable) >= job.rules.min_devices):
+            self._claims.update(dict.fromkeys(usable, job.name))
 
     def _live(self, job: Job) -> list[Assignment]:
         return [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
 
     def _stop(self, job: Job) -> None:
         if job.committed >= job.rounds:
-            self._ledger.move(job, JobState.FINISHED, f"{count(job.committed, 'round')} done")
+            early = "" if job.plateau is None else f"; stopped early, since none beat round {job.plateau}"
+            self._ledger.move(job, JobState.FINISHED, f"{count(job.committed, 'round')} done{early}")
         else:
             reason = (
                 f"stopped after round {job.committed} of {job.rounds}; `coordinator resume` runs the rest"
@@ -97,7 +110,7 @@ class Planner:
         for worker in self._fleet.workers(job):
             obstacle = self._fleet.obstacle(job, worker, self._now)
             if obstacle is None and worker in self._claims:
-                obstacle = f'busy with the earlier job "{self._claims[worker]}"'
+                obstacle = f'busy with the job "{self._claims[worker]}"'
             if obstacle is None:
                 usable.append(worker)
             else:
@@ -166,7 +179,10 @@ class Planner:
         busy = {a.worker for other in self._ledger.jobs.values() for a in other.working}
         busy.update(assignment.worker for assignment in job.received)
         free = [worker for worker in usable if worker not in busy]
-        if not free and not live:
+        elsewhere = {
+            a.worker for other in self._ledger.jobs.values() if other is not job for a in other.working
+        }
+        if not live and (not free or len(taking_part - elsewhere) < needed):
             return "waiting for devices to finish their work for another job"
         size = cohort_size(job, self._fleet, free) if free else 0
         if asynchronous and job.rules.round.max_devices:
@@ -176,6 +192,7 @@ class Planner:
         deadline = self._now + closing.time_allowed(job)
         if job.round is None or (chosen and not live):
             job.round, job.last_started = Round(self._now, deadline), self._now
+            job.used = self._par = max(job.used, self._par)
         elif chosen and not asynchronous:
             job.round.deadline, job.round.quorum_at = deadline, None
         if chosen:
@@ -205,6 +222,8 @@ class Planner:
             job.unscored.clear()
             self._stop(job)
             return
+        assert job.round
+        job.used += (self._now - job.round.started) * len({a.worker for a in job.assignments.values()})
         # In order of issue, so that the order of arrival changes no bit of the sum.
         job.aggregating = tuple(sorted(assignment.id for assignment in job.received))[: job.rules.max_updates]
         job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"

@@ -11,6 +11,7 @@ from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, RoundRow
 from coordinator.rounds.actions import Assign, Commit, RecordScores, Settle
+from coordinator.rounds.scores import Scores
 from coordinator.states import Outcome
 from coordinator.store.folder import Store
 
@@ -82,7 +83,13 @@ class Recorder:
                 weights = shares([row.holdout_samples for row in rows], local=True)
                 loss = statistics.fmean([row.holdout_loss for row in rows], weights)
                 accuracy = statistics.fmean([row.holdout_accuracy for row in rows], weights)
-                self._registry.rounds.score(run.id, number - 1, loss, accuracy)
+                reports = [row.holdout_metrics or {} for row in rows]
+                metrics = {
+                    name: statistics.fmean([report[name] for report in reports], weights)
+                    for name in reports[0]
+                    if all(name in report for report in reports)
+                }
+                self._registry.rounds.score(run.id, number - 1, *Scores.of(run.spec, loss, accuracy, metrics))
 
 
 def _ending(action: Settle) -> dict[str, Any]:

@@ -138,11 +138,18 @@ class Scheduler:
                 self._ledger.move(job, JobState.FAILED, event.reason)
             case events.Aggregated() if job.aggregating:
                 self._commit(job, event, now)
+            case events.JobPlateaued() if (
+                job.state.active and job.committed + bool(job.aggregating) < job.rounds
+            ):
+                job.rounds = job.target = job.committed + bool(job.aggregating)
+                job.plateau = event.best
+                self._drop_outdated(job)
+                self._ledger.move(job, job.state)
             case events.Evaluated():
                 job.unscored.discard(event.round)
 
     def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
-        job.rounds = event.total_rounds or job.rounds
+        job.rounds, job.plateau = event.total_rounds or job.rounds, None
         if event.more_rounds is None:
             job.target = job.rounds
         else:

@@ -123,6 +123,8 @@ class Job:
     preparing: bool = False
     aggregating: tuple[int, ...] = ()
     last_started: float | None = None
+    used: float = 0.0  # worker-seconds, for sharing the fleet
+    plateau: int | None = None  # the best round, once the job is stopping early
     excused: float = -math.inf  # until then, delays were the coordinator's fault
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)

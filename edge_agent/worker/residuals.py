@@ -1,22 +1,26 @@
-"""What compression left out of earlier updates (error feedback; Karimireddy et al., 2019).
+"""What a worker carries from one round to the next.
 
-A residual is saved under its assignment's id, and the coordinator names the one that carries over.
-So an update that was lost or rejected moves nothing on, whichever side crashed and whenever.
+That is what compression left out of earlier updates (error feedback; Karimireddy et al., 2019), and the
+optimiser's state. Each is saved under its assignment's id, and the coordinator names the one that carries
+over. So an update that was lost or rejected moves nothing on, whichever side crashed and whenever.
 """
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Literal
 
 from potluck.errors import MalformedError
 from potluck.files import write_file
 from potluck.models.layout import Weights
 from potluck.models.weights import dump_weights, load_weights
 
+Kind = Literal["residual", "optimizer"]
 
-def carry_over(folder: Path, assignment: int) -> Weights:
-    kept = folder / f"residual-{assignment}"
-    for other in set(folder.glob("residual-*")) - {kept}:
+
+def carry_over(folder: Path, kind: Kind, assignment: int) -> Weights:
+    kept = folder / f"{kind}-{assignment}"
+    for other in set(folder.glob(f"{kind}-*")) - {kept}:
         other.unlink()
     try:
         return load_weights(kept)
@@ -24,5 +28,5 @@ def carry_over(folder: Path, assignment: int) -> Weights:
         return {}
 
 
-def save(folder: Path, assignment: int, residual: Weights) -> None:
-    write_file(folder / f"residual-{assignment}", dump_weights(residual))
+def save(folder: Path, kind: Kind, assignment: int, tensors: Weights) -> None:
+    write_file(folder / f"{kind}-{assignment}", dump_weights(tensors))

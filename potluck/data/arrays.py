@@ -52,7 +52,9 @@ class _Array:
 
 def read_npz(path: Path, reading: Reading) -> Iterator[Part]:
     if not zipfile.is_zipfile(path):
-        raise PotluckError("it is cut short, or is not an .npz archive. Save it with np.savez(path, x=x, y=y).")
+        raise PotluckError(
+            "it is cut short, or is not an .npz archive. Save it with np.savez(path, x=x, y=y)."
+        )
     with contextlib.ExitStack() as files:
         archive = files.enter_context(zipfile.ZipFile(path))
         check_expansion(path, sum(member.file_size for member in archive.infolist()))
@@ -167,5 +169,7 @@ def as_samples(x: NDArray[Any], start: int = 0) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         x = x.astype(np.float32)
     if not (finite := np.isfinite(x).reshape(len(x), -1).all(axis=1)).all():
-        raise PotluckError(f"x[{start + np.argmin(finite)}] holds NaN or infinity. Remove or fill such samples.")
+        raise PotluckError(
+            f"x[{start + np.argmin(finite)}] holds NaN or infinity. Remove or fill such samples."
+        )
     return x

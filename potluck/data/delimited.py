@@ -103,7 +103,9 @@ def _fitted(row: Row, header: list[str]) -> Row:
     if len(cells) == len(header):
         return row
     if any(map(str.strip, cells[len(header) :] + header[len(cells) :])):
-        advice = "Is the file cut short?" if len(cells) < len(header) else "Quote cells that hold the separator."
+        advice = (
+            "Is the file cut short?" if len(cells) < len(header) else "Quote cells that hold the separator."
+        )
         raise PotluckError(f"row {line} has {len(cells)} cells, and the header has {len(header)}. {advice}")
     return line, (cells + [""] * len(header))[: len(header)]
 
@@ -146,7 +148,9 @@ class _Numbers:
             self._mark = marks[0]
             commas = [index for index, cell in enumerate(cells) if "," in cell] if marks[0] == "," else []
             if commas and self._separator != ";" and all(_GROUPED.fullmatch(cells[i]) for i in commas):
-                problem = f'the comma in "{cells[commas[0]]}" may group digits or start decimals. Use a point.'
+                problem = (
+                    f'the comma in "{cells[commas[0]]}" may group digits or start decimals. Use a point.'
+                )
                 raise refusal(commas[0], problem)
         if set(marks) <= {self._mark} and "_" not in text:
             try:

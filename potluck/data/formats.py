@@ -89,7 +89,9 @@ def _read_folder(folder: Path, reading: Reading, unpacked: bool = False) -> Iter
             with path.open("rb") as file:
                 plain = file.read(262)[257:] == b"ustar"
             if not (plain and is_webdataset(path)):
-                raise PotluckError(f"{printable(path.name)} is an archive in an archive or folder. Unpack it.")
+                raise PotluckError(
+                    f"{printable(path.name)} is an archive in an archive or folder. Unpack it."
+                )
     return read_parts(files, reading)
 
 
@@ -110,4 +112,6 @@ def read_parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            raise PotluckError(f"{name} cannot be read: {first_line(error)}. Copy or save it again.") from None
+            raise PotluckError(
+                f"{name} cannot be read: {first_line(error)}. Copy or save it again."
+            ) from None

@@ -81,7 +81,9 @@ def _decode(picture: Picture, size: tuple[int, int], reading: Reading) -> NDArra
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
         unknown = isinstance(error, UnidentifiedImageError)
-        reading.skip(printable(picture.name, 120), "not a known kind of image" if unknown else first_line(error))
+        reading.skip(
+            printable(picture.name, 120), "not a known kind of image" if unknown else first_line(error)
+        )
         return None
     if image.size != size[::-1]:
         image = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)

@@ -30,7 +30,7 @@ class Labels:
         if y.dtype.kind not in "biufUS":
             raise PotluckError(f"y holds {y.dtype.name}. Give class numbers or names.")
         if self._reading.targets == "any":
-            measured = y.dtype.kind == "f" and (y != np.floor(y)).any()
+            measured = y.dtype.kind == "f" and (y != np.floor(y).clip(0, MAX_CLASSES - 1)).any()
             self._reading.targets = "numbers" if measured or y[0].size > 1 else "classes"
         encoded = self._numbers(y) if self._reading.targets == "numbers" else self._classes(y)
         self._seen += len(y)
@@ -69,6 +69,8 @@ class Labels:
         key = _key(label)
         if key not in self._passing:
             if len(self._passing) == MAX_CLASSES:
+                if self._reading.survey:  # the column may be a regression's, or no label at all
+                    return 0
                 raise PotluckError(f"it has over {MAX_CLASSES:,} different labels. Check the label column.")
             self._passing[key] = len(self._passing)
             self._spellings.append(key if _WHOLE.fullmatch(key) else tidy(label))
@@ -79,6 +81,11 @@ class Labels:
         keys, names = list(self._passing), self._reading.classes or self._reading.declared
         numbered = all(key.isascii() and key.isdigit() and int(key) < MAX_CLASSES for key in keys)
         if names is None and not numbered:
+            if self._reading.numbered:
+                raise PotluckError(
+                    f"its labels are names ({listed(self._spellings)}), and the job's are numbers. "
+                    "List the names in [data] classes, in the order of those numbers."
+                )
             names = sorted(self._spellings, key=_key)
         places = {_key(name): place for place, name in enumerate(names or ())}
         if names and all(key in places for key in keys):

@@ -37,7 +37,9 @@ class Facts(BaseModel):
 
     @property
     def notice(self) -> str | None:
-        return f"skipped {count(self.skipped, 'image')}, such as {self.first_skipped}" if self.skipped else None
+        return (
+            f"skipped {count(self.skipped, 'image')}, such as {self.first_skipped}" if self.skipped else None
+        )
 
 
 def load(paths: Sequence[Path], reading: Reading | None = None) -> tuple[Dataset, Facts]:

@@ -26,7 +26,9 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Part]:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield from _read(file, reading)
     except pa.ArrowException as error:
-        raise PotluckError(f"it is cut short, or is not Parquet ({first_line(error)}). Copy it again.") from None
+        raise PotluckError(
+            f"it is cut short, or is not Parquet ({first_line(error)}). Copy it again."
+        ) from None
 
 
 def _read(file: Any, reading: Reading) -> Iterator[Part]:
@@ -34,7 +36,11 @@ def _read(file: Any, reading: Reading) -> Iterator[Part]:
     keys = list(map(name_key, header))
     images = [place for place, kind in enumerate(types) if _is_image(kind)]
     unlabelled = reading.targets == "any" and not reading.label and not set(keys) & set(USUAL_LABELS)
-    if reading.targets == "tokens" or (reading.kind == "text") or (unlabelled and "text" in keys and not images):
+    if (
+        reading.targets == "tokens"
+        or (reading.kind == "text")
+        or (unlabelled and "text" in keys and not images)
+    ):
         names = [header[find_column(header, name)] for name in reading.columns or ["text"]]
         rows = (row for _, batch in _batches(file, names) for row in batch.to_pylist())
         texts = ("\n".join(str(row[name] or "") for name in names) for row in rows)
@@ -96,7 +102,9 @@ def _pictures(file: Any, image: str, label: str | None, declared: Sequence[str] 
 def _complete(column: Any, name: str, start: int) -> Any:
     if column.null_count:
         row = start + column.is_null().to_pylist().index(True)
-        raise PotluckError(f'row {row}, column "{printable(name, 60)}": it is empty. Fill it, or remove the row.')
+        raise PotluckError(
+            f'row {row}, column "{printable(name, 60)}": it is empty. Fill it, or remove the row.'
+        )
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
@@ -108,7 +116,9 @@ def _labels(batch: Any, name: str | None, declared: Sequence[str] | None, start:
         return labels
     if not (known := (labels >= 0) & (labels < len(declared))).all():
         row = int(np.argmin(known))
-        raise PotluckError(f"row {start + row} has the label {labels[row]}, which is no class. Use labelled data.")
+        raise PotluckError(
+            f"row {start + row} has the label {labels[row]}, which is no class. Use labelled data."
+        )
     named: NDArray[Any] = np.array(declared)[labels]
     return named
 
@@ -121,9 +131,15 @@ def _numbers(column: Any, name: str, start: int) -> NDArray[np.float32]:
         column = column.flatten()
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
     if not any(kind(column.type) for kind in kinds):
-        raise PotluckError(f"{where} holds {column.type}, not numbers. List the columns to use in [data] columns.")
+        raise PotluckError(
+            f"{where} holds {column.type}, not numbers. List the columns to use in [data] columns."
+        )
     with np.errstate(over="ignore"):
-        values: NDArray[np.float32] = column.to_numpy(zero_copy_only=False).astype(np.float32).reshape(rows, -1)
+        values: NDArray[np.float32] = (
+            column.to_numpy(zero_copy_only=False).astype(np.float32).reshape(rows, -1)
+        )
     if not (finite := np.isfinite(values).all(axis=1)).all():
-        raise PotluckError(f"row {start + np.argmin(finite)}, {where}: it is NaN or infinite. Fill it, or remove the row.")
+        raise PotluckError(
+            f"row {start + np.argmin(finite)}, {where}: it is NaN or infinite. Fill it, or remove the row."
+        )
     return values

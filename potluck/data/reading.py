@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, List, Literal, NamedTuple, Sequence, Union
 
@@ -33,6 +33,8 @@ class Reading:
     columns: Sequence[str] | None = None
     # If given, labels are numbered by their place here, and others are refused.
     classes: Sequence[str] | None = None
+    # The job knows its classes by number only, so names would mean something else on each device.
+    numbered: bool = False
     size: tuple[int, int] | None = None
     grey: bool = False
     tokenize: Tokenize | None = None
@@ -57,6 +59,19 @@ class Reading:
         if self.targets in ("classes", "numbers") and kind == "text":
             raise PotluckError('it is text, which only a language model takes. Name one with "hf:".')
         self.kind = kind
+
+    def for_more(self, classes: Sequence[str] | None) -> Reading:
+        """For other data that must match what has been read."""
+        return replace(
+            self,
+            classes=classes,
+            numbered=classes is None,
+            kind=None,
+            declared=None,
+            skipped=0,
+            first_skipped="",
+            resized=0,
+        )
 
     def skip(self, name: str, cause: str) -> None:
         self.skipped += 1

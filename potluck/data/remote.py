@@ -32,7 +32,9 @@ def without_secrets(source: str) -> str:
 def fetch(url: str, folder: Path) -> list[Path]:
     scheme = url.partition("://")[0].lower()
     if scheme not in ("http", "https", "s3"):
-        raise PotluckError(f"{printable(scheme, 20)}:// cannot be read. Give a path, or an http, https or s3 URL.")
+        raise PotluckError(
+            f"{printable(scheme, 20)}:// cannot be read. Give a path, or an http, https or s3 URL."
+        )
     get = _from_s3 if scheme == "s3" else _from_web
     try:
         paths = get(url, folder)
@@ -47,7 +49,9 @@ def fetch(url: str, folder: Path) -> list[Path]:
         return paths
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = first_line(error.reason if isinstance(getattr(error, "reason", None), OSError) else error)  # type: ignore[union-attr]
-        raise PotluckError(f"cannot fetch {printable(without_secrets(url))}: {cause}. Check the URL.") from None
+        raise PotluckError(
+            f"cannot fetch {printable(without_secrets(url))}: {cause}. Check the URL."
+        ) from None
 
 
 def _missing(url: str) -> NotFoundError:
@@ -59,7 +63,9 @@ def _from_web(url: str, folder: Path) -> list[Path]:
     if name in ("", ".."):
         raise ValueError("it names no file")
     try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as reply, replacing(folder / name) as file:
+        with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as reply, replacing(
+            folder / name
+        ) as file:
             while chunk := reply.read(1 << 20):
                 file.write(chunk)
             if reply.length:

@@ -30,7 +30,7 @@ def find_label(header: Sequence[str], textual: Sequence[int], reading: Reading) 
             raise PotluckError(f'it has {times} columns named "{printable(key, 60)}". Rename all but one.')
     if reading.label:
         return find_column(header, reading.label)
-    candidates = [keys.index(name) for name in USUAL_LABELS if name in keys] or textual
+    candidates = [keys.index(name) for name in USUAL_LABELS if name in keys][:1] or textual
     if len(candidates) == 1:
         reading.label = tidy(header[candidates[0]])
         return candidates[0]
@@ -44,7 +44,9 @@ def find_label(header: Sequence[str], textual: Sequence[int], reading: Reading) 
 def find_inputs(header: Sequence[str], label: int | None, reading: Reading) -> list[int]:
     if reading.columns is None:
         reading.columns = [
-            tidy(name) for place, name in enumerate(header) if place != label and name_key(name) not in _INDEXES
+            tidy(name)
+            for place, name in enumerate(header)
+            if place != label and name_key(name) not in _INDEXES
         ]
     if reading.survey:
         return []

@@ -58,7 +58,9 @@ def read_texts(texts: Iterable[str | None], reading: Reading) -> Iterator[Part]:
     # A model predicts each token from those before it, so a sequence has one more than it takes in.
     width = reading.sequence_length + 1
     tokens: list[int] = []
-    cleaned = (text and unicodedata.normalize("NFC", text.encode(errors="replace").decode()) for text in texts)
+    cleaned = (
+        text and unicodedata.normalize("NFC", text.encode(errors="replace").decode()) for text in texts
+    )
     while group := list(itertools.islice(cleaned, _TEXTS_AT_ONCE)):
         if reading.tokenize is None:
             yield _part([zlib.crc32(text.encode()) >> 1 for text in group if text], 1)

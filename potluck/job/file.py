@@ -13,9 +13,20 @@ from potluck.job.spec import JobSpec, parse_spec
 
 
 def read_job_file(path: Path) -> JobSpec:
+    settings = read_settings(path)
     try:
-        text = _decode(path.read_bytes())
-        return parse_spec({"name": path.stem.strip()[:100] or "job", **_parse(text)})
+        if "sweep" in settings:
+            raise PotluckError(
+                "it has a [sweep] table. Run it with `coordinator sweep`, or remove that table."
+            )
+        return parse_spec(settings)
+    except PotluckError as error:
+        raise PotluckError(f"{path}: {error}") from None
+
+
+def read_settings(path: Path) -> dict[str, object]:
+    try:
+        return {"name": path.stem.strip()[:100] or "job", **_parse(_decode(path.read_bytes()))}
     except OSError as error:
         raise PotluckError(f"cannot read the job file {path}: {first_line(error)}. Check the path.") from None
     except PotluckError as error:

@@ -10,7 +10,15 @@ from potluck.text import printable, suggest
 
 BUILT_IN = ("mlp", "lenet", "cnn", "resnet18")
 # These torchvision models are built without torchvision, which is hard to install on a Jetson.
-RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "wide_resnet50_2", "wide_resnet101_2")
+RESNETS = (
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "wide_resnet50_2",
+    "wide_resnet101_2",
+)
 VGGS = tuple(f"vgg{depth}{norm}" for depth in (11, 13, 16, 19) for norm in ("", "_bn"))
 _FORMS = {
     "torchvision": (r"[a-z][a-z0-9_]{0,60}", "torchvision:resnet50"),

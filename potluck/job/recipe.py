@@ -30,7 +30,9 @@ def transformed(shape: tuple[int, ...], model: ModelSpec, transform: Transform |
         return shape
     size, channels = transform.resize or shape[1:], shape[0]
     if transform.crop and any(cropped > side for cropped, side in zip(transform.crop, size)):
-        raise PotluckError(f"[data] transform: crop is larger than the images, {size[0]}x{size[1]}. Add resize.")
+        raise PotluckError(
+            f"[data] transform: crop is larger than the images, {size[0]}x{size[1]}. Add resize."
+        )
     if channels in (1, 3):
         channels = 3 if model.kind == "torchvision" else 1 if transform.grey else channels
     return (channels, *(transform.crop or size))
@@ -95,6 +97,7 @@ class Recipe(Table):
             self.label,
             self.columns,
             self.class_names,
+            numbered=self.class_names is None,
             size=self.image_size or ((shape[1], shape[2]) if len(shape) == 3 else None),
             grey=shape[0] == 1 or bool(self.transform and self.transform.grey),
             tokenize=tokenize,

@@ -15,6 +15,7 @@ from pydantic import (
 )
 from typing_extensions import Annotated, get_args
 
+from potluck.data.reading import name_key
 from potluck.errors import PotluckError
 from potluck.job.model_names import name_problem
 from potluck.text import printable, suggest
@@ -22,6 +23,13 @@ from potluck.units import parse_duration
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
 MAX_CLASSES = 100_000
+# The files that a job can name: what a submission calls each, and where the job names it.
+FILE_KEYS = {
+    "train": "[data] train",
+    "test": "[data] test",
+    "model": "[model] file",
+    "weights": "[model] weights",
+}
 
 
 def _seconds(value: object) -> object:
@@ -108,8 +116,15 @@ class DataSpec(Table):
     transform: Optional[Transform] = None
     sequence_length: Optional[int] = Field(default=None, ge=2, le=1 << 20)
 
+    @property
+    def tokens(self) -> int:
+        return self.sequence_length or 128
+
     @model_validator(mode="after")
     def _one_source(self) -> DataSpec:
+        for key, names in (("classes", self.classes or []), ("columns", self.columns or [])):
+            if len(set(map(name_key, names))) < len(names):
+                raise ValueError(f"{key} has the same name twice, apart from letter case. Remove one.")
         if (self.train is None) == (self.local is None):
             raise ValueError('give exactly one of "train" (served to the devices) and "local" (their own).')
         return self
@@ -141,7 +156,9 @@ class TrainSpec(Table):
 
     @property
     def targets(self) -> Literal["classes", "numbers", "tokens"]:
-        return "classes" if self.loss == "cross_entropy" else "tokens" if self.loss == "causal_lm" else "numbers"
+        return (
+            "classes" if self.loss == "cross_entropy" else "tokens" if self.loss == "causal_lm" else "numbers"
+        )
 
     @property
     def learning_rate(self) -> float:
@@ -213,13 +230,21 @@ class JobSpec(Table):
     evaluate: EvaluateSpec = EvaluateSpec()
     privacy: Optional[PrivacySpec] = None
 
+    @property
+    def files(self) -> dict[str, str]:
+        sources = self.data.train, self.data.test, self.model.file, self.model.weights
+        return {key: source for key, source in zip(FILE_KEYS, sources) if source}
+
     @model_validator(mode="before")
     @classmethod
     def _language_defaults(cls, settings: Any) -> Any:
         model = settings.get("model") if isinstance(settings, dict) else None
         language = isinstance(model, dict) and str(model.get("name")).startswith("hf:")
         if language and isinstance(train := settings.get("train", {}), dict):
-            return {**settings, "train": {"loss": "causal_lm", "optimizer": "adamw", "batch_size": 8, **train}}
+            return {
+                **settings,
+                "train": {"loss": "causal_lm", "optimizer": "adamw", "batch_size": 8, **train},
+            }
         return settings
 
     @model_validator(mode="after")

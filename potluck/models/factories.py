@@ -23,7 +23,9 @@ def call_factory(name: str, args: Mapping[str, Any], shape: tuple[int, ...], cla
         raise PotluckError(f"{name} is defined in another package. Wrap it in a function of your own.")
     try:
         wanted = inspect.signature(factory).parameters
-        known = {key: value for key, value in {"input_shape": shape, "classes": classes}.items() if key in wanted}
+        known = {
+            key: value for key, value in {"input_shape": shape, "classes": classes}.items() if key in wanted
+        }
         model = factory(**{**known, **args})
     except Exception as error:
         raise PotluckError(f"{name} failed: {first_line(error)}. Check [model] args.") from None

@@ -39,7 +39,9 @@ def model_folder(model: ModelSpec) -> Path:
         raise PotluckError("[model] args: revision must name a branch, a tag or a commit.")
     try:
         # With no token: a job must not be able to draw on a volunteer's private models.
-        return Path(snapshot_download(repository(model), revision=revision, allow_patterns=_FILES, token=False))
+        return Path(
+            snapshot_download(repository(model), revision=revision, allow_patterns=_FILES, token=False)
+        )
     except Exception as error:
         raise PotluckError(
             f"cannot fetch {model} ({first_line(error)[:200]}). Check its name, that it is public, and that "

@@ -21,7 +21,9 @@ _HOW = "Save them with safetensors.torch.save_file(model.state_dict(), path)."
 def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
     state = model.state_dict(keep_vars=True)
     for pattern in patterns:
-        names = [name for name in state if fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{pattern}.")]
+        names = [
+            name for name in state if fnmatch.fnmatchcase(name, pattern) or name.startswith(f"{pattern}.")
+        ]
         if not names:
             layers = list(dict.fromkeys(name.partition(".")[0] for name in state))
             raise PotluckError(
@@ -51,6 +53,8 @@ def overlay(weights: Weights, path: Path) -> list[str]:
         elif name.rpartition(".")[0] == head and not all(other.startswith(head) for other in weights):
             fresh = True
         elif not name.endswith("num_batches_tracked"):
-            found = "is missing" if tensor is None else f"has shape {list(tensor.shape)}, not {list(own.shape)}"
+            found = (
+                "is missing" if tensor is None else f"has shape {list(tensor.shape)}, not {list(own.shape)}"
+            )
             raise PotluckError(f"[model] weights: {name} {found}. Give weights of this same model.")
     return [f'the starting weights do not fit the last layer, "{head}", so it starts afresh'] if fresh else []

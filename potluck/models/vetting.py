@@ -29,26 +29,132 @@ _GLOBALS = re.compile(
 # An operator can only reach a file by a name. These are the texts that operators may take: all choose a
 # mode, or are plain string handling. So an operator that a later torch adds is refused if in doubt.
 _TEXT_ARGUMENTS = frozenset(
-    "self a b item key string substr chars separator old new fillchar str elements l list el idx t dict "
-    "default_value to_add inputs values input lhs rhs message assert_msg "
-    "mode padding approximate rounding_mode reduce reduction equation norm p ord side indexing pad_mode "
-    "interpolation driver UPLO padding_side".split()
+    [
+        "self",
+        "a",
+        "b",
+        "item",
+        "key",
+        "string",
+        "substr",
+        "chars",
+        "separator",
+        "old",
+        "new",
+        "fillchar",
+        "str",
+        "elements",
+        "l",
+        "list",
+        "el",
+        "idx",
+        "t",
+        "dict",
+        "default_value",
+        "to_add",
+        "inputs",
+        "values",
+        "input",
+        "lhs",
+        "rhs",
+        "message",
+        "assert_msg",
+        "mode",
+        "padding",
+        "approximate",
+        "rounding_mode",
+        "reduce",
+        "reduction",
+        "equation",
+        "norm",
+        "p",
+        "ord",
+        "side",
+        "indexing",
+        "pad_mode",
+        "interpolation",
+        "driver",
+        "UPLO",
+        "padding_side",
+    ]
 )
 _PRIVATE_OPERATORS = frozenset(
-    "_convolution _convolution_mode _set_item _unwrap_optional _shape_as_tensor _weight_norm "
-    "_pack_padded_sequence _pad_packed_sequence _native_multi_head_attention _transformer_encoder_layer_fwd "
-    "_nested_tensor_from_mask _nested_tensor_from_mask_left_aligned _upsample_bilinear2d_aa "
-    "_upsample_bicubic2d_aa _upsample_lanczos2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d "
-    "_upsample_nearest_exact3d _list_to_tensor _assert_async _no_grad_embedding_renorm_".split()
+    [
+        "_convolution",
+        "_convolution_mode",
+        "_set_item",
+        "_unwrap_optional",
+        "_shape_as_tensor",
+        "_weight_norm",
+        "_pack_padded_sequence",
+        "_pad_packed_sequence",
+        "_native_multi_head_attention",
+        "_transformer_encoder_layer_fwd",
+        "_nested_tensor_from_mask",
+        "_nested_tensor_from_mask_left_aligned",
+        "_upsample_bilinear2d_aa",
+        "_upsample_bicubic2d_aa",
+        "_upsample_lanczos2d_aa",
+        "_upsample_nearest_exact1d",
+        "_upsample_nearest_exact2d",
+        "_upsample_nearest_exact3d",
+        "_list_to_tensor",
+        "_assert_async",
+        "_no_grad_embedding_renorm_",
+    ]
 )
 _UNSAFE_OPERATORS = frozenset(("set_", "set_data", "record_stream", "backward", "wait"))
 _PRIMITIVES = frozenset(
-    "RaiseException NumToTensor TupleIndex unchecked_unwrap_optional abs min max dtype device layout shape data "
-    "type requires_grad is_cuda is_cpu is_mps is_meta is_nested is_sparse is_quantized is_mkldnn rangelist".split()
+    [
+        "RaiseException",
+        "NumToTensor",
+        "TupleIndex",
+        "unchecked_unwrap_optional",
+        "abs",
+        "min",
+        "max",
+        "dtype",
+        "device",
+        "layout",
+        "shape",
+        "data",
+        "type",
+        "requires_grad",
+        "is_cuda",
+        "is_cpu",
+        "is_mps",
+        "is_meta",
+        "is_nested",
+        "is_sparse",
+        "is_quantized",
+        "is_mkldnn",
+        "rangelist",
+    ]
 )
 _FUNCTIONS = frozenset(
-    "annotate uninitialized unchecked_cast isinstance getattr hasattr int float bool str complex len range "
-    "list dict tuple abs min max zip enumerate".split()
+    [
+        "annotate",
+        "uninitialized",
+        "unchecked_cast",
+        "isinstance",
+        "getattr",
+        "hasattr",
+        "int",
+        "float",
+        "bool",
+        "str",
+        "complex",
+        "len",
+        "range",
+        "list",
+        "dict",
+        "tuple",
+        "abs",
+        "min",
+        "max",
+        "zip",
+        "enumerate",
+    ]
 )
 _SPACES = ("torch", "ops")
 
@@ -79,7 +185,9 @@ def check_script(content: bytes) -> list[str]:
                 "tensors. Take that out."
             )
     if any(map(_is_traced, trees)):
-        return ["the model was traced, which fixes dropout and BatchNorm in one mode. torch.jit.script does not"]
+        return [
+            "the model was traced, which fixes dropout and BatchNorm in one mode. torch.jit.script does not"
+        ]
     return []
 
 
@@ -108,7 +216,9 @@ def _operators() -> dict[str, bool]:
     for schema in torch._C._jit_get_all_schemas():
         space, _, name = schema.name.partition("::")
         if space == "aten":
-            texts = {argument.name for argument in schema.arguments if re.search(r"\bstr\b", str(argument.type))}
+            texts = {
+                argument.name for argument in schema.arguments if re.search(r"\bstr\b", str(argument.type))
+            }
             public = not name.startswith("_") or name.startswith("__") or name in _PRIVATE_OPERATORS
             fine = public and name not in _UNSAFE_OPERATORS and texts <= _TEXT_ARGUMENTS
             allowed[name] = allowed.get(name, True) and fine
@@ -154,5 +264,12 @@ def _forbidden(tree: ast.AST) -> Iterator[str]:
 
 def _is_traced(tree: ast.AST) -> bool:
     places = {"torch.dropout": 2, "torch.batch_norm": 5}
-    calls = [(node, places.get(".".join(_dotted(node.func)))) for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    return any(place and any(isinstance(a, ast.Constant) for a in call.args[place : place + 1]) for call, place in calls)
+    calls = [
+        (node, places.get(".".join(_dotted(node.func))))
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+    ]
+    return any(
+        place and any(isinstance(a, ast.Constant) for a in call.args[place : place + 1])
+        for call, place in calls
+    )

@@ -21,7 +21,9 @@ def build_vision_model(name: str, args: Mapping[str, Any], classes: int) -> nn.M
     known = () if name in RESNETS else _ARGUMENTS[:1] if name in VGGS else _ARGUMENTS
     for key, value in args.items():
         if key not in known:
-            advice = "Name a .safetensors file in [model] weights." if key in ("weights", "pretrained") else None
+            advice = (
+                "Name a .safetensors file in [model] weights." if key in ("weights", "pretrained") else None
+            )
             raise PotluckError(
                 f'[model] args: {name} has no argument "{printable(key, 60)}". {advice or suggest(key, known)}'
             )

@@ -2,48 +2,62 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import torch
 
-from potluck.errors import PotluckError
 from potluck.job.model_names import check_allowed
 from potluck.job.recipe import Recipe
 from potluck.models.vetting import check_script
 from potluck.sandbox import kinds
 from potluck.sandbox.engine import SandboxedEngine, SandboxError
 from potluck.training.engine import Engine, LocalEngine
-from protos.v1.worker_pb2 import Trust
+from protos.v1.worker_pb2 import Model
 
 
-def open_engine(
-    recipe: Recipe, script: bytes, trust: Trust, device: torch.device, memory_share: float = 0.0
-) -> Engine:
-    if recipe.model.kind == "python":
-        check_allowed(str(recipe.model), trust.code, "It runs only where --allow-code {} is given.")
-    if recipe.model.kind != "torchscript":
-        return LocalEngine(recipe, device)
-    check_script(script)
-    try:
-        engine = strongest_sandbox(device, memory_share)
-    except SandboxError:
-        if trust.unsandboxed_models:
-            return LocalEngine(recipe, device, script)
-        raise
-    try:
-        engine.open(recipe, script)
-    except (PotluckError, RuntimeError):
-        engine.close()
-        raise
-    return engine
+class Engines:
+    """One at a time. A sandbox takes seconds to start, so it stays from one scripted model to the next."""
 
+    def __init__(self, device: torch.device, memory_share: float = 0.0) -> None:
+        self.device, self._memory_share = device, memory_share
+        self._sandbox: SandboxedEngine | None = None
 
-def strongest_sandbox(device: torch.device, memory_share: float = 0.0) -> SandboxedEngine:
-    troubles = []
-    for kind in kinds.available():
+    def open(self, model: Model) -> Engine:
+        recipe = Recipe.parse(model.recipe)
+        if recipe.model.kind == "python":
+            check_allowed(recipe.model.name or "", model.trust.code, "It needs --allow-code {}.")
+        if recipe.model.kind != "torchscript":
+            self.release()
+            return LocalEngine(recipe, self.device)
+        script = Path(model.script).read_bytes()
+        check_script(script)
         try:
-            return SandboxedEngine(kind, device, memory_share)
-        except SandboxError as error:
-            troubles.append(str(error))
-    raise SandboxError(
-        f"no sandbox for TorchScript works here ({'; '.join(troubles) or 'none was found'}). Install bubblewrap, "
-        "or give --allow-unsandboxed-models if you trust the job's owner."
-    )
+            sandbox = self.sandbox()
+        except SandboxError:
+            if model.trust.unsandboxed_models:
+                return LocalEngine(recipe, self.device, script)
+            raise
+        sandbox.open(recipe, script)
+        return sandbox
+
+    def sandbox(self) -> SandboxedEngine:
+        """The strongest in which the device works."""
+        if self._sandbox and self._sandbox.running:
+            return self._sandbox
+        self.release()
+        troubles = []
+        for kind in kinds.available():
+            try:
+                self._sandbox = SandboxedEngine(kind, self.device, self._memory_share)
+                return self._sandbox
+            except SandboxError as error:
+                troubles.append(str(error))
+        raise SandboxError(
+            f"no sandbox for TorchScript works here ({'; '.join(troubles) or 'none was found'}). Install "
+            "bubblewrap, or give --allow-unsandboxed-models if you trust the model."
+        )
+
+    def release(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
+            self._sandbox = None

@@ -43,20 +43,28 @@ class SandboxedEngine:
         assert self._process.stdin and self._process.stdout
         self._channel = Channel(self._process.stdout, self._process.stdin)
         try:
-            self._call("setup", device=str(device), threads=torch.get_num_threads(), memory_share=memory_share)
+            self._call(
+                "setup", device=str(device), threads=torch.get_num_threads(), memory_share=memory_share
+            )
             with tempfile.NamedTemporaryFile() as file, socket.create_server(("127.0.0.1", 0)) as server:
                 if reached := self.reaches(file.name, server.getsockname()[1]):
                     raise RuntimeError(f"it can reach {' and '.join(reached)}")
-        except (RuntimeError, OSError, KilledError) as error:
+        except (RuntimeError, OSError) as error:
             self.close()
             raise SandboxError(f"{kind}: {error}") from None
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
 
     def reaches(self, path: str, port: int) -> list[str]:
         """What the process can open, of a file and a port on loopback."""
         return list(self._call("reach", path=path, port=port)[0]["reached"])
 
     def open(self, recipe: Recipe, script: bytes) -> None:
-        self.layout = Layout.model_validate_json(self._call("open", script, recipe=recipe.dump())[0]["layout"])
+        self.layout = Layout.model_validate_json(
+            self._call("open", script, recipe=recipe.dump())[0]["layout"]
+        )
 
     def first_weights(self) -> Weights:
         weights = safetensors.torch.load(self._call("first_weights")[1])
@@ -81,7 +89,12 @@ class SandboxedEngine:
             pass
 
     def _call(
-        self, kind: str, content: bytes = b"", data: Blocks | None = None, go_on: GoOn | None = None, **fields: Any
+        self,
+        kind: str,
+        content: bytes = b"",
+        data: Blocks | None = None,
+        go_on: GoOn | None = None,
+        **fields: Any,
     ) -> tuple[dict[str, Any], bytes]:
         reply, content = self._exchange(kind, content, **fields)
         while reply["kind"] not in ("done", "error"):
@@ -111,8 +124,10 @@ class SandboxedEngine:
         except EOFError:
             code = self._process.wait()
             if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
-                raise KilledError("the sandbox was killed, perhaps for lack of memory") from None
+                raise KilledError(f"the sandbox {KilledError.CAUSE}") from None
             silent = code == -signal.SIGTERM
-            raise RuntimeError("the model never answered" if silent else f"the sandbox ended with code {code}") from None
+            raise RuntimeError(
+                "the model never answered" if silent else f"the sandbox ended with code {code}"
+            ) from None
         finally:
             watchdog.cancel()

@@ -26,7 +26,11 @@ def available() -> tuple[str, ...]:
     if sys.platform != "linux":
         return ()
     filters = syscalls.available()
-    found = {"bubblewrap": _bubblewrap_works(), "landlock": filters and landlock.version() > 0, "seccomp": filters}
+    found = {
+        "bubblewrap": _bubblewrap_works(),
+        "landlock": filters and landlock.version() > 0,
+        "seccomp": filters,
+    }
     return tuple(kind for kind, works in found.items() if works)
 
 
@@ -34,7 +38,9 @@ def readable() -> list[str]:
     """The system's programs and libraries, Python's, and Potluck's own code."""
     packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     own = [str(Path(package.__file__ or "").parent) for package in (potluck, protos)]
-    libraries = [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if "lib" in Path(path).name]
+    libraries = [
+        path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if "lib" in Path(path).name
+    ]
     # Not all of a prefix: a virtual environment may sit among its owner's files.
     python = [
         os.path.join(prefix, part)
@@ -68,7 +74,9 @@ def _bubblewrap_works() -> bool:
 def start(kind: str) -> subprocess.Popen[bytes]:
     environment = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
     # torch wants a user's name and a folder for a compiler's cache, neither of which is ever used.
-    environment.update(USER="potluck", HOME="/nonexistent", TORCHINDUCTOR_CACHE_DIR="/usr", CUDA_CACHE_DISABLE="1")
+    environment.update(
+        USER="potluck", HOME="/nonexistent", TORCHINDUCTOR_CACHE_DIR="/usr", CUDA_CACHE_DISABLE="1"
+    )
     paths = [os.path.abspath(path) for path in sys.path if path]
     paths.append(str(Path(potluck.__file__).parents[1]))
     return subprocess.Popen(

@@ -56,7 +56,9 @@ class Service:
         for optimizer, fit in (("sgd", Fit()), ("adamw", Fit(checkpointing=True))):
             plan = Plan(spec=recipe.train.model_copy(update={"optimizer": optimizer}), seed=0, fit=fit)
             state = engine.train(weights, data, plan, {}, lambda *_: True).optimizer_state
-            engine.train(weights, data, plan, safetensors.torch.load(safetensors.torch.save(state)), lambda *_: False)
+            engine.train(
+                weights, data, plan, safetensors.torch.load(safetensors.torch.save(state)), lambda *_: False
+            )
         engine.evaluate(weights, data, Fit())
         for torchscript in (True, False):
             engine.export(weights, About(format=1, job="", round=0, recipe=recipe), torchscript)
@@ -68,7 +70,9 @@ class Service:
             raise
         except Exception as error:
             own = "declined" if isinstance(error, PotluckError) else "failed"
-            self._channel.send("error", cause="diverged" if isinstance(error, DivergedError) else own, text=cause_of(error))
+            self._channel.send(
+                "error", cause="diverged" if isinstance(error, DivergedError) else own, text=cause_of(error)
+            )
 
     def _answer(self, request: dict[str, Any], content: bytes) -> None:
         kind, send = request["kind"], self._channel.send
@@ -85,7 +89,9 @@ class Service:
         if kind == "train":
             plan, data = Plan.model_validate_json(request["plan"]), Blocks(request["blocks"], self._block)
             update = self._engine.train(weights, data, plan, state, self._go_on)
-            send("done", pack(update.changes, update.optimizer_state), trained=update.trained.model_dump_json())
+            send(
+                "done", pack(update.changes, update.optimizer_state), trained=update.trained.model_dump_json()
+            )
         elif kind == "evaluate":
             fit, data = Fit.model_validate_json(request["fit"]), Blocks(request["blocks"], self._block)
             send("done", self._engine.evaluate(weights, data, fit).SerializeToString())
@@ -107,7 +113,9 @@ class Service:
 
 def pack(weights: Weights, state: Weights | None = None) -> bytes:
     groups = {"w": weights, "s": state or {}}
-    return safetensors.torch.save({g + name: tensor for g, part in groups.items() for name, tensor in part.items()})
+    return safetensors.torch.save(
+        {g + name: tensor for g, part in groups.items() for name, tensor in part.items()}
+    )
 
 
 def unpack(content: bytes) -> tuple[Weights, Weights]:

@@ -41,8 +41,6 @@ class Engine(Protocol):
 
     def export(self, weights: Weights, about: About, torchscript: bool) -> bytes: ...
 
-    def close(self) -> None: ...
-
 
 class LocalEngine:
     def __init__(self, recipe: Recipe, device: torch.device, script: bytes = b"") -> None:
@@ -65,7 +63,9 @@ class LocalEngine:
             rounded = any(parameter.dtype != torch.float32 for parameter in model.parameters())
             start = layout.read(model) if rounded else weights
             try:
-                trained, kept = train(model, self._objective, data, plan.model_copy(update={"fit": fit}), state, go_on)
+                trained, kept = train(
+                    model, self._objective, data, plan.model_copy(update={"fit": fit}), state, go_on
+                )
             finally:
                 model.zero_grad()
             return Update(trained, changes_between(layout, start, layout.read(model)), kept)
@@ -75,7 +75,9 @@ class LocalEngine:
     def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score:
         self.layout.write(self._model, weights)
         size = max(2, self._recipe.train.batch_size)
-        return self._fitting(lambda f: evaluate(self._model, self._objective, data, f.micro_batch or size), fit, size)
+        return self._fitting(
+            lambda f: evaluate(self._model, self._objective, data, f.micro_batch or size), fit, size
+        )
 
     def export(self, weights: Weights, about: About, torchscript: bool) -> bytes:
         try:
@@ -83,9 +85,6 @@ class LocalEngine:
             return (export_torchscript if torchscript else export_safetensors)(self._model, about)
         finally:
             self._model.to(self._device)
-
-    def close(self) -> None:
-        del self._model, self._objective
 
     def _fitting(self, attempt: Callable[[Fit], Result], first: Fit, batch_size: int) -> Result:
         """Starts over in less memory each time that it runs out, since a step may have been half taken."""
@@ -96,8 +95,10 @@ class LocalEngine:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            fit = fit.tighter(batch_size, smallest_batch(self._model))
+            fit = fit.tighter(batch_size, smallest_batch(self.layout.entries))
             gc.collect()
             if self._device.type == "cuda":
                 torch.cuda.empty_cache()
-        raise PotluckError("the model does not fit in memory, even in the smallest batches and with checkpointing")
+        raise PotluckError(
+            "the model does not fit in memory, even in the smallest batches and with checkpointing"
+        )

@@ -27,4 +27,6 @@ def evaluate(model: nn.Module, objective: Objective, data: Blocks, batch_size: i
                 for name, value in objective.metrics(output, y).items():
                     sums[name] += terms * value
     metrics = {name: total / weight for name, total in sums.items()}
-    return Score(samples=len(data), loss=loss / weight, accuracy=metrics.pop("accuracy", None), metrics=metrics)
+    return Score(
+        samples=len(data), loss=loss / weight, accuracy=metrics.pop("accuracy", 0.0), metrics=metrics
+    )

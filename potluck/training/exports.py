@@ -44,7 +44,9 @@ class Prepared(nn.Module):
 
 def export_torchscript(model: nn.Module, about: About) -> bytes:
     if isinstance(model, Adapted):
-        raise PotluckError("a language model cannot be TorchScript. Export it to a folder, or as .safetensors.")
+        raise PotluckError(
+            "a language model cannot be TorchScript. Export it to a folder, or as .safetensors."
+        )
     # With no transform it stays the very model that was sent in, with the same inputs, methods and keys.
     whole = Prepared(about.recipe, model).eval() if about.recipe.transform else model
     return dump_script(whole, {ABOUT_FILE: about.dump()})

@@ -67,7 +67,9 @@ class Inputs(nn.Module):
         if self.crop:
             height, width = self.crop
             corners = (chances[:, :2] * torch.tensor([x.size(2) - height + 1, x.size(3) - width + 1])).long()
-            x = torch.stack([one[:, a : a + height, b : b + width] for one, (a, b) in zip(x, corners.tolist())])
+            x = torch.stack(
+                [one[:, a : a + height, b : b + width] for one, (a, b) in zip(x, corners.tolist())]
+            )
         if self.flip:
             x = torch.where((chances[:, 2] < 0.5).to(x.device).view(-1, 1, 1, 1), x.flip(3), x)
         return self.normalised(x)

@@ -87,7 +87,11 @@ def train(
     if not total_loss.isfinite():
         raise DivergedError("the training loss is no longer finite")
     trained = Trained(
-        steps=steps, samples=samples, completed=min(completed, 1.0), loss=float(total_loss) / weight, fit=plan.fit
+        steps=steps,
+        samples=samples,
+        completed=min(completed, 1.0),
+        loss=float(total_loss) / weight,
+        fit=plan.fit,
     )
     return trained, optimizer_state(optimizer) if spec.keep_optimizer else {}
 
@@ -96,17 +100,21 @@ class _Step:
     def __init__(self, model: nn.Module, objective: Objective, plan: Plan) -> None:
         self._model, self._objective, self._fit = model, objective, plan.fit
         self._half = half_precision(plan.spec, objective.device, is_scripted(model))
-        self._smallest, self.scaler = smallest_batch(model), gradient_scaler(self._half)
+        self._smallest, self.scaler = smallest_batch(model.state_dict()), gradient_scaler(self._half)
 
     def gradients(self, forward: Callable[[Tensor], Any], batch: Dataset, chances: Tensor | None) -> Tensor:
         """Adds up those of the batch's mean loss, a micro-batch at a time. Gives the summed loss."""
         objective, total = self._objective, torch.zeros((), device=self._objective.device)
-        parts = min(math.ceil(len(batch) / (self._fit.micro_batch or len(batch))), len(batch) // self._smallest)
+        parts = min(
+            math.ceil(len(batch) / (self._fit.micro_batch or len(batch))), len(batch) // self._smallest
+        )
         edges = np.linspace(0, len(batch), max(1, parts) + 1).astype(int).tolist()
         for rows in map(slice, edges, edges[1:]):
             part = batch.take(rows)
             x, y = objective.tensors(part, None if chances is None else chances[rows])
-            with torch.autocast(objective.device.type, self._half) if self._half else contextlib.nullcontext():
+            with (
+                torch.autocast(objective.device.type, self._half) if self._half else contextlib.nullcontext()
+            ):
                 loss = objective.loss(forward(x), y) * (objective.weight(part) / objective.weight(batch))
             # Computing activations again would count the batch twice in BatchNorm's statistics.
             kept = [(b, b.clone()) for b in self._model.buffers()] if self._fit.checkpointing else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from typing import Any, Callable, Iterator, Optional, Sequence
+from typing import Any, Callable, Iterable, Iterator, Optional, Sequence
 
 import torch
 import torch.utils.checkpoint
@@ -36,9 +36,9 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS)
 
 
-def smallest_batch(model: nn.Module) -> int:
-    """BatchNorm cannot train on one sample."""
-    return 2 if any(name.endswith("running_mean") for name, _ in model.named_buffers()) else 1
+def smallest_batch(state: Iterable[str]) -> int:
+    """BatchNorm cannot train on one sample. `state` are the names of a model's tensors."""
+    return 2 if any(name.endswith("running_mean") for name in state) else 1
 
 
 @contextlib.contextmanager

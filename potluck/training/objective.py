@@ -24,7 +24,11 @@ class Objective:
     def __init__(self, recipe: Recipe, model: nn.Module) -> None:
         first = next(model.parameters())
         self.device, self._dtype = first.device, first.dtype
-        self._recipe, self._targets, self._inputs = recipe, recipe.train.targets, Inputs(recipe).to(self.device)
+        self._recipe, self._targets, self._inputs = (
+            recipe,
+            recipe.train.targets,
+            Inputs(recipe).to(self.device),
+        )
         own = recipe.model.kind == "python"
         self._own_loss: Any = getattr(model, "loss", None) if own else None
         self._own_metrics: Any = getattr(model, "metrics", None) if own else None
@@ -59,7 +63,8 @@ class Objective:
         if self._targets == "numbers" and not self._own_loss:
             metrics["mae"] = (output.float().reshape(y.shape) - y).abs().mean()
         elif self._targets != "numbers" and isinstance(output, Tensor) and output.shape[:-1] == y.shape:
-            metrics["accuracy"] = (output.argmax(-1) == y)[y != PADDING].double().mean()
+            name = "accuracy" if self._targets == "classes" else "token_accuracy"
+            metrics[name] = (output.argmax(-1) == y)[y != PADDING].double().mean()
         if self._own_metrics:
             metrics.update(self._own_metrics(output, y))
         return {str(name): float(value) for name, value in metrics.items()}
@@ -74,7 +79,9 @@ class Objective:
                     f"the label {wanted - 1} is out of range: the model has {output.size(1)} outputs, for the "
                     f"labels 0 to {output.size(1) - 1}. Give it {wanted}."
                 )
-        elif self._targets == "classes" or (self._targets == "numbers" and output.numel() != samples * wanted):
+        elif self._targets == "classes" or (
+            self._targets == "numbers" and output.numel() != samples * wanted
+        ):
             raise PotluckError(
                 f"the model gives shape {list(output.shape)} for a batch of {samples}. "
                 f"It must give {[samples, wanted]}."

@@ -12,12 +12,16 @@ from potluck.job.spec import TrainSpec
 from potluck.models.layout import Weights
 
 
-def build_optimizer(parameters: Sequence[nn.Parameter], spec: TrainSpec, state: Weights) -> torch.optim.Optimizer:
+def build_optimizer(
+    parameters: Sequence[nn.Parameter], spec: TrainSpec, state: Weights
+) -> torch.optim.Optimizer:
     optimizer: torch.optim.Optimizer
     if spec.optimizer == "adamw":
         optimizer = torch.optim.AdamW(parameters, lr=spec.learning_rate, weight_decay=spec.weight_decay)
     else:
-        optimizer = torch.optim.SGD(parameters, spec.learning_rate, spec.momentum, weight_decay=spec.weight_decay)
+        optimizer = torch.optim.SGD(
+            parameters, spec.learning_rate, spec.momentum, weight_decay=spec.weight_decay
+        )
     if state:
         nested: dict[int, Weights] = {}
         for key, tensor in state.items():

@@ -12,9 +12,9 @@ import sys
 import threading
 from typing import Callable
 
-from potluck.errors import DivergedError, PotluckError, first_line
+from potluck.errors import DivergedError, KilledError, PotluckError, StorageError, first_line
 from protos.v1.device_pb2 import Failure
-from protos.v1.worker_pb2 import WorkerReply, WorkerRequest
+from protos.v1.worker_pb2 import Progress, WorkerReply, WorkerRequest
 
 _LENGTH = struct.Struct("<I")
 _STOPPING_SECONDS = 2
@@ -27,6 +27,10 @@ class WorkerError(PotluckError):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.reason)
         self.failure = failure
+
+    @property
+    def killed(self) -> bool:
+        return self.failure.reason.endswith(KilledError.CAUSE)
 
 
 def _framed(message: WorkerRequest | WorkerReply) -> bytes:
@@ -50,7 +54,7 @@ class WorkerProcess:
         return self._process is not None and self._process.returncode is None
 
     async def call(
-        self, request: WorkerRequest, on_progress: Callable[[float], None] = lambda share: None
+        self, request: WorkerRequest, on_progress: Callable[[Progress], None] = lambda progress: None
     ) -> WorkerReply:
         await self._turn.acquire()
         # The exchange outlives a cancelled caller, so that its reply never reaches the next one.
@@ -103,7 +107,7 @@ class WorkerProcess:
         self._exchanges.discard(exchange)
         self._turn.release()
 
-    async def _exchange(self, request: WorkerRequest, on_progress: Callable[[float], None]) -> WorkerReply:
+    async def _exchange(self, request: WorkerRequest, on_progress: Callable[[Progress], None]) -> WorkerReply:
         reply = WorkerReply()
         if not self.running and self._greeting is not None and request != self._greeting:
             reply = await self._ask(self._greeting, on_progress)
@@ -114,7 +118,7 @@ class WorkerProcess:
             await self.stop()  # after a CUDA error, for one, the process is of no more use
         return reply
 
-    async def _ask(self, request: WorkerRequest, on_progress: Callable[[float], None]) -> WorkerReply:
+    async def _ask(self, request: WorkerRequest, on_progress: Callable[[Progress], None]) -> WorkerReply:
         process = await self.start()
         assert process.stdin and process.stdout
         process.stdin.write(_framed(request))
@@ -127,7 +131,7 @@ class WorkerProcess:
                 on_progress(reply.progress)
         except asyncio.IncompleteReadError:
             code = await process.wait()
-            cause = "was killed, perhaps for lack of memory" if code == -9 else f"ended with code {code}"
+            cause = KilledError.CAUSE if code == -9 else f"ended with code {code}"
             return WorkerReply(
                 failure=Failure(kind=Failure.KIND_CRASHED, reason=f"the worker process {cause}")
             )
@@ -162,6 +166,8 @@ class Parent:
                 reply = handle(request)
             except DivergedError as error:
                 reply = WorkerReply(failure=Failure(kind=Failure.KIND_DIVERGED, reason=str(error)))
+            except (StorageError, KilledError) as error:
+                reply = WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=str(error)))
             except PotluckError as error:
                 reply = WorkerReply(failure=Failure(kind=Failure.KIND_DECLINED, reason=str(error)))
             except Exception as error:

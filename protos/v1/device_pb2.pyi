@@ -134,24 +134,43 @@ class Accelerator(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("name", "samples", "shape", "classes")
+    __slots__ = ("name", "samples", "shape", "classes", "kind", "regression", "class_names", "label", "columns")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REGRESSION_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     samples: int
     shape: _containers.RepeatedScalarFieldContainer[int]
     classes: int
-    def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., classes: _Optional[int] = ...) -> None: ...
+    kind: str
+    regression: bool
+    class_names: _containers.RepeatedScalarFieldContainer[str]
+    label: str
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., classes: _Optional[int] = ..., kind: _Optional[str] = ..., regression: bool = ..., class_names: _Optional[_Iterable[str]] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("resting", "temperature")
+    __slots__ = ("resting", "temperature", "losses")
+    class LossesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: float
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[float] = ...) -> None: ...
     RESTING_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     resting: str
     temperature: float
-    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ...) -> None: ...
+    losses: _containers.ScalarMap[int, float]
+    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("assignment", "kind", "reason")
@@ -194,7 +213,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -218,6 +237,8 @@ class Assignment(_message.Message):
     CONFIG_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_ONLY_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
     id: int
     job: str
     job_name: str
@@ -234,7 +255,15 @@ class Assignment(_message.Message):
     config: _containers.ScalarMap[str, float]
     evaluate_only: bool
     steps: int
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ...) -> None: ...
+    script: Blob
+    rounds: int
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ...) -> None: ...
+
+class FollowRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
 
 class WrapUp(_message.Message):
     __slots__ = ("assignment",)
@@ -253,12 +282,16 @@ class Outcome(_message.Message):
     def __init__(self, assignment: _Optional[int] = ..., outcome: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class CatchUpRequest(_message.Message):
-    __slots__ = ("assignment", "have_version")
+    __slots__ = ("assignment", "have_version", "job", "version")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     HAVE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     have_version: int
-    def __init__(self, assignment: _Optional[int] = ..., have_version: _Optional[int] = ...) -> None: ...
+    job: str
+    version: int
+    def __init__(self, assignment: _Optional[int] = ..., have_version: _Optional[int] = ..., job: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class CatchUpReply(_message.Message):
     __slots__ = ("snapshot", "deltas")
@@ -269,14 +302,16 @@ class CatchUpReply(_message.Message):
     def __init__(self, snapshot: _Optional[_Union[Blob, _Mapping]] = ..., deltas: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ("assignment", "sha256", "offset")
+    __slots__ = ("assignment", "sha256", "offset", "job")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     sha256: bytes
     offset: int
-    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+    job: str
+    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ..., offset: _Optional[int] = ..., job: _Optional[str] = ...) -> None: ...
 
 class DownloadReply(_message.Message):
     __slots__ = ("chunk",)
@@ -345,11 +380,20 @@ class Report(_message.Message):
     def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("samples", "loss", "accuracy")
+    __slots__ = ("samples", "loss", "accuracy", "metrics")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
     samples: int
     loss: float
     accuracy: float
-    def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., accuracy: _Optional[float] = ...) -> None: ...
+    metrics: _containers.ScalarMap[str, float]
+    def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., accuracy: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...

@@ -59,6 +59,11 @@ class CoordinatorStub(object):
                 request_serializer=protos_dot_v1_dot_device__pb2.UploadRequest.SerializeToString,
                 response_deserializer=protos_dot_v1_dot_device__pb2.UploadReply.FromString,
                 _registered_method=True)
+        self.Follow = channel.unary_unary(
+                '/potluck.v1.Coordinator/Follow',
+                request_serializer=protos_dot_v1_dot_device__pb2.FollowRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_device__pb2.Assignment.FromString,
+                _registered_method=True)
 
 
 class CoordinatorServicer(object):
@@ -100,6 +105,14 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Follow(self, request, context):
+        """Describes a job's newest published model, for a device that keeps a copy. The reply has no id and
+        no data, and is empty while there is no such model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -127,6 +140,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=protos_dot_v1_dot_device__pb2.UploadRequest.FromString,
                     response_serializer=protos_dot_v1_dot_device__pb2.UploadReply.SerializeToString,
+            ),
+            'Follow': grpc.unary_unary_rpc_method_handler(
+                    servicer.Follow,
+                    request_deserializer=protos_dot_v1_dot_device__pb2.FollowRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_device__pb2.Assignment.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -264,6 +282,33 @@ class Coordinator(object):
             '/potluck.v1.Coordinator/Upload',
             protos_dot_v1_dot_device__pb2.UploadRequest.SerializeToString,
             protos_dot_v1_dot_device__pb2.UploadReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Follow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/potluck.v1.Coordinator/Follow',
+            protos_dot_v1_dot_device__pb2.FollowRequest.SerializeToString,
+            protos_dot_v1_dot_device__pb2.Assignment.FromString,
             options,
             channel_credentials,
             insecure,

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from protos.v1 import device_pb2 as protos_dot_v1_dot_device__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protos/v1/worker.proto\x12\npotluck.v1\x1a\x16protos/v1/device.proto\"\xc8\x02\n\rWorkerRequest\x12\x13\n\tinterrupt\x18\x01 \x01(\x08H\x00\x12\"\n\x05probe\x18\x02 \x01(\x0b\x32\x11.potluck.v1.ProbeH\x00\x12 \n\x04load\x18\x03 \x01(\x0b\x32\x10.potluck.v1.LoadH\x00\x12 \n\x04sync\x18\x04 \x01(\x0b\x32\x10.potluck.v1.SyncH\x00\x12\"\n\x05train\x18\x05 \x01(\x0b\x32\x11.potluck.v1.TrainH\x00\x12\x10\n\x06unload\x18\x06 \x01(\x08H\x00\x12,\n\ninitialise\x18\x07 \x01(\x0b\x32\x16.potluck.v1.InitialiseH\x00\x12(\n\x08\x65valuate\x18\x08 \x01(\x0b\x32\x14.potluck.v1.EvaluateH\x00\x12$\n\x06\x65xport\x18\t \x01(\x0b\x32\x12.potluck.v1.ExportH\x00\x42\x06\n\x04kind\"\x91\x02\n\x0bWorkerReply\x12\x12\n\x08progress\x18\x01 \x01(\x02H\x00\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.potluck.v1.FailureH\x00\x12$\n\x06probed\x18\x03 \x01(\x0b\x32\x12.potluck.v1.ProbedH\x00\x12&\n\x07replica\x18\x04 \x01(\x0b\x32\x13.potluck.v1.ReplicaH\x00\x12$\n\x06report\x18\x05 \x01(\x0b\x32\x12.potluck.v1.ReportH\x00\x12\x10\n\x06layout\x18\x06 \x01(\tH\x00\x12\"\n\x05score\x18\x07 \x01(\x0b\x32\x11.potluck.v1.ScoreH\x00\x12\x14\n\x0c\x65rror_number\x18\x08 \x01(\x05\x42\x06\n\x04kind\"A\n\x05Probe\x12\x13\n\x0b\x61\x63\x63\x65lerator\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x12\n\ngpu_memory\x18\x03 \x01(\x04\"`\n\x06Probed\x12\'\n\x06\x63hosen\x18\x01 \x01(\x0b\x32\x17.potluck.v1.Accelerator\x12\x0e\n\x06others\x18\x02 \x03(\t\x12\r\n\x05torch\x18\x03 \x01(\t\x12\x0e\n\x06notice\x18\x04 \x01(\t\"&\n\x04Load\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"G\n\x04Sync\x12\x10\n\x08snapshot\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65ltas\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x0c\n\x04hash\x18\x04 \x01(\x0c\"9\n\x07Replica\x12\x14\n\x07version\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x42\n\n\x08_version\"b\n\x05Train\x12*\n\nassignment\x18\x01 \x01(\x0b\x32\x16.potluck.v1.Assignment\x12\x0e\n\x06shards\x18\x02 \x03(\t\x12\r\n\x05local\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\",\n\nInitialise\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\";\n\x08\x45valuate\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x0e\n\x06shards\x18\x03 \x03(\t\"N\n\x06\x45xport\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x13\n\x0btorchscript\x18\x03 \x01(\x08\x12\x0e\n\x06output\x18\x04 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16protos/v1/worker.proto\x12\npotluck.v1\x1a\x16protos/v1/device.proto\"\xaf\x03\n\rWorkerRequest\x12\x13\n\tinterrupt\x18\x01 \x01(\x08H\x00\x12\"\n\x05probe\x18\x02 \x01(\x0b\x32\x11.potluck.v1.ProbeH\x00\x12 \n\x04load\x18\x03 \x01(\x0b\x32\x10.potluck.v1.LoadH\x00\x12 \n\x04sync\x18\x04 \x01(\x0b\x32\x10.potluck.v1.SyncH\x00\x12\"\n\x05train\x18\x05 \x01(\x0b\x32\x11.potluck.v1.TrainH\x00\x12\x10\n\x06unload\x18\x06 \x01(\x08H\x00\x12\x15\n\x0btry_sandbox\x18\n \x01(\x08H\x00\x12,\n\ninitialise\x18\x07 \x01(\x0b\x32\x16.potluck.v1.InitialiseH\x00\x12(\n\x08\x65valuate\x18\x08 \x01(\x0b\x32\x14.potluck.v1.EvaluateH\x00\x12$\n\x06\x65xport\x18\t \x01(\x0b\x32\x12.potluck.v1.ExportH\x00\x12&\n\x07prepare\x18\x0b \x01(\x0b\x32\x13.potluck.v1.PrepareH\x00\x12&\n\x07\x63onvert\x18\x0c \x01(\x0b\x32\x13.potluck.v1.ConvertH\x00\x42\x06\n\x04kind\"\xe6\x02\n\x0bWorkerReply\x12(\n\x08progress\x18\x01 \x01(\x0b\x32\x14.potluck.v1.ProgressH\x00\x12&\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.potluck.v1.FailureH\x00\x12$\n\x06probed\x18\x03 \x01(\x0b\x32\x12.potluck.v1.ProbedH\x00\x12&\n\x07replica\x18\x04 \x01(\x0b\x32\x13.potluck.v1.ReplicaH\x00\x12$\n\x06report\x18\x05 \x01(\x0b\x32\x12.potluck.v1.ReportH\x00\x12.\n\x0binitialised\x18\x06 \x01(\x0b\x32\x17.potluck.v1.InitialisedH\x00\x12\"\n\x05score\x18\x07 \x01(\x0b\x32\x11.potluck.v1.ScoreH\x00\x12\x0e\n\x04text\x18\n \x01(\tH\x00\x12\x14\n\x0c\x65rror_number\x18\x08 \x01(\x05\x12\x0f\n\x07notices\x18\t \x03(\tB\x06\n\x04kind\"+\n\x08Progress\x12\x11\n\tcompleted\x18\x01 \x01(\x02\x12\x0c\n\x04loss\x18\x02 \x01(\x02\"1\n\x05Trust\x12\x0c\n\x04\x63ode\x18\x01 \x03(\t\x12\x1a\n\x12unsandboxed_models\x18\x02 \x01(\x08\"I\n\x05Model\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06script\x18\x02 \x01(\t\x12 \n\x05trust\x18\x03 \x01(\x0b\x32\x11.potluck.v1.Trust\"A\n\x05Probe\x12\x13\n\x0b\x61\x63\x63\x65lerator\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\r\x12\x12\n\ngpu_memory\x18\x03 \x01(\x04\"`\n\x06Probed\x12\'\n\x06\x63hosen\x18\x01 \x01(\x0b\x32\x17.potluck.v1.Accelerator\x12\x0e\n\x06others\x18\x02 \x03(\t\x12\r\n\x05torch\x18\x03 \x01(\t\x12\x0e\n\x06notice\x18\x04 \x01(\t\"8\n\x04Load\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.potluck.v1.Model\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"G\n\x04Sync\x12\x10\n\x08snapshot\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65ltas\x18\x02 \x03(\t\x12\x0f\n\x07version\x18\x03 \x01(\r\x12\x0c\n\x04hash\x18\x04 \x01(\x0c\"9\n\x07Replica\x12\x14\n\x07version\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04hash\x18\x02 \x01(\x0c\x42\n\n\x08_version\"\x8d\x01\n\x05Train\x12*\n\nassignment\x18\x01 \x01(\x0b\x32\x16.potluck.v1.Assignment\x12\x0e\n\x06shards\x18\x02 \x03(\t\x12\r\n\x05local\x18\x03 \x03(\t\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x15\n\rshard_samples\x18\x05 \x03(\x04\x12\x12\n\nafter_kill\x18\x06 \x01(\x08\"\x8e\x01\n\nInitialise\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.potluck.v1.Model\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\x18\n\x10starting_weights\x18\x03 \x01(\t\x12\r\n\x05shard\x18\x04 \x01(\t\x12\r\n\x05shape\x18\x05 \x03(\x04\x12\x16\n\x0emeasure_update\x18\x06 \x01(\x08\"C\n\x0bInitialised\x12\x0e\n\x06recipe\x18\x01 \x01(\t\x12\x0e\n\x06layout\x18\x02 \x01(\t\x12\x14\n\x0cupdate_bytes\x18\x03 \x01(\x04\"d\n\x08\x45valuate\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.potluck.v1.Model\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x0e\n\x06shards\x18\x03 \x03(\t\x12\x15\n\rshard_samples\x18\x04 \x03(\x04\"|\n\x06\x45xport\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.potluck.v1.Model\x12\x0f\n\x07weights\x18\x02 \x01(\t\x12\x13\n\x0btorchscript\x18\x03 \x01(\x08\x12\x0e\n\x06output\x18\x04 \x01(\t\x12\x0b\n\x03job\x18\x05 \x01(\t\x12\r\n\x05round\x18\x06 \x01(\r\"`\n\x07Prepare\x12\x10\n\x08settings\x18\x01 \x01(\t\x12\r\n\x05train\x18\x02 \x03(\t\x12\x0c\n\x04test\x18\x03 \x03(\t\x12\x0e\n\x06\x66older\x18\x04 \x01(\t\x12\x16\n\x0e\x66\x65west_devices\x18\x05 \x01(\r\"\'\n\x07\x43onvert\x12\x0c\n\x04\x62ody\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,25 +33,37 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'protos.v1.worker_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_WORKERREQUEST']._serialized_start=63
-  _globals['_WORKERREQUEST']._serialized_end=391
-  _globals['_WORKERREPLY']._serialized_start=394
-  _globals['_WORKERREPLY']._serialized_end=667
-  _globals['_PROBE']._serialized_start=669
-  _globals['_PROBE']._serialized_end=734
-  _globals['_PROBED']._serialized_start=736
-  _globals['_PROBED']._serialized_end=832
-  _globals['_LOAD']._serialized_start=834
-  _globals['_LOAD']._serialized_end=872
-  _globals['_SYNC']._serialized_start=874
-  _globals['_SYNC']._serialized_end=945
-  _globals['_REPLICA']._serialized_start=947
-  _globals['_REPLICA']._serialized_end=1004
-  _globals['_TRAIN']._serialized_start=1006
-  _globals['_TRAIN']._serialized_end=1104
-  _globals['_INITIALISE']._serialized_start=1106
-  _globals['_INITIALISE']._serialized_end=1150
-  _globals['_EVALUATE']._serialized_start=1152
-  _globals['_EVALUATE']._serialized_end=1211
-  _globals['_EXPORT']._serialized_start=1213
-  _globals['_EXPORT']._serialized_end=1291
+  _globals['_WORKERREQUEST']._serialized_end=494
+  _globals['_WORKERREPLY']._serialized_start=497
+  _globals['_WORKERREPLY']._serialized_end=855
+  _globals['_PROGRESS']._serialized_start=857
+  _globals['_PROGRESS']._serialized_end=900
+  _globals['_TRUST']._serialized_start=902
+  _globals['_TRUST']._serialized_end=951
+  _globals['_MODEL']._serialized_start=953
+  _globals['_MODEL']._serialized_end=1026
+  _globals['_PROBE']._serialized_start=1028
+  _globals['_PROBE']._serialized_end=1093
+  _globals['_PROBED']._serialized_start=1095
+  _globals['_PROBED']._serialized_end=1191
+  _globals['_LOAD']._serialized_start=1193
+  _globals['_LOAD']._serialized_end=1249
+  _globals['_SYNC']._serialized_start=1251
+  _globals['_SYNC']._serialized_end=1322
+  _globals['_REPLICA']._serialized_start=1324
+  _globals['_REPLICA']._serialized_end=1381
+  _globals['_TRAIN']._serialized_start=1384
+  _globals['_TRAIN']._serialized_end=1525
+  _globals['_INITIALISE']._serialized_start=1528
+  _globals['_INITIALISE']._serialized_end=1670
+  _globals['_INITIALISED']._serialized_start=1672
+  _globals['_INITIALISED']._serialized_end=1739
+  _globals['_EVALUATE']._serialized_start=1741
+  _globals['_EVALUATE']._serialized_end=1841
+  _globals['_EXPORT']._serialized_start=1843
+  _globals['_EXPORT']._serialized_end=1967
+  _globals['_PREPARE']._serialized_start=1969
+  _globals['_PREPARE']._serialized_end=2065
+  _globals['_CONVERT']._serialized_start=2067
+  _globals['_CONVERT']._serialized_end=2106
 # @@protoc_insertion_point(module_scope)

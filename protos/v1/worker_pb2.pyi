@@ -7,46 +7,82 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "initialise", "evaluate", "export")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "try_sandbox", "initialise", "evaluate", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     UNLOAD_FIELD_NUMBER: _ClassVar[int]
+    TRY_SANDBOX_FIELD_NUMBER: _ClassVar[int]
     INITIALISE_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     EXPORT_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_FIELD_NUMBER: _ClassVar[int]
+    CONVERT_FIELD_NUMBER: _ClassVar[int]
     interrupt: bool
     probe: Probe
     load: Load
     sync: Sync
     train: Train
     unload: bool
+    try_sandbox: bool
     initialise: Initialise
     evaluate: Evaluate
     export: Export
-    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., export: _Optional[_Union[Export, _Mapping]] = ...) -> None: ...
+    prepare: Prepare
+    convert: Convert
+    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., try_sandbox: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
-    __slots__ = ("progress", "failure", "probed", "replica", "report", "layout", "score", "error_number")
+    __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "error_number", "notices")
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROBED_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
-    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    INITIALISED_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
     ERROR_NUMBER_FIELD_NUMBER: _ClassVar[int]
-    progress: float
+    NOTICES_FIELD_NUMBER: _ClassVar[int]
+    progress: Progress
     failure: _device_pb2.Failure
     probed: Probed
     replica: Replica
     report: _device_pb2.Report
-    layout: str
+    initialised: Initialised
     score: _device_pb2.Score
+    text: str
     error_number: int
-    def __init__(self, progress: _Optional[float] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., layout: _Optional[str] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., error_number: _Optional[int] = ...) -> None: ...
+    notices: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., error_number: _Optional[int] = ..., notices: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("completed", "loss")
+    COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    completed: float
+    loss: float
+    def __init__(self, completed: _Optional[float] = ..., loss: _Optional[float] = ...) -> None: ...
+
+class Trust(_message.Message):
+    __slots__ = ("code", "unsandboxed_models")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    UNSANDBOXED_MODELS_FIELD_NUMBER: _ClassVar[int]
+    code: _containers.RepeatedScalarFieldContainer[str]
+    unsandboxed_models: bool
+    def __init__(self, code: _Optional[_Iterable[str]] = ..., unsandboxed_models: bool = ...) -> None: ...
+
+class Model(_message.Message):
+    __slots__ = ("recipe", "script", "trust")
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    TRUST_FIELD_NUMBER: _ClassVar[int]
+    recipe: str
+    script: str
+    trust: Trust
+    def __init__(self, recipe: _Optional[str] = ..., script: _Optional[str] = ..., trust: _Optional[_Union[Trust, _Mapping]] = ...) -> None: ...
 
 class Probe(_message.Message):
     __slots__ = ("accelerator", "threads", "gpu_memory")
@@ -71,12 +107,12 @@ class Probed(_message.Message):
     def __init__(self, chosen: _Optional[_Union[_device_pb2.Accelerator, _Mapping]] = ..., others: _Optional[_Iterable[str]] = ..., torch: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
 
 class Load(_message.Message):
-    __slots__ = ("recipe", "folder")
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "folder")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
-    recipe: str
+    model: Model
     folder: str
-    def __init__(self, recipe: _Optional[str] = ..., folder: _Optional[str] = ...) -> None: ...
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("snapshot", "deltas", "version", "hash")
@@ -99,43 +135,93 @@ class Replica(_message.Message):
     def __init__(self, version: _Optional[int] = ..., hash: _Optional[bytes] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("assignment", "shards", "local", "output")
+    __slots__ = ("assignment", "shards", "local", "output", "shard_samples", "after_kill")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SHARD_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    AFTER_KILL_FIELD_NUMBER: _ClassVar[int]
     assignment: _device_pb2.Assignment
     shards: _containers.RepeatedScalarFieldContainer[str]
-    local: str
+    local: _containers.RepeatedScalarFieldContainer[str]
     output: str
-    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
+    shard_samples: _containers.RepeatedScalarFieldContainer[int]
+    after_kill: bool
+    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ...) -> None: ...
 
 class Initialise(_message.Message):
-    __slots__ = ("recipe", "output")
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "output", "starting_weights", "shard", "shape", "measure_update")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
-    recipe: str
+    STARTING_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    model: Model
     output: str
-    def __init__(self, recipe: _Optional[str] = ..., output: _Optional[str] = ...) -> None: ...
+    starting_weights: str
+    shard: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    measure_update: bool
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., measure_update: bool = ...) -> None: ...
+
+class Initialised(_message.Message):
+    __slots__ = ("recipe", "layout", "update_bytes")
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    recipe: str
+    layout: str
+    update_bytes: int
+    def __init__(self, recipe: _Optional[str] = ..., layout: _Optional[str] = ..., update_bytes: _Optional[int] = ...) -> None: ...
 
 class Evaluate(_message.Message):
-    __slots__ = ("recipe", "weights", "shards")
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "weights", "shards", "shard_samples")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
-    recipe: str
+    SHARD_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    model: Model
     weights: str
     shards: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, recipe: _Optional[str] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ...) -> None: ...
+    shard_samples: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ..., shard_samples: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Export(_message.Message):
-    __slots__ = ("recipe", "weights", "torchscript", "output")
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("model", "weights", "torchscript", "output", "job", "round")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TORCHSCRIPT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
-    recipe: str
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    model: Model
     weights: str
     torchscript: bool
     output: str
-    def __init__(self, recipe: _Optional[str] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ...) -> None: ...
+    job: str
+    round: int
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., job: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+
+class Prepare(_message.Message):
+    __slots__ = ("settings", "train", "test", "folder", "fewest_devices")
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_FIELD_NUMBER: _ClassVar[int]
+    TEST_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    FEWEST_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    settings: str
+    train: _containers.RepeatedScalarFieldContainer[str]
+    test: _containers.RepeatedScalarFieldContainer[str]
+    folder: str
+    fewest_devices: int
+    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ...) -> None: ...
+
+class Convert(_message.Message):
+    __slots__ = ("body", "folder")
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    body: str
+    folder: str
+    def __init__(self, body: _Optional[str] = ..., folder: _Optional[str] = ...) -> None: ...

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from coordinator.client import Client
+from potluck.client.http import Client
 from potluck.errors import PotluckError
 from potluck.transport.tokens import Token
 from tests import samples

@@ -3,12 +3,12 @@ import copy
 import numpy as np
 import pytest
 import torch
+from potluck.training.batches import Batches
 from torch import nn
 
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
 from potluck.job.spec import TrainSpec
-from potluck.training.batches import Batches
 from potluck.training.loop import train
 
 CPU = torch.device("cpu")

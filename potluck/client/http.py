@@ -1,17 +1,19 @@
-"""The commands' way to the HTTP API."""
+"""The way to the HTTP API."""
+
+from __future__ import annotations
 
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
 
-from coordinator.home import CoordinatorHome
 from coordinator.identity import TOKEN_FILE
+from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError, first_line
-from potluck.files import read_chunks, replacing
+from potluck.files import replacing
 from potluck.transport.address import Address
 from potluck.transport.pinning import UnreachableError, fetch_certificate
 from potluck.transport.tokens import Token
@@ -51,7 +53,7 @@ class Client:
         )
 
     @classmethod
-    def find(cls, home_path: Path | None, url: str | None = None, token: str | None = None) -> "Client":
+    def find(cls, home_path: Path | None, url: str | None = None, token: str | None = None) -> Client:
         home = CoordinatorHome(home_path)
         server = home.read_json(home.SERVER)
         if url is None:
@@ -74,13 +76,8 @@ class Client:
     def post(self, path: str, **body: Any) -> Any:
         return self._json(self._send("POST", path, json=body))
 
-    def upload(self, path: Path, on_sent: Callable[[int], None]) -> str:
-        def chunks() -> Iterator[bytes]:
-            for chunk in read_chunks(path):
-                yield chunk
-                on_sent(len(chunk))
-
-        return str(self._json(self._send("POST", "uploads", content=chunks()))["sha256"])
+    def upload(self, chunks: Iterator[bytes]) -> str:
+        return str(self._json(self._send("POST", "uploads", content=chunks))["sha256"])
 
     def download(self, path: str, target: Path, *, private: bool = False, **query: Any) -> httpx.Headers:
         if not target.parent.is_dir() or target.is_dir():

@@ -1,0 +1,60 @@
+"""What the routes under /v1 and the three plain ones both do."""
+
+import asyncio
+import secrets
+import statistics
+import time
+
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from coordinator.api.views import JobStatus, JobSummary, RoundView, Submitted
+from coordinator.jobs.submission import Submission
+from coordinator.parts import Parts
+from coordinator.registry.tables import JobRow
+
+
+async def submit_job(parts: Parts, submission: Submission) -> Submitted:
+    checked = await parts.submissions.submit(submission)
+    if not submission.check:
+        await (await parts.driver.load(checked.row)).handled.wait()
+    return Submitted.of(checked, submission.check)
+
+
+async def latest_loss(parts: Parts, job: JobRow) -> float | None:
+    live, losses = parts.driver.scheduler.jobs.get(job.id), []
+    for assignment in live.assignments.values() if live else ():
+        link = parts.links.by_device.get(assignment.worker.device)
+        if assignment.received and not assignment.evaluate_only:
+            losses.append(assignment.loss)
+        elif link and assignment.id in link.losses:
+            losses.append(link.losses[assignment.id])
+    if losses:
+        return statistics.median(losses)
+    rounds = await asyncio.to_thread(parts.registry.rounds.since, job.id, job.committed)
+    return rounds[-1].train_loss if rounds else None
+
+
+async def job_status(parts: Parts, job: JobRow, since: int = 1) -> JobStatus:
+    rounds = await asyncio.to_thread(parts.registry.rounds.since, job.id, since)
+    summary = JobSummary.of(job, parts.driver)
+    return JobStatus(
+        **summary.model_dump(),
+        train_loss=await latest_loss(parts, job),
+        stalled=summary.state != job.state,
+        left_out=parts.driver.scheduler.left_out(job.id, time.monotonic()),
+        settings=job.settings,
+        sources=job.sources,
+        rounds=[RoundView.model_validate(row) for row in rounds],
+    )
+
+
+async def model_file(parts: Parts, job: JobRow, number: int, torchscript: bool) -> FileResponse:
+    output = parts.home.scratch / f"export-{secrets.token_hex(8)}"
+    await parts.models.export(job, number, torchscript, output)
+    return FileResponse(
+        output,
+        headers={"X-Potluck-Round": str(number)},
+        media_type="application/octet-stream",
+        background=BackgroundTask(output.unlink),
+    )

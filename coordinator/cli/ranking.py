@@ -1,0 +1,70 @@
+"""A sweep's results, best first, as a table and as CSV."""
+
+import csv
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+from coordinator.cli.tables import print_table
+from coordinator.jobs.grid import Point, shown
+from potluck.files import write_file
+from potluck.text import printable
+
+Result = dict[str, Any]
+
+
+def result_of(point: Point, status: dict[str, Any]) -> Result:
+    rounds = status.get("rounds", [])
+    scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
+    best = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
+    # A model can also blow up in a way that leaves its weights finite, and its loss not.
+    overflowed = any(r["test_accuracy"] is not None and r["test_loss"] is None for r in rounds[-1:])
+    diverged = overflowed or (status["state"] == "failed" and "diverged" in status["reason"])
+    return {
+        "name": point.spec.name,
+        "id": status.get("id"),
+        **point.values,
+        "state": "diverged" if diverged else status["state"],
+        "best_round": best.get("number"),
+        **{key: best.get(key) for key in ("test_accuracy", "test_loss", "train_loss")},
+        "seconds": round(sum(round_["seconds"] for round_ in rounds), 1),
+        "reason": status["reason"],
+    }
+
+
+def _demerit(scores: dict[str, Any]) -> tuple[float, ...]:
+    losses = (math.inf if scores[key] is None else scores[key] for key in ("test_loss", "train_loss"))
+    return -(scores["test_accuracy"] or 0), *losses
+
+
+def ranked(results: list[Result]) -> list[Result]:
+    order = sorted(results, key=lambda result: (result["state"] != "finished", _demerit(result)))
+    return [{"rank": rank, **result} for rank, result in enumerate(order, start=1)]
+
+
+def print_ranking(results: list[Result], axes: list[str]) -> None:
+    def cell(result: Result, key: str) -> str:
+        if (value := result[key]) is None:
+            return "-"
+        form = {"test_accuracy": ".2%", "test_loss": ".4g", "train_loss": ".4g"}.get(key)
+        return format(value, form) if form else printable(shown(value))
+
+    keys = ["rank", "name", *axes, "state", "test_accuracy", "test_loss", "train_loss", "best_round"]
+    header = [key if key in axes else key.replace("test_a", "a").replace("_", " ") for key in keys]
+    print_table(header, [[cell(result, key) for key in keys] for result in results])
+
+
+def write_csv(results: list[Result], path: Path) -> None:
+    text = io.StringIO()
+    rows = [list(results[0]), *(list(result.values()) for result in results)]
+    csv.writer(text).writerows([[_as_cell(value) for value in row] for row in rows])
+    write_file(path, text.getvalue().encode("utf-8-sig"))  # without the mark, Excel guesses another encoding
+
+
+def _as_cell(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = printable(shown(value), 10_000)
+    # A spreadsheet would run these as formulas.
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,86 @@
+"""Reads a job's data and cuts it into shards. This runs in a process of its own."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from potluck.data.dataset import Dataset
+from potluck.data.loading import Facts, load
+from potluck.data.reading import Reading
+from potluck.data.shards import cut_shards
+from potluck.data.spool import hold_out
+from potluck.errors import PotluckError
+from potluck.job.spec import JobSpec, Transform
+from potluck.models.hub import model_folder, tokenizer_in
+from potluck.units import count
+from protos.v1.worker_pb2 import Prepare
+
+# Work is handed out in whole shards, so there are enough to suit devices of very unequal speed.
+_SHARDS = 128
+_SMALLEST_SHARD = 16
+
+
+class Split(BaseModel):
+    facts: Facts
+    # Each shard's file, with its number of samples.
+    shards: list[tuple[Path, int]] = []
+
+
+class Prepared(BaseModel):
+    splits: dict[str, Split] = {}
+
+
+def prepare(task: Prepare) -> Prepared:
+    spec, folder = JobSpec.model_validate_json(task.settings), Path(task.folder)
+    data, facts = _read(spec, {"train": list(task.train), "test": list(task.test)}, folder)
+    if spec.evaluate.holdout and "train" in data:
+        data["train"], data["test"] = hold_out(data["train"], spec.evaluate.holdout, spec.seed, folder)
+        facts["test"] = facts["train"].model_copy(update={"skipped": 0})
+        if not len(data["test"]):
+            raise PotluckError("[evaluate] holdout leaves no sample to score on. Raise it, or add data.")
+    if "train" in data and len(data["train"]) < 2 * task.fewest_devices:
+        raise PotluckError(
+            f"[data] train has {count(len(data['train']), 'sample')}, and each device needs 2. Add data."
+        )
+    if any(found.pixels for found in facts.values()):
+        for split in (split for split in data if not facts[split].pixels and data[split].x.max() > 100):
+            raise PotluckError(
+                f"[data] {split} has values over 100, which reach the model as they are, while the other "
+                "file's uint8 pixels are divided by 255. Save both in the same way."
+            )
+    prepared = Prepared()
+    for split, part in data.items():
+        at_least, most = 1, spec.evaluate.max_samples
+        if split == "train":
+            at_least, most = max(min(_SHARDS, len(part) // _SMALLEST_SHARD), task.fewest_devices), None
+        prepared.splits[split] = Split(facts=facts[split].model_copy(update={"samples": len(part)}))
+        for number, (content, samples) in enumerate(cut_shards(part, spec.seed, at_least, most)):
+            (path := folder / f"{split}-{number}").write_bytes(content)
+            prepared.splits[split].shards.append((path, samples))
+    return prepared
+
+
+def _read(
+    spec: JobSpec, files: dict[str, list[str]], folder: Path
+) -> tuple[dict[str, Dataset], dict[str, Facts]]:
+    transform = spec.data.transform or Transform()
+    reading = Reading(
+        spec.train.targets,
+        spec.data.label,
+        spec.data.columns,
+        spec.data.classes,
+        size=(transform.resize[0], transform.resize[1]) if transform.resize else None,
+        grey=transform.grey,
+        tokenize=tokenizer_in(model_folder(spec.model)) if spec.model.kind == "hf" else None,
+        sequence_length=spec.data.tokens,
+        scratch=folder,
+    )
+    data, facts = {}, {}
+    for split, paths in files.items():
+        if paths:
+            try:
+                data[split], facts[split] = load([Path(path) for path in paths], reading)
+            except PotluckError as error:
+                raise PotluckError(f"[data] {split}: {error}") from None
+            reading = reading.for_more(facts[split].class_names)
+    return data, facts

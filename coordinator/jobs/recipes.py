@@ -1,0 +1,96 @@
+"""A job's recipe, from its settings and what is known of its data."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from coordinator.aggregation.strategies import Feed, feed_of
+from potluck.data.loading import Facts
+from potluck.data.reading import name_key
+from potluck.errors import PotluckError
+from potluck.job.recipe import Recipe, arranged, transformed
+from potluck.job.spec import CompressionSpec, JobSpec
+
+
+def recipe_for(spec: JobSpec, facts: Facts | None) -> Recipe:
+    """A language model needs no facts."""
+    compared, data = feed_of(spec) != Feed.MEAN, spec.data
+    fitted: dict[str, Any] = {"input_shape": (data.tokens,), "classes": 0, "columns": data.columns}
+    if facts and spec.train.targets != "tokens":
+        names = data.classes or facts.class_names
+        fitted = {
+            "input_shape": transformed(facts.shape, spec.model, data.transform),
+            "classes": max(2, len(names or ()) or facts.classes)
+            if spec.train.targets == "classes"
+            else facts.classes,
+            "class_names": names,
+            "label": facts.label,
+            "columns": facts.columns,
+        }
+        if data.transform and (data.transform.resize or data.transform.crop):
+            fitted["image_size"] = tuple(data.transform.resize or arranged(facts.shape)[1:])
+    return Recipe(
+        format=1,
+        # The owner's paths are of no use to a device, and none of its business.
+        model=spec.model.model_copy(update={"file": spec.model.file and "model.pt", "weights": None}),
+        seed=spec.seed,
+        train=spec.train,
+        # The median of sparse or low-rank updates says little, and a residual would carry one
+        # round's data into the next.
+        compression=CompressionSpec(codec="int8")
+        if compared and spec.compression.codec == "auto"
+        else spec.compression,
+        keep_residual=not compared,
+        local=data.local,
+        holdout=spec.evaluate.holdout if data.local else None,
+        transform=data.transform,
+        **fitted,
+    )
+
+
+def facts_from_offers(spec: JobSpec, described: Iterable[dict[str, Any]]) -> Facts:
+    """For local data with no test set: the commonest form, and every class seen with it."""
+    offers = [Facts(**offer) for offer in described]
+
+    def form(offer: Facts) -> object:
+        if offer.kind == "table":
+            return frozenset(map(name_key, [*(offer.columns or ()), offer.label or ""]))
+        return offer.kind if offer.kind == "images" else arranged(offer.shape)
+
+    usual = Counter(map(form, offers)).most_common(1)[0][0]
+    alike = [offer for offer in offers if form(offer) == usual]
+    shape = Counter(offer.shape for offer in alike).most_common(1)[0][0]
+    facts = next(offer for offer in alike if offer.shape == shape).model_copy()
+    if facts.kind == "text":
+        raise PotluckError('the devices offer text, which only a language model takes. Name one with "hf:".')
+    facts.label = spec.data.label or facts.label
+    if facts.kind == "table":
+        _choose_columns(spec, facts, alike[0])
+    if spec.train.targets == "numbers":
+        return facts.model_copy(
+            update={"classes": facts.classes if facts.regression else 1, "class_names": None}
+        )
+    labelled = [
+        o for o in alike if name_key(o.label or "") == name_key(facts.label or "") and not o.regression
+    ]
+    if not (labelled or spec.data.classes):
+        raise PotluckError(
+            "the devices' labels do not show the classes. List them in [data] classes, or set "
+            '[train] loss = "mse" for regression.'
+        )
+    lists = [offer.class_names for offer in labelled if offer.class_names]
+    names = {name_key(name): name for listing in reversed(lists) for name in listing}
+    same = all(listing == lists[0] for listing in lists)
+    facts.class_names = lists[0] if lists and same else [names[key] for key in sorted(names)] or None
+    facts.classes = max((offer.classes for offer in labelled), default=0)
+    return facts
+
+
+def _choose_columns(spec: JobSpec, facts: Facts, offer: Facts) -> None:
+    if not facts.label:
+        raise PotluckError("the devices offer tables. Name their label column in [data] label.")
+    columns = [*(offer.columns or ()), *filter(None, [offer.label])]
+    if name_key(facts.label) not in map(name_key, columns) and offer.columns:
+        raise PotluckError(f'the devices\' tables have no column "{facts.label}". Check [data] label.')
+    facts.columns = spec.data.columns or [name for name in columns if name_key(name) != name_key(facts.label)]
+    facts.shape = (len(facts.columns),)

@@ -1,0 +1,61 @@
+"""The data of one job, kept from round to round for as long as it stays the same."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from potluck.data.blocks import Blocks
+from potluck.data.dataset import Dataset
+from potluck.data.loading import fingerprint, load
+from potluck.data.shards import read_shard
+from potluck.data.spool import hold_out
+from potluck.errors import PotluckError, StorageError
+from potluck.files import hash_file
+from potluck.job.recipe import Recipe
+from potluck.models.hub import model_folder, tokenizer_in
+from protos.v1.worker_pb2 import Train
+
+
+class Samples:
+    def __init__(self, recipe: Recipe, folder: Path, notices: list[str]) -> None:
+        self._recipe, self._folder, self._notices = recipe, folder, notices
+        self._loaded: tuple[object, Blocks, Blocks | None] | None = None
+        self._once_readable = False
+
+    def for_task(self, task: Train) -> tuple[Blocks, Blocks | None]:
+        """What to train on, and what is held out."""
+        local, shards = [Path(path) for path in task.local], [Path(path) for path in task.shards]
+        key = fingerprint(local) if local else shards
+        if self._loaded is None or self._loaded[0] != key:
+            self._loaded = None
+            self._loaded = (key, *self._local(local)) if local else (key, _served(shards, task), None)
+        return self._loaded[1:]
+
+    def _local(self, paths: list[Path]) -> tuple[Blocks, Blocks | None]:
+        recipe = self._recipe
+        tokenize = tokenizer_in(model_folder(recipe.model)) if recipe.model.kind == "hf" else None
+        try:
+            data, facts = load(paths, recipe.reading(self._folder, tokenize))
+        except PotluckError as error:
+            if self._once_readable:  # it may be half written, so this is worth another try
+                raise StorageError(str(error)) from None
+            raise
+        if misfit := recipe.misfit(facts.shape, facts.classes):
+            raise PotluckError(f"its data does not fit the model: {misfit}")
+        self._once_readable = True
+        self._notices.extend(filter(None, [facts.notice]))
+        if not recipe.holdout:
+            return Blocks.of(data), None
+        rest, held = hold_out(data, recipe.holdout, recipe.seed, self._folder)
+        return Blocks.of(rest), Blocks.of(held)
+
+
+def _served(paths: list[Path], task: Train) -> Blocks:
+    def read(path: Path) -> Dataset:
+        if hash_file(path) != path.name:
+            for damaged in [other for other in paths if hash_file(other) != other.name]:
+                damaged.unlink()
+            raise OSError("cached data was damaged, and is fetched again")
+        return read_shard(path)
+
+    return Blocks.of_shards(paths, task.shard_samples, read)
