@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from coordinator.identity import KEY_FILE, TOKEN_FILE
+from coordinator.identity import KEY_FILE
 from coordinator.registry import Registry
 from coordinator.store.folder import Store
-from potluck.coordinator_home import CoordinatorHome
+from potluck.coordinator_home import TOKEN_FILE, CoordinatorHome
 from potluck.errors import PotluckError, first_line
 from potluck.files import hash_file, read_chunks, replacing
 

@@ -8,12 +8,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from potluck.coordinator_home import TOKEN_FILE
 from potluck.errors import PotluckError
 from potluck.files import write_file
 from potluck.transport.pinning import SERVER_NAME, Certificate
 from potluck.transport.tokens import Token
 
-KEY_FILE, TOKEN_FILE = "coordinator.pem", "owner.token"
+KEY_FILE = "coordinator.pem"
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def parse_data(offers: list[str]) -> dict[str, str]:
 
 
 def parse_exports(wishes: list[str]) -> dict[str, str]:
-    exports = {}
+    exports: dict[str, str] = {}
     for wish in [] if wishes == ["none"] else wishes:
         job, _, target = wish.partition("=")
         path = Path(target).expanduser().absolute()

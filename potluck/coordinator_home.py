@@ -4,6 +4,8 @@ from pathlib import Path
 
 from potluck.home import Home
 
+TOKEN_FILE = "owner.token"  # in the identity folder
+
 
 class CoordinatorHome(Home):
     program = "coordinator"

@@ -7,6 +7,8 @@ import torch
 
 from coordinator.cli.demo import SAMPLE
 from potluck.codecs.delta import encode_delta
+from potluck.job.recipe import Recipe
+from potluck.job.spec import CompressionSpec, ModelSpec, TrainSpec
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 
@@ -23,6 +25,17 @@ def job(rounds=2, local=None, **tables):
         "data": {"local": local, "test": TEST} if local else {"train": TRAIN, "test": TEST},
         **tables,
     }
+
+
+def recipe(shape, **fields):
+    usual = {
+        "model": ModelSpec(name="mlp"),
+        "classes": 2,
+        "seed": 0,
+        "train": TrainSpec(),
+        "compression": CompressionSpec(),
+    }
+    return Recipe(format=1, input_shape=shape, **{**usual, **fields})
 
 
 def everyone(devices, **more):

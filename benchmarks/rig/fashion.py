@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from potluck.data import loading
 from potluck.data.dataset import Dataset
-from potluck.data.sources import locate, read_dataset
+from potluck.data.sources import locate
 
 TRAIN, TEST = "dataset:fashion-mnist/train", "dataset:fashion-mnist/test"
 PARAMETERS = 784 * 512 + 512 + 512 * 512 + 512 + 512 * 10 + 10
@@ -14,7 +15,7 @@ SEEDS = (0, 1, 2)
 
 
 def load(source: str) -> Dataset:
-    return read_dataset(locate(source, Path())[0])
+    return loading.load(locate(source, Path()))[0]
 
 
 def mlp_job(seed: int, rounds: int, local: str | None = None, **tables: Any) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def split(folder: Path, devices: int, seed: int, alpha: float | None) -> list[Pa
     """Each class is shared out in Dirichlet(alpha) proportions; with None, evenly."""
     data, generator = load(TRAIN), np.random.default_rng(seed)
     owners = np.zeros(len(data), int)
-    for label in range(data.classes):
+    for label in range(10):
         shares = generator.dirichlet([alpha] * devices) if alpha else None
         owners[data.y == label] = generator.choice(devices, int((data.y == label).sum()), p=shares)
     paths = [folder / f"part-{alpha}-{seed}-{device}.npz" for device in range(devices)]

@@ -11,7 +11,7 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from benchmarks.rig.process import PATIENCE
-from potluck.job.recipe import FEATURES
+from potluck.job.features import FEATURES
 from potluck.transport import protocol
 from potluck.transport.address import Address
 from potluck.transport.pinning import SERVER_NAME, fetch_certificate

@@ -25,7 +25,7 @@ async def latest_loss(parts: Parts, job: JobRow) -> float | None:
     live, losses = parts.driver.scheduler.jobs.get(job.id), []
     for assignment in live.assignments.values() if live else ():
         link = parts.links.by_device.get(assignment.worker.device)
-        if assignment.received and not assignment.evaluate_only:
+        if assignment.loss is not None and not assignment.evaluate_only:
             losses.append(assignment.loss)
         elif link and assignment.id in link.losses:
             losses.append(link.losses[assignment.id])

@@ -58,7 +58,7 @@ def plain_routes(parts: Parts) -> APIRouter:
 
     @router.get("/status/{job}", response_class=PlainTextResponse)
     async def status(job: Job, request: Request) -> Response:
-        """The latest training loss, or 404 until there is one. Accept: application/json gets all the status."""
+        """The latest training loss, or 404 until there is one. Accept: application/json gets the rest."""
         if "application/json" in request.headers.get("accept", ""):
             return JSONResponse((await job_status(parts, job)).model_dump(mode="json"))
         loss, headers = await latest_loss(parts, job), {"X-Potluck-State": job.state}

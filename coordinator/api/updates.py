@@ -127,7 +127,9 @@ class Updates:
         base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
-            check_report(report, run.spec.train, assigned, assignment.evaluate_only)
+            check_report(
+                report, run.spec.train, assigned, assignment.evaluate_only, run.spec.model.kind == "python"
+            )
             if base and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
             async with self._decoding:

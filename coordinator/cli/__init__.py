@@ -1,5 +1,7 @@
 """The `coordinator` commands. Only `serve` loads torch, so the others start quickly."""
 
+from collections.abc import Callable
+
 from coordinator.cli import backups, exporting, fleet, jobs, serving, sweeps
 from potluck.terminal import new_app
 
@@ -8,5 +10,6 @@ for command in (serving.demo, serving.serve, fleet.invite):
     app.command()(command)
 app.add_typer(fleet.invites, name="invites")
 app.add_typer(fleet.devices, name="devices")
-for job_command in (*jobs.COMMANDS, sweeps.sweep, exporting.export, backups.backup, backups.restore):
+_OTHERS: tuple[Callable[..., None], ...] = sweeps.sweep, exporting.export, backups.backup, backups.restore
+for job_command in (*jobs.COMMANDS, *_OTHERS):
     app.command()(job_command)

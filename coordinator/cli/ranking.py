@@ -17,7 +17,7 @@ Result = dict[str, Any]
 def result_of(point: Point, status: dict[str, Any]) -> Result:
     rounds = status.get("rounds", [])
     scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
-    best = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
+    best: Result = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
     # A model can also blow up in a way that leaves its weights finite, and its loss not.
     overflowed = any(r["test_accuracy"] is not None and r["test_loss"] is None for r in rounds[-1:])
     diverged = overflowed or (status["state"] == "failed" and "diverged" in status["reason"])

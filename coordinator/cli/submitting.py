@@ -92,7 +92,8 @@ def describe(submitted: dict[str, Any]) -> str:
 def describe_estimate(estimate: dict[str, int]) -> str:
     size = {key: format_size(value) for key, value in estimate.items()}
     return (
-        f"Disk: about {size['coordinator_disk']} on the coordinator, and up to {size['device_disk']} on a device.\n"
+        f"Disk: about {size['coordinator_disk']} on the coordinator, "
+        f"and up to {size['device_disk']} on a device.\n"
         f"Traffic for a device: up to {size['first_download']} at first, then about {size['each_round']} "
         "each way in a round."
     )

@@ -60,10 +60,15 @@ def _fields(path: Path) -> dict[str, msgspec.Raw]:
         ) from None
     for key in fields.keys() - _KEYS:
         raise PotluckError(f'there is no key "{printable(key, 60)}". {suggest(key, _KEYS)}')
-    fields = {key: value for key, value in fields.items() if memoryview(value) != b"null"}
+    fields = {key: value for key, value in fields.items() if _start(value) != b"n"}
     for key in (key for key in ("data", "labels") if key not in fields):
         raise PotluckError(f'"{key}" is missing. Give nested lists, or the base64 of an .npy file.')
     return fields
+
+
+def _start(raw: msgspec.Raw) -> bytes:
+    """The first byte of a JSON value tells its type."""
+    return bytes(memoryview(raw)[:1])
 
 
 def _number(key: str, fields: dict[str, msgspec.Raw]) -> float:
@@ -85,9 +90,9 @@ def _from_base64(key: str, raw: msgspec.Raw) -> bytes:
 
 def _rows(key: str, raw: msgspec.Raw, folder: Path) -> list[msgspec.Raw] | NDArray[Any]:
     rows: list[msgspec.Raw] | NDArray[Any]
-    if memoryview(raw)[:1] == b"[":
+    if _start(raw) == b"[":
         rows = msgspec.json.decode(raw, type=list[msgspec.Raw])
-    elif memoryview(raw)[:1] == b'"':
+    elif _start(raw) == b'"':
         (path := folder / f"sent-{key}").write_bytes(_from_base64(key, raw))
         try:
             rows = np.atleast_1d(np.lib.format.open_memmap(path, "r"))

@@ -65,7 +65,8 @@ class Models:
                 layout.entries[n].dtype.is_floating_point for n in layout.names("buffer")
             ):
                 raise PotluckError(
-                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. Use a model with none, such as mlp or lenet."
+                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. "
+                    "Use a model with none, such as mlp or lenet."
                 )
 
             def store() -> FirstModel:

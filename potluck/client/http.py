@@ -10,8 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from coordinator.identity import TOKEN_FILE
-from potluck.coordinator_home import CoordinatorHome
+from potluck.coordinator_home import TOKEN_FILE, CoordinatorHome
 from potluck.errors import PotluckError, first_line
 from potluck.files import replacing
 from potluck.transport.address import Address

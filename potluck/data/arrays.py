@@ -117,7 +117,8 @@ def _npy(name: str, file: IO[bytes], reading: Reading, files: contextlib.ExitSta
     if dtype.hasobject:
         raise PotluckError("it holds pickled objects, which are never loaded. Save arrays of numbers.")
     if by_columns and len(shape) > 1 and 0 not in shape:  # as pandas gives them
-        columns, rows = (files.enter_context(tempfile.TemporaryFile(dir=reading.scratch)) for _ in range(2))
+        columns = files.enter_context(tempfile.TemporaryFile(dir=reading.scratch))  # noqa: SIM115
+        rows = files.enter_context(tempfile.TemporaryFile(dir=reading.scratch))  # noqa: SIM115
         shutil.copyfileobj(file, columns)
         if columns.tell() == math.prod(shape) * dtype.itemsize:
             columns.flush()

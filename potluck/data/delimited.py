@@ -85,7 +85,11 @@ def _header_place(rows: list[Row], reading: Reading) -> int:
     """Titles and notes may stand above it."""
     wanted = {name_key(reading.label)} if reading.label else set(USUAL_LABELS)
     width = Counter(_filled(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    wide = [place for place, (_, cells) in enumerate(rows) if _filled(cells) >= max(min(width, 2), width - 1)]
+    wide = [
+        place
+        for place, (_, cells) in enumerate(rows)
+        if _filled(cells) >= width or (_filled(cells) == width - 1 and not cells[0].strip())  # pandas' index
+    ]
     numeric = [place for place in wide if any(map(_NUMBER.fullmatch, rows[place][1]))]
     above = [place for place in wide if place < min(numeric, default=len(rows))]
     for place in above or wide[:1]:
@@ -122,7 +126,8 @@ def _class(row: Row, label: int, reading: Reading) -> str:
         raise PotluckError(f"row {line} has no label. Give it one, or remove the row.")
     if _is_fraction(cell) and not reading.classes:
         raise PotluckError(
-            f'row {line} has the label {cell.strip()}, which is no class. For regression, set [train] loss = "mse".'
+            f"row {line} has the label {cell.strip()}, which is no class. "
+            'For regression, set [train] loss = "mse".'
         )
     return cell
 
@@ -161,7 +166,7 @@ class _Numbers:
                     return values
             except ValueError:
                 pass
-        raise next(refusal(i, problem) for i, cell in enumerate(cells) if (problem := self._problem(cell)))
+        raise next(refusal(i, found) for i, cell in enumerate(cells) if (found := self._problem(cell)))
 
     def _problem(self, cell: str) -> str | None:
         shown = printable(cell, 40)

@@ -27,7 +27,7 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
         if not names:
             layers = list(dict.fromkeys(name.partition(".")[0] for name in state))
             raise PotluckError(
-                f'[model] freeze: "{printable(pattern, 60)}" matches nothing. The layers are {listed(layers)}.'
+                f'[model] freeze: "{printable(pattern, 60)}" matches nothing. It has {listed(layers)}.'
             )
         for name in names:
             state[name].requires_grad_(False)

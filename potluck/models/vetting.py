@@ -19,6 +19,11 @@ import torch
 from potluck.errors import PotluckError
 from potluck.text import printable
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _HOW = "Save the model with torch.jit.script(model).save(path)."
 _LARGEST_CODE = 20_000_000
 _LARGEST_TENSORS = 16_000_000_000
@@ -28,134 +33,31 @@ _GLOBALS = re.compile(
 )
 # An operator can only reach a file by a name. These are the texts that operators may take: all choose a
 # mode, or are plain string handling. So an operator that a later torch adds is refused if in doubt.
-_TEXT_ARGUMENTS = frozenset(
-    [
-        "self",
-        "a",
-        "b",
-        "item",
-        "key",
-        "string",
-        "substr",
-        "chars",
-        "separator",
-        "old",
-        "new",
-        "fillchar",
-        "str",
-        "elements",
-        "l",
-        "list",
-        "el",
-        "idx",
-        "t",
-        "dict",
-        "default_value",
-        "to_add",
-        "inputs",
-        "values",
-        "input",
-        "lhs",
-        "rhs",
-        "message",
-        "assert_msg",
-        "mode",
-        "padding",
-        "approximate",
-        "rounding_mode",
-        "reduce",
-        "reduction",
-        "equation",
-        "norm",
-        "p",
-        "ord",
-        "side",
-        "indexing",
-        "pad_mode",
-        "interpolation",
-        "driver",
-        "UPLO",
-        "padding_side",
-    ]
-)
-_PRIVATE_OPERATORS = frozenset(
-    [
-        "_convolution",
-        "_convolution_mode",
-        "_set_item",
-        "_unwrap_optional",
-        "_shape_as_tensor",
-        "_weight_norm",
-        "_pack_padded_sequence",
-        "_pad_packed_sequence",
-        "_native_multi_head_attention",
-        "_transformer_encoder_layer_fwd",
-        "_nested_tensor_from_mask",
-        "_nested_tensor_from_mask_left_aligned",
-        "_upsample_bilinear2d_aa",
-        "_upsample_bicubic2d_aa",
-        "_upsample_lanczos2d_aa",
-        "_upsample_nearest_exact1d",
-        "_upsample_nearest_exact2d",
-        "_upsample_nearest_exact3d",
-        "_list_to_tensor",
-        "_assert_async",
-        "_no_grad_embedding_renorm_",
-    ]
-)
+_TEXT_ARGUMENTS = _words("""
+    s device type device_type
+    self a b item key string substr chars separator old new fillchar str elements l list el idx t dict
+    default_value to_add inputs values input lhs rhs message assert_msg mode padding approximate
+    rounding_mode reduce reduction equation norm p ord side indexing pad_mode interpolation driver UPLO
+    padding_side
+""")
+_PRIVATE_OPERATORS = _words("""
+    _convolution _convolution_mode _set_item _unwrap_optional _shape_as_tensor _weight_norm
+    _pack_padded_sequence _pad_packed_sequence _native_multi_head_attention
+    _transformer_encoder_layer_fwd _nested_tensor_from_mask _nested_tensor_from_mask_left_aligned
+    _upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d _list_to_tensor _assert_async
+    _no_grad_embedding_renorm_
+""")
 _UNSAFE_OPERATORS = frozenset(("set_", "set_data", "record_stream", "backward", "wait"))
-_PRIMITIVES = frozenset(
-    [
-        "RaiseException",
-        "NumToTensor",
-        "TupleIndex",
-        "unchecked_unwrap_optional",
-        "abs",
-        "min",
-        "max",
-        "dtype",
-        "device",
-        "layout",
-        "shape",
-        "data",
-        "type",
-        "requires_grad",
-        "is_cuda",
-        "is_cpu",
-        "is_mps",
-        "is_meta",
-        "is_nested",
-        "is_sparse",
-        "is_quantized",
-        "is_mkldnn",
-        "rangelist",
-    ]
-)
-_FUNCTIONS = frozenset(
-    [
-        "annotate",
-        "uninitialized",
-        "unchecked_cast",
-        "isinstance",
-        "getattr",
-        "hasattr",
-        "int",
-        "float",
-        "bool",
-        "str",
-        "complex",
-        "len",
-        "range",
-        "list",
-        "dict",
-        "tuple",
-        "abs",
-        "min",
-        "max",
-        "zip",
-        "enumerate",
-    ]
-)
+_PRIMITIVES = _words("""
+    RaiseException NumToTensor TupleIndex unchecked_unwrap_optional abs min max dtype device layout
+    shape data type requires_grad is_cuda is_cpu is_mps is_meta is_nested is_sparse is_quantized
+    is_mkldnn rangelist
+""")
+_FUNCTIONS = _words("""
+    annotate uninitialized unchecked_cast isinstance getattr hasattr int float bool str complex len
+    range list dict tuple abs min max zip enumerate
+""")
 _SPACES = ("torch", "ops")
 
 

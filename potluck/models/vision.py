@@ -25,7 +25,8 @@ def build_vision_model(name: str, args: Mapping[str, Any], classes: int) -> nn.M
                 "Name a .safetensors file in [model] weights." if key in ("weights", "pretrained") else None
             )
             raise PotluckError(
-                f'[model] args: {name} has no argument "{printable(key, 60)}". {advice or suggest(key, known)}'
+                f'[model] args: {name} has no argument "{printable(key, 60)}". '
+                f"{advice or suggest(key, known)}"
             )
         if type(value) not in (int, float):
             raise PotluckError(f"[model] args: {key} must be a number.")

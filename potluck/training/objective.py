@@ -76,8 +76,8 @@ class Objective:
         if self._targets == "classes" and output.dim() == 2 and len(output) == samples:
             if output.size(1) < wanted:
                 raise PotluckError(
-                    f"the label {wanted - 1} is out of range: the model has {output.size(1)} outputs, for the "
-                    f"labels 0 to {output.size(1) - 1}. Give it {wanted}."
+                    f"the label {wanted - 1} is out of range: the model has {output.size(1)} outputs, "
+                    f"for the labels 0 to {output.size(1) - 1}. Give it {wanted}."
                 )
         elif self._targets == "classes" or (
             self._targets == "numbers" and output.numel() != samples * wanted

@@ -6,8 +6,9 @@ from flwr.serverapp import strategy as flower
 from coordinator.aggregation import bridge, combine
 from coordinator.aggregation.strategies import check_memory, check_strategy, min_updates
 from coordinator.aggregation.update import Update
-from coordinator.jobs.models import recipe_for
+from coordinator.jobs.recipes import recipe_for
 from potluck.codecs.delta import encode_delta
+from potluck.data.loading import Facts
 from potluck.errors import PotluckError
 from potluck.job.spec import parse_spec
 from potluck.models.builtin import build_model
@@ -98,7 +99,7 @@ def test_privacy_noise_has_the_stated_size_and_follows_no_seed(tmp_path):
 
 def test_strategies_that_compare_updates_get_dense_ones_and_their_minimum():
     spec = spec_for("Bulyan", {"num_malicious_nodes": 2})
-    recipe = recipe_for(spec, (4,), 2)
+    recipe = recipe_for(spec, Facts(samples=1, shape=(4,), classes=2))
     assert (min_updates(spec), recipe.compression.codec, recipe.keep_residual) == (11, "int8", False)
 
 

@@ -5,13 +5,17 @@ import pytest
 from coordinator.aggregation.screening import Reference, screen
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients
-from coordinator.jobs.models import recipe_for
+from coordinator.jobs.recipes import recipe_for
+from potluck.data.loading import Facts
 from potluck.job.spec import parse_spec
 from tests import samples
 
 FIRST = Reference(norm=20.0, buffer_norm=10.0, update_norm=None)
 LATER = FIRST._replace(update_norm=1.0)
-LOCAL, SERVED = (recipe_for(parse_spec(samples.job(local=local)), (4,), 2) for local in ("x", None))
+LOCAL, SERVED = (
+    recipe_for(parse_spec(samples.job(local=local)), Facts(samples=1, shape=(4,), classes=2))
+    for local in ("x", None)
+)
 
 
 def cohort(**columns):

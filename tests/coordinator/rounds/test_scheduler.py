@@ -111,10 +111,43 @@ def test_a_later_job_queues_unless_the_earlier_cannot_start():
     stage = Stage("a", rounds=1)
     stage.add("needs two", min_devices=2)
     third = stage.add("third")
-    assert third.state == "queued" and 'earlier job "job"' in third.reason
+    assert third.state == "queued" and 'busy with the job "job"' in third.reason
     stage.deliver("a")
     stage.commit()
     assert stage.work("a").job == "third"
+
+
+def play(stage, seconds, rounds):
+    """One device's rounds, each as long as its job's take. Gives whose they were."""
+    order = []
+    for _ in range(rounds):
+        order.append(job := stage.work("a").job)
+        stage.wait(seconds[job])
+        stage.deliver("a")
+        stage.send(events.Aggregated(job))
+    return order
+
+
+def test_jobs_get_equal_time_and_a_newcomer_has_no_credit():
+    stage, seconds = Stage("a"), {"job": 30, "quick": 10}
+    play(stage, seconds, 20)
+    stage.add("quick")
+    order = play(stage, seconds, 40)
+    assert order.count("job") in (10, 11) and "job" in order[1:6]
+
+
+def test_a_job_leaves_the_devices_that_it_does_not_need_to_others():
+    stage = Stage("abcd", max_devices=1)
+    stage.add("other")
+    assert sorted(stage.work(device).job for device in "abcd") == ["job", "job", "other", "other"]
+
+
+def test_a_job_that_has_stopped_improving_finishes_with_what_is_committed():
+    stage = Stage("a")
+    play(stage, {"job": 1}, 3)
+    stage.send(events.JobPlateaued("job", best=1))
+    assert (stage.job.state, stage.job.rounds, stage.work("a")) == ("finished", 3, None)
+    assert "none beat round 1" in stage.job.reason
 
 
 def test_rounds_keep_their_distance():

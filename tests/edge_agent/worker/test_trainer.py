@@ -1,10 +1,12 @@
 import torch
 
-from coordinator.jobs.models import recipe_for
+from coordinator.jobs.recipes import recipe_for
 from edge_agent.worker.trainer import Trainer
 from potluck.codecs.delta import decode_delta
+from potluck.data.loading import Facts
 from potluck.job.spec import parse_spec
 from potluck.models.weights import dump_weights, hash_weights, load_weights
+from potluck.training.engine import LocalEngine
 from potluck.training.model import model_for
 from protos.v1.device_pb2 import Assignment
 from protos.v1.worker_pb2 import Sync, Train
@@ -13,23 +15,30 @@ from tests import samples
 LAYOUT = samples.LAYOUT
 
 
-def trainer_in(folder, codec="auto"):
+def trainer_in(folder, codec="auto", **tables):
     folder.mkdir(exist_ok=True)
-    recipe = recipe_for(parse_spec(samples.job(local="x", compression={"codec": codec})), (28, 28), 10)
-    trainer, weights = Trainer(recipe, folder, torch.device("cpu")), LAYOUT.read(model_for(recipe))
+    recipe = recipe_for(
+        parse_spec(samples.job(local="x", compression={"codec": codec}, **tables)),
+        Facts(samples=1, shape=(28, 28), classes=10),
+    )
+    trainer, weights = (
+        Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
+        LAYOUT.read(model_for(recipe)),
+    )
     if not trainer.replica.weights:
         (folder / "snapshot").write_bytes(dump_weights(weights))
         trainer.replica.sync(Sync(snapshot=str(folder / "snapshot"), version=0, hash=hash_weights(weights)))
     return trainer
 
 
-def sent(trainer, folder, number, residual_from=0):
+def sent(trainer, folder, number, residual_from=0, **more):
     task = Train(
         assignment=Assignment(id=number, residual_from=residual_from),
-        local=samples.TEST,
+        local=[samples.TEST],
         output=str(folder / "out"),
+        **more,
     )
-    trainer.run(task, lambda _: True)
+    trainer.run(task, lambda *_: True)
     return dict(decode_delta(LAYOUT, (folder / "out").read_bytes(), 0))["1.weight"]
 
 
@@ -51,3 +60,22 @@ def test_a_replica_that_misses_its_hash_is_dropped(tmp_path):
     (tmp_path / "delta").write_bytes(samples.update(Assignment()))
     replica.sync(Sync(deltas=[str(tmp_path / "delta")], version=1, hash=bytes(32)))
     assert not replica.described.HasField("version") and not replica.weights
+
+
+def test_the_optimiser_carries_over_only_if_asked_and_outlives_a_restart(tmp_path):
+    def second_round(folder, keep):
+        train = {"optimizer": "adamw", "local_steps": 3, "keep_optimizer": keep}
+        first = sent(trainer_in(folder, "none", train=train), folder, 1)
+        return first, sent(trainer_in(folder, "none", train=train), folder, 2, residual_from=1)
+
+    assert torch.equal(*second_round(tmp_path / "fresh", False))
+    assert not torch.allclose(*second_round(tmp_path / "kept", True))
+    assert load_weights(tmp_path / "kept" / "optimizer-2")["0.step"] == 6
+
+
+def test_a_worker_that_was_killed_takes_smaller_bites_from_then_on(tmp_path):
+    whole = sent(trainer_in(tmp_path, "none"), tmp_path, 1)
+    for notice in ("32 samples at a time", "16 samples at a time"):
+        trainer = trainer_in(tmp_path, "none")
+        assert torch.allclose(sent(trainer, tmp_path, 2, after_kill=True), whole, atol=1e-5)
+        assert notice in trainer.notices[0]

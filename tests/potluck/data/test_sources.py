@@ -1,16 +1,16 @@
-import functools
 import gzip
-import http.server
 import struct
-import threading
 
 import numpy as np
 import pytest
 
 from potluck.data import fashion_mnist
-from potluck.data.dataset import Dataset
+from potluck.data.blocks import Blocks
+from potluck.data.dataset import BLOCK_BYTES, Dataset
+from potluck.data.loading import load
 from potluck.data.shards import cut_shards, read_shard
-from potluck.data.sources import locate, read_dataset
+from potluck.data.sources import locate
+from potluck.data.spool import hold_out
 from potluck.errors import PotluckError
 
 X, Y = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.array([0, 2, 1, 2], np.uint8)
@@ -21,7 +21,7 @@ def idx(array):
 
 
 def read(path):
-    return read_dataset(locate(path.name, path.parent)[0])
+    return load(locate(path.name, path.parent))[0]
 
 
 @pytest.mark.parametrize(("suffix", "wrap"), [("", bytes), (".gz", gzip.compress)])
@@ -31,7 +31,7 @@ def test_idx_finds_its_labels(tmp_path, suffix, wrap):
         read(images)
     (tmp_path / "t-labels-idx1-ubyte").write_bytes(idx(Y))
     data = read(images)
-    assert np.array_equal(data.x, X) and data.y.tolist() == [0, 2, 1, 2] and data.classes == 3
+    assert np.array_equal(data.x, X) and data.y.tolist() == [0, 2, 1, 2]
     images.write_bytes(wrap(idx(X))[:-3])
     with pytest.raises(PotluckError, match="again"):
         read(images)
@@ -70,7 +70,7 @@ def test_a_truncated_archive_is_refused(tmp_path):
 
 
 def test_shards_hold_every_sample_once_with_its_label(tmp_path):
-    data = Dataset.checked(np.arange(100.0), np.arange(100))
+    data = Dataset(np.arange(100, dtype=np.float32)[:, None], np.arange(100))
     parts = []
     for content, samples in cut_shards(data, seed=0, at_least=7):
         (tmp_path / "shard").write_bytes(content)
@@ -79,17 +79,6 @@ def test_shards_hold_every_sample_once_with_its_label(tmp_path):
     joined = Dataset.joined(parts)
     assert len(parts) == 7 and np.array_equal(joined.x[:, 0], joined.y)
     assert sorted(joined.y) == list(range(100)) != joined.y.tolist()
-
-
-@pytest.fixture
-def origin(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    (folder := tmp_path / "origin").mkdir()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield folder, f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_a_download_with_the_wrong_hash_is_not_kept(tmp_path, origin):
@@ -103,7 +92,52 @@ def test_a_download_with_the_wrong_hash_is_not_kept(tmp_path, origin):
 def test_the_real_files_pass_the_hash_check(tmp_path, origin):
     for path in fashion_mnist.DEBIAN.iterdir():
         (origin[0] / path.name).symlink_to(path)
-    sizes = [
-        len(read_dataset(fashion_mnist.download(s, origin[1], tmp_path / "cache"))) for s in ("train", "test")
-    ]
+    sizes = [len(read(fashion_mnist.download(s, origin[1], tmp_path / "cache"))) for s in ("train", "test")]
     assert sizes == [60_000, 10_000]
+
+
+def test_npy_finds_its_labels_on_disk_and_on_the_web(tmp_path, origin):
+    folder, url = origin
+    np.save(folder / "X_train.npy", X)
+    with pytest.raises(PotluckError, match=r"Put y_train\.npy"):
+        read(folder / "X_train.npy")
+    np.save(folder / "y_train.npy", np.array(["b", "a", "b", "c"]))
+    for source in (folder / "X_train.npy", folder, folder / "*.npy", f"{url}/X_train.npy?key=secret"):
+        data, facts = load(locate(str(source), folder, tmp_path))
+        assert np.array_equal(data.x, X) and data.y.tolist() == [1, 0, 1, 2]
+        assert facts.class_names == ["a", "b", "c"]
+    with pytest.raises(PotluckError, match=r"nothing at http://127\.0\.0\.1:\d+/gone\.npz\. "):
+        locate(f"{url}/gone.npz?key=secret", folder, tmp_path)
+
+
+def test_labels_that_repeat_in_a_cycle_spread_over_the_shards(tmp_path):
+    data = Dataset(np.zeros((4000, 1), np.float32), np.arange(4000) % 10)
+    for content, _ in cut_shards(data, seed=0, at_least=10):
+        (tmp_path / "shard").write_bytes(content)
+        assert len(set(read_shard(tmp_path / "shard").y)) == 10
+
+
+def test_data_larger_than_a_block_is_gone_through_in_mixed_blocks(tmp_path):
+    rows = BLOCK_BYTES // 400 + 999
+    np.savez(
+        tmp_path / "a.npz",
+        x=np.repeat(np.arange(rows, dtype=np.float32), 100).reshape(rows, 100),
+        y=np.arange(rows) * 2 // rows,
+    )
+    data = read(tmp_path / "a.npz")
+    paths, sizes = [], []
+    for content, samples in cut_shards(data, seed=0):
+        paths.append(tmp_path / f"shard-{len(paths)}")
+        paths[-1].write_bytes(content)
+        sizes.append(samples)
+    for blocks in (Blocks.of(data), Blocks.of_shards(paths, sizes)):
+        parts = [blocks.block(number) for number in range(len(blocks.sizes))]
+        assert [len(part) for part in parts] == blocks.sizes and len(parts) == 2
+        assert np.array_equal(np.sort(np.concatenate([part.x[:, 0] for part in parts])), np.arange(rows))
+        assert all(0.45 < part.y.mean() < 0.55 for part in parts)
+
+
+def test_a_sample_stays_held_out_wherever_new_ones_are_put():
+    x = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
+    few, many = (hold_out(Dataset(part, np.zeros(len(part), int)), 0.2, seed=1)[1] for part in (x[::2], x))
+    assert set(few.x[:, 0]) == set(many.x[:, 0]) & set(x[::2, 0]) and 340 < len(many) < 460

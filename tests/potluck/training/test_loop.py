@@ -3,29 +3,45 @@ import copy
 import numpy as np
 import pytest
 import torch
-from potluck.training.batches import Batches
 from torch import nn
 
+from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
-from potluck.job.spec import TrainSpec
-from potluck.training.loop import train
+from potluck.job.spec import TrainSpec, Transform
+from potluck.models.starting import freeze
+from potluck.models.torchscript import dump_script, load_script
+from potluck.training.inputs import Inputs
+from potluck.training.loop import Plan, train
+from potluck.training.memory import Fit
+from potluck.training.objective import Objective
+from potluck.training.optimizers import learning_rate
+from tests.samples import recipe
 
-CPU = torch.device("cpu")
+
+def points(count, shape=(3,)):
+    x = np.random.default_rng(0).normal(size=(count, *shape)).astype(np.float32)
+    return Dataset(x, np.arange(count) % 2)
 
 
-def batches(count):
-    return Batches(
-        Dataset.checked(np.random.default_rng(0).normal(size=(count, 3)), np.arange(count) % 2), CPU
-    )
+def run(model, data, go_on=lambda *_: True, plan=None, transform=None, **spec):
+    shape = (data.shape[0], *transform.crop) if transform else data.shape
+    made = recipe(shape, train=TrainSpec(**spec), transform=transform, classes=2 if data.y.ndim == 1 else 1)
+    return train(
+        model, Objective(made, model), Blocks.of(data), Plan(spec=made.train, seed=0, **plan or {}), {}, go_on
+    )[0]
 
 
 def test_the_proximal_term_is_that_of_fedprox():
     torch.manual_seed(0)
-    model, data = nn.Linear(3, 2), batches(8)
+    model, data = nn.Linear(3, 2), points(8)
     by_hand, start = copy.deepcopy(model), [p.detach().clone() for p in model.parameters()]
-    train(model, data, TrainSpec(lr=0.3, momentum=0.0, local_steps=5), seed=0, proximal_mu=2.0)
-    optimizer, (x, y) = torch.optim.SGD(by_hand.parameters(), lr=0.3), data.take(torch.arange(8))
+    run(model, data, plan={"proximal_mu": 2.0}, lr=0.3, momentum=0.0, local_steps=5)
+    optimizer, x, y = (
+        torch.optim.SGD(by_hand.parameters(), lr=0.3),
+        torch.tensor(data.x),
+        torch.tensor(data.y),
+    )
     for _ in range(5):
         optimizer.zero_grad()
         distance = sum((p - s).square().sum() for p, s in zip(by_hand.parameters(), start, strict=True))
@@ -35,26 +51,94 @@ def test_the_proximal_term_is_that_of_fedprox():
 
 
 def test_an_epoch_sees_every_sample_and_leaves_batchnorm_no_single_one():
-    trained = train(
-        nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)), batches(65), TrainSpec(local_epochs=2.0), 0
-    )
-    assert (trained.samples, trained.steps, trained.completed) == (130, 4, 1.0)
+    model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))
+    for fit in (Fit(), Fit(micro_batch=2)):
+        trained = run(model, points(65), plan={"fit": fit}, local_epochs=2.0)
+        assert (trained.samples, trained.steps, trained.completed) == (130, 4, 1.0)
 
 
 def test_work_can_be_cut_short():
-    trained = train(nn.Linear(3, 2), batches(100), TrainSpec(batch_size=10), 0, go_on=lambda done: done < 0.3)
+    trained = run(nn.Linear(3, 2), points(100), lambda done, _loss: done < 0.3, batch_size=10)
     assert (trained.steps, trained.completed) == (3, 0.3)
 
 
 def test_divergence_is_reported():
     with pytest.raises(DivergedError):
-        train(
-            nn.Sequential(nn.Linear(3, 9), nn.Linear(9, 2)), batches(64), TrainSpec(lr=1e30, local_steps=5), 0
-        )
+        run(nn.Sequential(nn.Linear(3, 9), nn.Linear(9, 2)), points(64), lr=1e30, local_steps=5)
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
+def test_a_regression_finds_its_line(loss):
+    x = points(256).x
+    model, data = nn.Linear(3, 1), Dataset(x, x @ np.array([[1], [-2], [0.5]], np.float32))
+    run(model, data, loss=loss, local_epochs=40.0, schedule="cosine")
+    assert model.weight[0].tolist() == pytest.approx([1, -2, 0.5], abs=0.02)
+
+
+def convolutions(*middle):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(1, 4, 3), *middle, nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(64, 2))
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+@pytest.mark.parametrize(
+    ("middle", "fit"),
+    [
+        ((), Fit(micro_batch=3)),
+        ((), Fit(micro_batch=1, checkpointing=True)),
+        ((nn.BatchNorm2d(4), nn.Dropout()), Fit(checkpointing=True)),
+    ],
+)
+def test_saving_memory_changes_no_result(middle, fit, scripted):
+    states, transform = [], Transform(crop=[6, 6], flip=True)
+    for way in (Fit(), fit):
+        model = copy.deepcopy(convolutions(*middle))
+        model = load_script(dump_script(model)) if scripted else model
+        run(model, points(40, (1, 8, 8)), plan={"fit": way}, transform=transform, batch_size=16)
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states)
+
+
+def test_mixed_precision_comes_close_to_full():
+    models = {precision: convolutions() for precision in ("float32", "mixed")}
+    for precision, model in models.items():
+        run(model, points(40, (1, 6, 6)), precision=precision)
+    full, mixed = (model[0].weight for model in models.values())
+    assert torch.allclose(full, mixed, atol=1e-3) and not torch.equal(full, mixed)
+
+
+def test_a_frozen_layer_keeps_its_weights_and_its_statistics():
+    model = convolutions(nn.BatchNorm2d(4))
+    freeze(model, ["0.*", "1"])
+    before = copy.deepcopy(model.state_dict())
+    run(model, points(40, (1, 6, 6)))
+    assert [n for n, tensor in model.state_dict().items() if not torch.equal(tensor, before[n])] == [
+        "4.weight",
+        "4.bias",
+    ]
+
+
+def test_a_schedule_spans_the_job():
+    spec = TrainSpec(lr=2.0, schedule="cosine", warmup=0.2)
+    assert [learning_rate(spec, done) for done in (0.1, 0.2, 0.6, 1.0)] == pytest.approx([1, 2, 1, 0])
+    start, early, late = convolutions()[0].weight, convolutions(), convolutions()
+    for model, progress in ((early, (0.0, 0.1)), (late, (0.9, 1.0))):
+        run(model, points(40, (1, 6, 6)), plan={"progress": progress}, schedule="linear")
+    assert (early[0].weight - start).norm().item() == pytest.approx(
+        19 * (late[0].weight - start).norm().item(), rel=1e-3
+    )
 
 
 def test_pixels_are_scaled_and_channels_go_first():
-    pixels = np.zeros((1, 8, 9, 3), np.uint8)
-    pixels[0, 1, 2] = [255, 0, 51]
-    x, _ = Batches(Dataset.checked(pixels, np.zeros(1)), CPU).take(torch.tensor([0]))
+    pixels = torch.zeros((1, 8, 9, 3), dtype=torch.uint8)
+    pixels[0, 1, 2] = torch.tensor([255, 0, 51])
+    x = Inputs(recipe((3, 8, 9)))(pixels)
     assert x.shape == (1, 3, 8, 9) and x[0, :, 1, 2].tolist() == pytest.approx([1, 0, 0.2])
+
+
+def test_crops_and_flips_are_drawn_in_training_and_centred_after():
+    inputs = Inputs(recipe((1, 1, 3), transform=Transform(crop=[1, 3], flip=True, mean=[1.0], std=[0.5])))
+    x = torch.arange(5.0).expand(2, 1, 1, 5)
+    assert inputs(x)[0].flatten().tolist() == [0, 2, 4]
+    drawn = inputs.augmented(x, torch.tensor([[0, 0, 0.9], [0, 0.99, 0.1]]))
+    assert drawn.flatten(1).tolist() == [[-2, 0, 2], [6, 4, 2]]
