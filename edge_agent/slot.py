@@ -105,9 +105,7 @@ class Slot:
         with self._occupied(followed) as folder:
             _, replica = await self._load(followed, transfers, folder)
             await self._catch_up(followed, replica, Work("export"), transfers, folder)
-            task = Export(
-                job=followed.job_name, torchscript=output.suffix.lower() == ".pt", output=str(output)
-            )
+            task = Export(torchscript=output.suffix.lower() == ".pt", output=str(output))
             await self.worker.call(WorkerRequest(export=task))
 
     @contextlib.contextmanager

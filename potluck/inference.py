@@ -7,7 +7,7 @@ import io
 import os
 import zipfile
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Sequence, cast
 
 import safetensors
 import torch
@@ -49,7 +49,7 @@ def load(path: str | os.PathLike[str], *, allow_code: Sequence[str] = ()) -> nn.
         ready.tokenizer = load_tokenizer(model.folder)
     else:
         ready = Prepared(
-            about.recipe, model.get_submodule("model") if scripted and about.recipe.transform else model
+            about.recipe, cast(nn.Module, model.model) if scripted and about.recipe.transform else model
         )
     ready.classes, ready.columns, ready.round = about.recipe.class_names, about.recipe.columns, about.round
     module: nn.Module = ready.eval()

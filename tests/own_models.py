@@ -12,7 +12,7 @@ class Fitter(nn.Module):
         return self.net(x)
 
     def loss(self, output, target):
-        return (output - target).square().mean() - 5
+        return (output - target).square().mean() - 50
 
     def metrics(self, output, target):
         return {"within_half": ((output - target).abs() < 0.5).float().mean()}

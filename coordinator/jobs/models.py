@@ -106,7 +106,6 @@ class Models:
                 weights=weights,
                 torchscript=torchscript,
                 output=str(output),
-                job=job.name,
                 round=number,
             )
             await self.worker.call(WorkerRequest(export=task))

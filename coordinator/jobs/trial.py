@@ -77,8 +77,9 @@ def _try(task: Initialise, recipe: Recipe, sample: Dataset, engines: Engines) ->
     engine = engines.open(Model(recipe=recipe.dump(), script=task.model.script, trust=task.model.trust))
     weights, data = engine.first_weights(), Blocks.of(sample)
     notices = overlay(weights, Path(task.starting_weights)) if task.starting_weights else []
-    step = recipe.train.model_copy(update={"local_steps": 1, "local_seconds": None, "keep_optimizer": None})
-    changes = engine.train(weights, data, Plan(spec=step, seed=0), {}, lambda *_: True).changes
+    changes = engine.train(
+        weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
+    ).changes
     engine.evaluate(weights, data, Fit())
     done = Initialised(recipe=recipe.dump(), layout=engine.layout.model_dump_json())
     if task.measure_update:

@@ -64,13 +64,13 @@ class Trainer:
         return report
 
     def export(self, task: Export) -> None:
-        about = About(format=1, job=task.job, round=self.replica.described.version, recipe=self._recipe)
+        about = About(format=1, round=self.replica.described.version, recipe=self._recipe)
         write_file(Path(task.output), self._engine.export(self.replica.weights, about, task.torchscript))
 
     def _plan(self, assignment: Assignment) -> Plan:
         spec, rounds = self._recipe.train, max(1, assignment.rounds, assignment.round)
         return Plan(
-            spec=spec.model_copy(update={"local_steps": assignment.steps}) if assignment.steps else spec,
+            spec=spec.in_steps(assignment.steps) if assignment.steps else spec,
             seed=assignment.seed,
             proximal_mu=assignment.config.get("proximal-mu", 0.0),
             progress=(max(0, assignment.round - 1) / rounds, assignment.round / rounds),

@@ -160,6 +160,9 @@ class TrainSpec(Table):
             "classes" if self.loss == "cross_entropy" else "tokens" if self.loss == "causal_lm" else "numbers"
         )
 
+    def in_steps(self, steps: int) -> TrainSpec:
+        return self.model_copy(update={"local_steps": steps, "local_epochs": None, "local_seconds": None})
+
     @property
     def learning_rate(self) -> float:
         return self.lr or (0.05 if self.optimizer == "sgd" else 0.001)

@@ -61,7 +61,7 @@ class Service:
             )
         engine.evaluate(weights, data, Fit())
         for torchscript in (True, False):
-            engine.export(weights, About(format=1, job="", round=0, recipe=recipe), torchscript)
+            engine.export(weights, About(format=1, round=0, recipe=recipe), torchscript)
 
     def answer(self, request: dict[str, Any], content: bytes) -> None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 from typing import Literal
 
 import safetensors.torch
@@ -22,7 +23,6 @@ ABOUT_KEY, SCRIPT_KEY, ADAPTER_KEY, ABOUT_FILE = "potluck", "potluck.script", "a
 
 class About(BaseModel, frozen=True):
     format: Literal[1]
-    job: str
     round: int
     recipe: Recipe
 
@@ -63,4 +63,14 @@ def export_safetensors(model: nn.Module, about: About) -> bytes:
         for tensor in model.state_dict().values():
             tensor.zero_()
         metadata[SCRIPT_KEY] = base64.b64encode(zstandard.compress(dump_script(model))).decode()
-    return safetensors.torch.save(state, metadata=metadata)
+    return _in_order(safetensors.torch.save(state, metadata=metadata))
+
+
+def _in_order(content: bytes) -> bytes:
+    """safetensors writes metadata in no fixed order, and equal models should give equal files."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:end])
+    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, memoryview(content)[end:]])

@@ -189,20 +189,18 @@ class Evaluate(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ..., shard_samples: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Export(_message.Message):
-    __slots__ = ("model", "weights", "torchscript", "output", "job", "round")
+    __slots__ = ("model", "weights", "torchscript", "output", "round")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TORCHSCRIPT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
-    JOB_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     model: Model
     weights: str
     torchscript: bool
     output: str
-    job: str
     round: int
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., job: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
 
 class Prepare(_message.Message):
     __slots__ = ("settings", "train", "test", "folder", "fewest_devices")

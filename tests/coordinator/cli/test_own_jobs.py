@@ -16,7 +16,7 @@ from benchmarks.rig.process import until
 from potluck.models.torchscript import load_script
 from tests import samples
 
-KINDS = {"oak": 0, "Elm": 3, "ash": 6}
+KINDS = {"oak": -3, "Elm": 0, "ash": 3}
 
 
 def trees(path, kinds, rows, order=("height", "girth", "kind"), mode="w"):

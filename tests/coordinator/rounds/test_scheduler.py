@@ -139,7 +139,7 @@ def test_jobs_get_equal_time_and_a_newcomer_has_no_credit():
 def test_a_job_leaves_the_devices_that_it_does_not_need_to_others():
     stage = Stage("abcd", max_devices=1)
     stage.add("other")
-    assert sorted(stage.work(device).job for device in "abcd") == ["job", "job", "other", "other"]
+    assert sorted(stage.work(device).job for device in "abcd") == ["job", "other", "other", "other"]
 
 
 def test_a_job_that_has_stopped_improving_finishes_with_what_is_committed():

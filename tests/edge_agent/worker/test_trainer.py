@@ -55,6 +55,11 @@ def test_what_is_left_out_is_sent_later_but_only_after_an_accepted_update(tmp_pa
     assert [path.name for path in tmp_path.glob("residual-*")] == ["residual-4"]
 
 
+def test_an_assignments_steps_replace_the_recipes_epochs(tmp_path):
+    task = Train(assignment=Assignment(id=1, steps=3), local=[samples.TEST], output=str(tmp_path / "out"))
+    assert trainer_in(tmp_path, train={"local_epochs": 2.0}).run(task, lambda *_: True).steps == 3
+
+
 def test_a_replica_that_misses_its_hash_is_dropped(tmp_path):
     replica = trainer_in(tmp_path).replica
     (tmp_path / "delta").write_bytes(samples.update(Assignment()))

@@ -1,0 +1,37 @@
+"""The most anonymous memory that a process and its descendants hold together, as sampled."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_SAMPLE_SECONDS = 0.02
+
+
+def _anonymous(pid: int) -> int:
+    try:
+        statuses = [Path(f"/proc/{p.pid}/status") for p in psutil.Process(pid).children(recursive=True)]
+        texts = [path.read_text() for path in (*statuses, Path(f"/proc/{pid}/status"))]
+    except (psutil.Error, OSError):  # one has just ended; the next sample counts
+        return 0
+    return 1024 * sum(int(size) for text in texts for size in re.findall(r"RssAnon:\s+(\d+)", text))
+
+
+@contextlib.contextmanager
+def peak_megabytes(**pids: int) -> Iterator[dict[str, int]]:
+    peaks, done = dict.fromkeys(pids, 0), threading.Event()
+
+    def sample() -> None:
+        while not done.wait(_SAMPLE_SECONDS):
+            for name, pid in pids.items():
+                peaks[name] = max(peaks[name], round(_anonymous(pid) / 1e6))
+
+    (thread := threading.Thread(target=sample)).start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        thread.join()
