@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Iterable, Iterator, List, Sequence, Tuple
@@ -141,7 +142,9 @@ class _Numbers:
 
     def parse(self, rows: list[Row], places: Sequence[int]) -> NDArray[np.float32]:
         cells = [row[place] for _, row in rows for place in places]
-        text = "\0".join(cells)
+        if not (text := "\0".join(cells)).isascii():  # full-width digits, or a typographer's minus
+            text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+            cells = text.split("\0")
 
         def refusal(index: int, problem: str) -> PotluckError:
             row, column = divmod(index, len(places))

@@ -84,4 +84,4 @@ def tidy(name: str) -> str:
 
 def name_key(name: str) -> str:
     """Names of columns and classes match if these do."""
-    return tidy(name).casefold()
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()

@@ -34,6 +34,7 @@ def saved(tmp_path, content, name="a.csv"):
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.upper(),
+        CLEAN.replace("4", "\uff14").replace("O", "\uff2f", 1),
         "Species ,width,length\nOak,2,1.5\nÉrable,4.25,3\noak ,6,5\n",
         ",length,width,species\n0,1.5,2,Oak\n1,3,4.25,Érable\n2,5,6,Oak\n",
     ],
