@@ -1,21 +1,25 @@
-"""Keeps a coordinator that runs for months from piling things up."""
+"""A coordinator's periodic chores, which keep it from piling things up over months."""
 
 import asyncio
 import contextlib
+import functools
 import logging
+import math
+import time
 from collections.abc import Callable
 
 from coordinator.parts import Parts
+from coordinator.registry.pulse import BEAT_SECONDS
 from potluck.errors import StorageError, first_line
 
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 15.0
-_SWEEP_SECONDS = 1.0
+_SWEEP_SECONDS = _NEWS_SECONDS = 1.0
 
 
 async def keep_house(parts: Parts) -> None:
-    await asyncio.gather(_sweep(parts), _tidy(parts))
+    await asyncio.gather(_sweep(parts), _tidy(parts), _beat(parts))
 
 
 async def _sweep(parts: Parts) -> None:
@@ -39,6 +43,23 @@ async def _tidy(parts: Parts) -> None:
         await _attempt(parts.uploads.forget_old)
         await asyncio.sleep(_TIDY_SECONDS)
         await _attempt(note_who_is_online)
+
+
+async def _beat(parts: Parts) -> None:
+    """Notes in the registry what only the scheduler knows, soon after it changes."""
+    scheduler, noted, noted_at = parts.driver.scheduler, None, -math.inf
+    while True:
+        now = time.monotonic()
+        jobs = {
+            job.id: {"reason": job.reason, "left_out": scheduler.left_out(job.id, now)}
+            for job in scheduler.jobs.values()
+            if job.state.active
+        }
+        resting = {device.id: device.resting for device in scheduler.fleet.devices.values() if device.resting}
+        if not parts.driver.storage.trouble and ((jobs, resting) != noted or now - noted_at > BEAT_SECONDS):
+            noted, noted_at = (jobs, resting), now
+            await _attempt(functools.partial(parts.registry.pulse.beat, jobs, resting))
+        await asyncio.sleep(_NEWS_SECONDS)
 
 
 async def _attempt(chore: Callable[[], None]) -> None:

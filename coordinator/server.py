@@ -15,7 +15,7 @@ from coordinator.identity import Identity
 from coordinator.listening import Options
 from coordinator.parts import Parts
 from potluck.coordinator_home import CoordinatorHome
-from potluck.errors import PotluckError
+from potluck.errors import PotluckError, StorageError
 from potluck.terminal import stop_signal
 from potluck.transport.address import Address
 
@@ -61,6 +61,8 @@ async def serve(home: CoordinatorHome, options: Options, http_socket: socket.soc
         await devices.stop(grace=1)
         await parts.roster.flush()
         await parts.models.worker.stop()
+        with contextlib.suppress(StorageError):
+            parts.registry.pulse.beat({}, {}, running=False)
         parts.registry.database.close()
 
 

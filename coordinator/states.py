@@ -40,3 +40,10 @@ class Outcome(StrEnum):
     LOST = "lost"
     EXPIRED = "expired"
     CANCELLED = "cancelled"
+
+
+def has_diverged(state: str, reason: str, last_loss: float | None, last_accuracy: float | None) -> bool:
+    """A model can also blow up in a way that leaves its weights finite, and its test loss not."""
+    return (state == JobState.FAILED and "diverged" in reason) or (
+        last_accuracy is not None and last_loss is None
+    )

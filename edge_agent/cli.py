@@ -17,7 +17,7 @@ from edge_agent.resting import parse_hours
 from edge_agent.settings import Settings, parse_accelerators, parse_data, parse_exports
 from edge_agent.visits import visit
 from potluck.errors import PotluckError
-from potluck.terminal import new_app, out, print_json, setting, split_commas, warn
+from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
 from potluck.units import parse_duration, parse_size
@@ -73,9 +73,11 @@ def join(
     connect_timeout: str = setting(
         "connect-timeout", "30", "How long a first join tries to reach the coordinator."
     ),
+    log_format: str = LOG_FORMAT,
     home: Optional[Path] = HOME,
 ) -> None:
     """Join, and work until stopped. Options are saved, so a bare `join` goes on as before."""
+    set_log_format(log_format)
     token, patience = Token.parse("invite", invite) if invite else None, parse_duration(connect_timeout)
     offers, exports = split_commas(data, "data"), split_commas(export, "export")
     packages = split_commas(allow_code, "allow-code")

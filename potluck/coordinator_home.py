@@ -5,6 +5,7 @@ from pathlib import Path
 from potluck.home import Home
 
 TOKEN_FILE = "owner.token"  # in the identity folder
+DASHBOARD_HOME = "_POTLUCK_DASHBOARD_HOME"  # the variable that tells the pages whose home to show
 
 
 class CoordinatorHome(Home):

@@ -11,7 +11,8 @@ import signal
 import sys
 import threading
 import time
-from typing import Any
+from datetime import datetime, timezone
+from typing import Any, Callable
 
 import typer
 from rich.console import Console
@@ -73,6 +74,8 @@ def run(app: typer.Typer) -> None:
     except (PotluckError, OSError) as error:
         path = getattr(error, "filename", None)
         message = f"cannot use {path}: {first_line(error).lower()}." if path else str(error)
+        if err.quiet:  # the log is JSON
+            logging.getLogger("potluck").error("%s", message)
         err.print(Text.assemble(("error: ", "bold red"), message))
         sys.exit(1)
 
@@ -94,6 +97,43 @@ class _Lines(logging.Handler):
             self.handleError(record)
 
 
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        return json.dumps(
+            {**entry, **({"traceback": self.formatException(record.exc_info)} if record.exc_info else {})}
+        )
+
+
+def set_log_format(name: str) -> None:
+    if name not in ("text", "json"):
+        raise PotluckError(f'--log-format takes text or json, not "{name}".')
+    if name == "json":
+        handler = logging.StreamHandler()
+        handler.setFormatter(_JsonLines())
+        logging.getLogger().handlers = [handler]
+        logging.captureWarnings(True)
+        err.quiet = True
+
+
+LOG_FORMAT = setting("log-format", "text", "text, or json for one object on each line.")
+
+
+def when_parent_ends(stop: Callable[[], object]) -> None:
+    def await_end_of_input() -> None:
+        while os.read(0, 1024):
+            pass
+        stop()
+
+    if os.environ.get(EXIT_WITH_INPUT):
+        threading.Thread(target=await_end_of_input, daemon=True).start()
+
+
 def stop_signal() -> asyncio.Event:
     """Set by Ctrl-C or SIGTERM."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
@@ -102,12 +142,5 @@ def stop_signal() -> asyncio.Event:
             loop.add_signal_handler(number, event.set)
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(event.set))
-    if os.environ.get(EXIT_WITH_INPUT):
-
-        def await_end_of_input() -> None:
-            while os.read(0, 1024):
-                pass
-            loop.call_soon_threadsafe(event.set)
-
-        threading.Thread(target=await_end_of_input, daemon=True).start()
+    when_parent_ends(lambda: loop.call_soon_threadsafe(event.set))
     return event

@@ -17,13 +17,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from coordinator import backup, storage
 from coordinator.api.fleet_routes import fleet_routes
 from coordinator.api.job_routes import job_routes
+from coordinator.api.metrics import metrics_routes
 from coordinator.api.plain_routes import plain_routes
 from coordinator.parts import Parts
 from potluck import __version__
 from potluck.errors import NotFoundError, PotluckError, StorageError
 from potluck.transport.address import Address
 
-_OPEN_PATHS = ("/healthz", "/v1/openapi.json")
+_OPEN_PATHS = ("/healthz", "/v1/openapi.json", "/metrics")
 
 
 class Gate:
@@ -84,6 +85,7 @@ class OwnerServer(uvicorn.Server):
             app.add_exception_handler(kind, _failure)
         bearer = [Depends(HTTPBearer(auto_error=False))]  # for the document
         app.include_router(plain_routes(parts), dependencies=bearer)
+        app.include_router(metrics_routes(parts))
         v1 = APIRouter(prefix="/v1", dependencies=bearer)
         v1.include_router(job_routes(parts))
         v1.include_router(fleet_routes(parts, advertised))

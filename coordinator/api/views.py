@@ -191,9 +191,9 @@ class DeviceView(View):
             longest_connection_seconds=history.longest_connection,
             updates_accepted=history.accepted,
             updates_rejected=history.rejected,
-            completion_rate=history.accepted / history.assignments if history.assignments else None,
+            completion_rate=history.completion_rate,
             samples=history.samples,
-            samples_per_second=history.samples / history.train_seconds if history.train_seconds else None,
+            samples_per_second=history.samples_per_second,
         )
 
 

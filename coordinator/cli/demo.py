@@ -24,7 +24,7 @@ SAMPLE = Path(__file__).parent.parent / "sample"
 _STARTING_SECONDS = 300
 
 
-def run_demo(agents: int, rounds: int, output: Path, folder: Path | None) -> None:
+def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashboard: bool) -> None:
     started, model_format = time.monotonic(), export_format(output)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)  # so that the children are stopped too
@@ -41,6 +41,12 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None) -> Non
             "coordinator", "coordinator", "serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
         )
         children.wait_until((home.path / home.SERVER).exists)
+
+        if dashboard:
+            children.start("dashboard", "coordinator", "dashboard", "--port", "0", home="coordinator")
+            log = folder / "dashboard.log"
+            children.wait_until(lambda: "\n" in log.read_text())
+            out.print(log.read_text().splitlines()[0])
 
         client = Client.find(home.path)
         invite = client.post("invites", uses=agents)
@@ -67,11 +73,18 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None) -> Non
         watch(lambda: Client.find(home.path), job["id"], 1, None, out, children.check)
         results = client.get(job_path(job["id"]))["rounds"]
         client.download(job_path(job["id"], "model"), output, format=model_format)
-    out.print(traffic_line(results))
-    out.print(
-        f"Test accuracy: {results[-1]['test_accuracy']:.1%}, after {time.monotonic() - started:.0f} s in all."
-    )
-    out.print(f"The model is in {output.absolute()}, and loads in plain PyTorch.")
+        out.print(traffic_line(results))
+        out.print(
+            f"Test accuracy: {results[-1]['test_accuracy']:.1%}, "
+            f"after {time.monotonic() - started:.0f} s in all."
+        )
+        out.print(f"The model is in {output.absolute()}, and loads in plain PyTorch.")
+        if dashboard:
+            out.print("The dashboard stays up until Ctrl-C.")
+            with contextlib.suppress(KeyboardInterrupt):
+                while True:
+                    children.check()
+                    time.sleep(0.5)
 
 
 class _Children:
@@ -94,12 +107,20 @@ class _Children:
                     process.kill()
                     process.wait()
 
-    def start(self, name: str, module: str, *arguments: str, **variables: str) -> None:
+    def start(self, name: str, module: str, *arguments: str, home: str = "", **variables: str) -> None:
         # The user's own POTLUCK_ settings are for their real federation.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("POTLUCK_")}
         with (self._folder / f"{name}.log").open("wb") as log:
             self._processes[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *arguments, "--home", str(self._folder / name)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    module,
+                    *arguments,
+                    "--home",
+                    str(self._folder / (home or name)),
+                ],
                 env={**environment, **variables, EXIT_WITH_INPUT: "1"},
                 stdin=subprocess.PIPE,
                 stdout=log,

@@ -8,6 +8,7 @@ from typing import Any
 
 from coordinator.cli.tables import print_table
 from coordinator.jobs.grid import Point, shown
+from coordinator.states import has_diverged
 from potluck.files import write_file
 from potluck.text import printable
 
@@ -18,9 +19,10 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     rounds = status.get("rounds", [])
     scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
     best: Result = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
-    # A model can also blow up in a way that leaves its weights finite, and its loss not.
-    overflowed = any(r["test_accuracy"] is not None and r["test_loss"] is None for r in rounds[-1:])
-    diverged = overflowed or (status["state"] == "failed" and "diverged" in status["reason"])
+    last = rounds[-1] if rounds else {}
+    diverged = has_diverged(
+        status["state"], status["reason"], last.get("test_loss"), last.get("test_accuracy")
+    )
     return {
         "name": point.spec.name,
         "id": status.get("id"),

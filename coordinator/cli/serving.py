@@ -12,7 +12,7 @@ from coordinator.cli.options import HomeOption
 from coordinator.listening import Options, bind
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
-from potluck.terminal import setting, split_commas
+from potluck.terminal import LOG_FORMAT, set_log_format, setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
 
 _HTTP_PORT = 7451
@@ -35,9 +35,11 @@ def serve(
     allow_unsandboxed_models: bool = setting(
         "allow-unsandboxed-models", False, "Run TorchScript even where no sandbox works."
     ),
+    log_format: str = LOG_FORMAT,
     home: HomeOption = None,
 ) -> None:
     """Run the coordinator until Ctrl-C. Jobs go on from where they were."""
+    set_log_format(log_format)
     everywhere = "[::]" if socket.has_dualstack_ipv6() else "0.0.0.0"
     options = Options(
         Address.parse(listen or everywhere),
@@ -70,7 +72,10 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")] = Path(
         "potluck-demo.pt"
     ),
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Show it in the dashboard, until Ctrl-C.")
+    ] = False,
     home: Annotated[Path | None, typer.Option(help="Keep the demo's state in this folder.")] = None,
 ) -> None:
     """Train on bundled data, with a real coordinator and real agents on this machine."""
-    run_demo(agents, rounds, output, home)
+    run_demo(agents, rounds, output, home, dashboard)

@@ -51,7 +51,15 @@ def sweep(
         raise PotluckError(f"cannot write {output}. Give the path of a file, in a folder that exists.")
     console, connect = err if as_json else out, functools.partial(Client.find, home, url, token)
     try:
-        results = ranked(_run(connect, deque(jobs), max_parallel, console))
+        results = ranked(
+            _run(
+                connect,
+                f"{settings['name']}, {time.strftime('%Y-%m-%d %H:%M:%S')}",
+                deque(jobs),
+                max_parallel,
+                console,
+            )
+        )
     except KeyboardInterrupt:
         err.print("\nStopped. The jobs that have begun go on, and no more start: see `coordinator jobs`.")
         raise typer.Exit(130) from None
@@ -73,9 +81,13 @@ def _unused(file: Path) -> Path:
 
 
 def _run(
-    connect: Callable[[], Client], waiting: deque[tuple[Point, JobFile]], most: int, console: Console
+    connect: Callable[[], Client],
+    title: str,
+    waiting: deque[tuple[Point, JobFile]],
+    most: int,
+    console: Console,
 ) -> list[Result]:
-    sender, results = Sender(connect()), []
+    sender, results = Sender(connect(), title), []
     running: dict[Statuses, Point] = {}
     told, told_at = "", time.monotonic()
     while waiting or running:

@@ -26,6 +26,7 @@ from potluck.job.model_names import check_allowed
 from potluck.job.recipe import Recipe
 from potluck.job.spec import FILE_KEYS, Count, JobSpec, parse_spec
 from potluck.models.vetting import check_script
+from potluck.text import printable
 from protos.v1.device_pb2 import Manifest
 from protos.v1.worker_pb2 import Prepare, WorkerRequest
 
@@ -39,6 +40,7 @@ class Submission(BaseModel):
         "IDX and .npy take two: samples, then labels. A folder goes as a .zip or a .tar.",
     )
     rounds: Count | None = Field(default=None, description="Stop after this many rounds, for now.")
+    sweep: str | None = Field(default=None, max_length=200, description="A name for jobs to compare.")
     check: bool = Field(default=False, description="Only check the job.")
 
 
@@ -80,6 +82,7 @@ class Submissions:
             },
             rounds=max(spec.rounds, target),
             target=target,
+            sweep=submission.sweep and printable(submission.sweep),
         )
         checked = Checked(row)
         with self._store.holding() as hold, tempfile.TemporaryDirectory(dir=self._uploads.folder) as folder:

@@ -3,20 +3,26 @@
 from pathlib import Path
 
 from coordinator.registry.assignments import Assignments
+from coordinator.registry.churn import Churn
 from coordinator.registry.database import Database
 from coordinator.registry.devices import Devices
 from coordinator.registry.invites import Invites
 from coordinator.registry.jobs import Jobs
+from coordinator.registry.progress import Progress
+from coordinator.registry.pulse import Pulse
 from coordinator.registry.rounds import Rounds
 
 
 class Registry:
     """Every method blocks, is one transaction, and may be called from any thread."""
 
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path)
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.database = Database(path, read_only=read_only)
         self.invites = Invites(self.database)
         self.devices = Devices(self.database)
         self.jobs = Jobs(self.database)
         self.assignments = Assignments(self.database)
         self.rounds = Rounds(self.database)
+        self.pulse = Pulse(self.database)
+        self.progress = Progress(self.database)
+        self.churn = Churn(self.database)

@@ -9,7 +9,9 @@ from pathlib import Path
 import alembic.command
 import alembic.config
 import alembic.util
-from sqlalchemy import URL, create_engine, event
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
 from sqlalchemy.orm import Session
 
@@ -17,9 +19,13 @@ from potluck.errors import PotluckError, StorageError
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), hide_parameters=True)
-        event.listen(self.engine, "connect", _configure)
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        """Read only, it is not migrated, and must be up to date."""
+        url = URL.create("sqlite", database=str(path))
+        if read_only:
+            url = url.set(database=path.absolute().as_uri(), query={"mode": "ro", "uri": "true"})
+        self.engine = create_engine(url, hide_parameters=True)
+        event.listen(self.engine, "connect", _configure_reader if read_only else _configure)
         # Python's driver would leave reads and schema changes outside of transactions.
         event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         self._writer = threading.Lock()
@@ -28,7 +34,10 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 config.attributes["connection"] = connection
-                alembic.command.upgrade(config, "head")
+                if read_only:
+                    _check_current(connection, config)
+                else:
+                    alembic.command.upgrade(config, "head")
         except alembic.util.CommandError:
             raise PotluckError(f"{path} was written by a newer Potluck. Upgrade this one.") from None
         except DatabaseError as error:
@@ -59,6 +68,22 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def _check_current(connection: Connection, config: alembic.config.Config) -> None:
+    scripts, revision = (
+        ScriptDirectory.from_config(config),
+        MigrationContext.configure(connection).get_current_revision(),
+    )
+    if revision != scripts.get_current_head():
+        scripts.get_revision(revision or "base")  # fails for one from the future
+        raise PotluckError(
+            "the registry is from an older Potluck. Run `coordinator serve` once to upgrade it."
+        )
+
+
+def _configure_reader(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

@@ -2,9 +2,8 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import case, delete, func, select, update
+from sqlalchemy import delete, func, select, update
 
 from coordinator.registry.database import Database
 from coordinator.registry.invites import redeem
@@ -15,6 +14,7 @@ from potluck.errors import PotluckError
 MAX_PENDING = 100
 PENDING_SECONDS = 3600.0  # how long a device that was never approved is remembered once it is gone
 STOPPED = "the coordinator stopped"
+_NEUTRAL = (Outcome.WORKING, Outcome.RECEIVED, Outcome.CANCELLED, Outcome.DECLINED)
 _CRASHED = "the coordinator crashed"
 
 
@@ -33,6 +33,14 @@ class History:
     rejected: int = 0
     samples: int = 0
     train_seconds: float = 0.0
+
+    @property
+    def completion_rate(self) -> float | None:
+        return self.accepted / self.assignments if self.assignments else None
+
+    @property
+    def samples_per_second(self) -> float | None:
+        return self.samples / self.train_seconds if self.train_seconds else None
 
 
 class Devices:
@@ -119,23 +127,33 @@ class Devices:
             newest = select(ConnectionRow).filter_by(device_id=device).order_by(ConnectionRow.id.desc())
             return list(session.scalars(newest.limit(limit)))
 
-    def histories(self) -> dict[str, History]:
-        length = func.coalesce(ConnectionRow.ended_at, time.time()) - ConnectionRow.started_at
+    def histories(
+        self, now: float | None = None, job: str | None = None, device: str | None = None
+    ) -> dict[str, History]:
+        """`now` is when open connections count as ending. `job` narrows the work, not the time online."""
+        length = func.coalesce(ConnectionRow.ended_at, now or time.time()) - ConnectionRow.started_at
         online = select(ConnectionRow.device_id, func.count(), func.sum(length), func.max(length))
-
-        def total(value: Any, *outcomes: Outcome) -> Any:
-            return func.sum(case((AssignmentRow.outcome.in_(outcomes), value), else_=0))
-
-        neutral = (Outcome.WORKING, Outcome.RECEIVED, Outcome.CANCELLED, Outcome.DECLINED)
+        keys = AssignmentRow.device_id, AssignmentRow.outcome
         work = select(
-            AssignmentRow.device_id,
-            func.count() - total(1, *neutral),
-            total(1, Outcome.ACCEPTED),
-            total(1, Outcome.REJECTED, Outcome.DIVERGED),
-            total(AssignmentRow.trained, Outcome.ACCEPTED),
-            total(AssignmentRow.train_seconds, Outcome.ACCEPTED),
+            *keys, func.count(), func.sum(AssignmentRow.trained), func.sum(AssignmentRow.train_seconds)
         )
+        if job:  # not by the index of jobs, which would fetch each row
+            work = work.where(AssignmentRow.job_id.concat("") == job)
+        if device:
+            online, work = online.filter_by(device_id=device), work.filter_by(device_id=device)
         with self._database.reading() as session:
-            done = {row[0]: row[1:] for row in session.execute(work.group_by(AssignmentRow.device_id))}
-            rows = session.execute(online.group_by(ConnectionRow.device_id))
-            return {row[0]: History(*row[1:], *done.get(row[0], ())) for row in rows}
+            found = {
+                row[0]: History(*row[1:]) for row in session.execute(online.group_by(ConnectionRow.device_id))
+            }
+            for id_, outcome, number, samples, seconds in session.execute(work.group_by(*keys)):
+                history = found.setdefault(id_, History())
+                history.assignments += number * (outcome not in _NEUTRAL)
+                history.rejected += number * (outcome in (Outcome.REJECTED, Outcome.DIVERGED))
+                if outcome == Outcome.ACCEPTED:
+                    history.accepted, history.samples, history.train_seconds = number, int(samples), seconds
+        return found
+
+    def admissions(self) -> dict[str, int]:
+        query = select(DeviceRow.admission, func.count()).group_by(DeviceRow.admission)
+        with self._database.reading() as session:
+            return dict(session.execute(query).tuples().all())

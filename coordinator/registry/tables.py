@@ -73,7 +73,7 @@ class JobRow(Table):
     state: Mapped[str]
     reason: Mapped[str] = mapped_column(default="")
     settings: Mapped[dict[str, Any]]
-    # For "train" and "test": the hashes of the files that were submitted.
+    # For "train", "test", "model" and "weights": the hashes of the files that were submitted.
     sources: Mapped[dict[str, Any]]
     rounds: Mapped[int]
     target: Mapped[int]
@@ -83,7 +83,21 @@ class JobRow(Table):
     # Blobs of JSON. Both are null until the shape of the data is known.
     recipe: Mapped[str | None]
     layout: Mapped[str | None]
+    sweep: Mapped[str | None]
     created_at: Mapped[Created]
+
+
+class PulseRow(Table):
+    """What the coordinator knows in memory only, as it last noted it for the dashboard. There is one row."""
+
+    __tablename__ = "pulse"
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[float]
+    running: Mapped[bool]
+    # By job: its "reason", and who is "left_out".
+    jobs: Mapped[dict[str, Any]]
+    # By device: why it takes no work.
+    resting: Mapped[dict[str, Any]]
 
 
 class ShardRow(Table):
@@ -133,7 +147,12 @@ class CheckpointRow(Table):
 
 class AssignmentRow(Table):
     __tablename__ = "assignments"
-    __table_args__ = (Index(None, "job_id", "round"), Index(None, "device_id", "job_id", "slot", "id"))
+    __table_args__ = (
+        Index(None, "job_id", "round"),
+        Index(None, "device_id", "job_id", "slot", "id"),
+        # Holds all that the devices' totals need, so that they never read the rows.
+        Index("ix_assignments_totals", "device_id", "outcome", "job_id", "trained", "train_seconds"),
+    )
     id: Mapped[Big] = mapped_column(primary_key=True, autoincrement=False)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
     round: Mapped[int]

@@ -22,6 +22,7 @@ from coordinator.rounds import actions, events
 from coordinator.rounds.briefing import brief
 from coordinator.rounds.chores import Chores
 from coordinator.rounds.mailbox import Letter, Mailbox
+from coordinator.rounds.meter import Meter
 from coordinator.rounds.recorder import Recorder
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Assignment
@@ -50,6 +51,7 @@ class Driver:
         self._allowed_code = allowed_code
         self.scheduler = Scheduler(registry.assignments.next_id())
         self.mailbox, self.storage = Mailbox(), Storage()
+        self.meter = Meter()
         self.runs: dict[str, Run] = {}
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -137,6 +139,7 @@ class Driver:
                 run = self.runs[action.job]
                 row = await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
                 self.storage.note_progress()
+                self.meter.round(row)
                 took = format_duration(row.seconds)
                 log.info(
                     "%s: round %d took %s on %s",
@@ -183,6 +186,7 @@ class Driver:
         self.blobs_released.set()
         for action in settled:
             worker = action.assignment.worker
+            self.meter.assignment(action.outcome)
             if action.outcome not in (Outcome.ACCEPTED, Outcome.CANCELLED):
                 name = self.scheduler.fleet.name(worker)
                 log.info(

@@ -35,8 +35,8 @@ def digest_of(path: Path) -> str:
 
 
 class Sender:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, sweep: str | None = None) -> None:
+        self._client, self._sweep = client, {"sweep": sweep} if sweep else {}
         self._sent: dict[Path, str] = {}
 
     def submit(
@@ -61,7 +61,11 @@ class Sender:
                 if settings[table].get(key):
                     settings[table][key] = without_secrets(settings[table][key])
             named = {key: self._named(group) for key, group in files.items()}
-            return dict(self._client.post("jobs", settings=settings, files=named, rounds=rounds, check=check))
+            return dict(
+                self._client.post(
+                    "jobs", settings=settings, files=named, rounds=rounds, check=check, **self._sweep
+                )
+            )
 
     def _named(self, paths: Sequence[Path]) -> list[dict[str, str]]:
         names = [f"{path.resolve().name}.tar" if path.is_dir() else path.name for path in paths]

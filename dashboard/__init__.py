@@ -1,0 +1,1 @@
+"""The Streamlit app. It reads the registry, and writes nothing."""

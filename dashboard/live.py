@@ -1,0 +1,95 @@
+"""What every page starts from: the registry, and whether the coordinator is up."""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import streamlit as st
+
+from coordinator.registry import Registry
+from coordinator.registry.tables import DeviceRow, JobRow, PulseRow, RoundRow
+from coordinator.states import Admission, has_diverged
+from dashboard.markup import notice
+from potluck.coordinator_home import DASHBOARD_HOME, CoordinatorHome
+from potluck.errors import PotluckError
+from potluck.units import format_duration
+
+_REFRESH_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Live:
+    home: CoordinatorHome
+    registry: Registry
+    pulse: PulseRow
+
+    @property
+    def now(self) -> float:
+        """History ends where the coordinator stopped."""
+        return time.time() if self.pulse.running or not self.pulse.at else self.pulse.at
+
+    @functools.cached_property
+    def online(self) -> set[str]:
+        return self.registry.churn.online() if self.pulse.running else set()
+
+    def device_state(self, device: DeviceRow) -> str:
+        if device.admission != Admission.APPROVED:
+            return device.admission
+        return (
+            "offline"
+            if device.id not in self.online
+            else "resting"
+            if device.id in self.pulse.resting
+            else "online"
+        )
+
+    def last_round(self, job: JobRow) -> RoundRow | None:
+        return next(iter(self.registry.rounds.since(job.id, job.committed)), None)
+
+    def job_state(self, job: JobRow) -> str:
+        last = self.last_round(job)
+        scores = (last.test_loss, last.test_accuracy) if last else (None, None)
+        return "diverged" if has_diverged(job.state, job.reason, *scores) else job.state
+
+
+def ago(moment: float) -> str:
+    return f"{format_duration(max(0.0, time.time() - moment))} ago"
+
+
+def job_options(jobs: list[JobRow]) -> dict[str, str]:
+    """By the start of their ids, the newest first."""
+    return {job.id[:8]: f"{job.name} ({job.id[:8]})" for job in reversed(jobs)}
+
+
+@st.cache_resource(max_entries=1, show_spinner=False)
+def _open(path: Path, inode: int) -> Registry:
+    """A registry that was restored from a backup is another file."""
+    return Registry(path, read_only=True)
+
+
+def live_page(draw: Callable[[Live], None]) -> Callable[[], None]:
+    @st.fragment(run_every=_REFRESH_SECONDS)
+    @functools.wraps(draw)
+    def page() -> None:
+        home = CoordinatorHome(Path(os.environ[DASHBOARD_HOME]))
+        banner = st.empty()  # always there, so that the rest of the page keeps its place
+        try:
+            if not home.registry.exists():
+                notice(
+                    "plain", "No coordinator has run in this home yet. Start one with `coordinator serve`."
+                )
+                return
+            registry = _open(home.registry, home.registry.stat().st_ino)
+            pulse = registry.pulse.last()
+            if not pulse.running:
+                seen = f" It was last seen {ago(pulse.at)}." if pulse.at else ""
+                with banner:
+                    notice("bad", f"The coordinator is down.{seen} `coordinator serve` starts it.")
+            draw(Live(home, registry, pulse))
+        except (PotluckError, OSError) as error:
+            notice("bad", f"The registry cannot be read: {error}")
+
+    return page
