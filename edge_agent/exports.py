@@ -10,10 +10,11 @@ from typing import Mapping
 
 from edge_agent.connection import Connection, GoneError
 from edge_agent.session import Session
-from edge_agent.slot import Slot
+from edge_agent.slot import DeclinedError, Slot
 from edge_agent.transfers import Transfers
 from potluck.errors import PotluckError, first_line
-from protos.v1.device_pb2 import Assignment, FollowRequest
+from potluck.transport.worker import WorkerError
+from protos.v1.device_pb2 import Assignment, Failure, FollowRequest
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 10.0  # for rounds that this device has no part in
@@ -24,6 +25,7 @@ class Exports:
         self._wanted, self._connection = wanted, connection
         self._written: dict[str, tuple[str, int]] = {}
         self._troubles: dict[str, str] = {}
+        self._refused: dict[str, str] = {}
         self.news = asyncio.Event()
 
     async def run(self, slot: Slot) -> None:
@@ -33,7 +35,7 @@ class Exports:
                 try:
                     await self._refresh(slot, job, Path(path))
                 except GoneError:  # a newer round has replaced it already
-                    self.news.set()
+                    asyncio.get_running_loop().call_later(1, self.news.set)
                 except (PotluckError, OSError) as error:
                     if self._troubles.get(job) != first_line(error):
                         log.warning("cannot export %s to %s: %s", job, path, first_line(error))
@@ -47,12 +49,23 @@ class Exports:
             return newest
 
         newest = await self._connection.call(ask, _ignore)
+        if not newest.job and job not in self._troubles:
+            self._troubles[job] = "absent"
+            log.info('no job "%s" has a trained model yet; %s is written once one has', job, path)
         if not newest.job or (self._written.get(job) == (newest.job, newest.model_version) and path.exists()):
+            return
+        if self._refused.get(job) == newest.job:
             return
         async with slot.turn:
             newest = await self._connection.call(ask, _ignore)  # the wait may have been a round long
             if newest.job:
-                await slot.export(newest, Transfers(self._connection, 0, _ignore, _ignore, newest), path)
+                try:
+                    await slot.export(newest, Transfers(self._connection, 0, _ignore, _ignore, newest), path)
+                except (DeclinedError, WorkerError) as error:
+                    # Trying again would only push other jobs' models out of memory.
+                    if isinstance(error, DeclinedError) or error.failure.kind == Failure.KIND_DECLINED:
+                        self._refused[job] = newest.job
+                    raise
                 self._written[job] = newest.job, newest.model_version
                 self._troubles.pop(job, None)
                 log.info("wrote the model of %s, round %d, to %s", job, newest.model_version, path)

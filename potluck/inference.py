@@ -51,9 +51,14 @@ def load(path: str | os.PathLike[str], *, allow_code: Sequence[str] = ()) -> nn.
         ready = Prepared(
             about.recipe, cast(nn.Module, model.model) if scripted and about.recipe.transform else model
         )
+        ready.register_forward_pre_hook(_as_tensors)
     ready.classes, ready.columns, ready.round = about.recipe.class_names, about.recipe.columns, about.round
     module: nn.Module = ready.eval()
     return module
+
+
+def _as_tensors(_module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(torch.as_tensor, inputs))
 
 
 def _about(text: str | bytes | None) -> About:
@@ -66,6 +71,8 @@ def _about(text: str | bytes | None) -> About:
 
 
 def _from_torchscript(content: bytes) -> tuple[About, nn.Module]:
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        raise PotluckError("it is cut short, or is no model. Write it with `coordinator export`.")
     check_script(content)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         texts = [archive.read(name) for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}")]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +16,10 @@ from coordinator.jobs.reader import read_apart
 from coordinator.jobs.submission import Submission
 from coordinator.parts import Parts
 from coordinator.registry.tables import JobRow
+from potluck.errors import PotluckError, StorageError
 from protos.v1.worker_pb2 import Convert, WorkerRequest
 
+_OF_JOB_FILES = re.compile(rf"\[data\] train: |{SAMPLES}: | For regression, .*")
 _ARRAY = {"oneOf": [{"type": "array", "items": {}}, {"type": "string", "description": "An .npy in base64."}]}
 _BODY: dict[str, Any] = {
     "type": "object",
@@ -54,7 +57,12 @@ def plain_routes(parts: Parts) -> APIRouter:
             names = [SAMPLES, LABELS, *([MODEL] if "file" in settings["model"] else [])]
             files = [await asyncio.to_thread(uploads.adopt, folder / file) for file in names]
         submission = Submission(settings=settings, files={"train": files[:2], "model": files[2:]})
-        return str((await submit_job(parts, submission)).id)
+        try:
+            return str((await submit_job(parts, submission)).id)
+        except StorageError:
+            raise
+        except PotluckError as error:  # its sender has no job file, and has named no files
+            raise PotluckError(_OF_JOB_FILES.sub("", str(error))) from None
 
     @router.get("/status/{job}", response_class=PlainTextResponse)
     async def status(job: Job, request: Request) -> Response:

@@ -9,6 +9,7 @@ from typing import Any
 
 from potluck.client.http import Client
 from potluck.client.sending import Sender, digest_of
+from potluck.data.labels import listed
 from potluck.data.remote import is_url
 from potluck.data.sources import locate, locate_file
 from potluck.errors import PotluckError
@@ -85,7 +86,8 @@ def describe(submitted: dict[str, Any]) -> str:
     if submitted["parameters"] is None:
         return "its model is built once a device offers the data"
     facts = [count(number, f"{split} sample") for split, number in submitted["samples"].items()]
-    classes = [f"{submitted['classes']} classes"] if submitted["classes"] else []
+    names = f" ({listed(submitted['class_names'])})" if submitted["class_names"] else ""
+    classes = [f"{submitted['classes']} classes{names}"] if submitted["classes"] else []
     return ", ".join([count(submitted["parameters"], "parameter"), *classes, *facts])
 
 

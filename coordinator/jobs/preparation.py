@@ -1,7 +1,9 @@
 """Reads a job's data and cuts it into shards. This runs in a process of its own."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from potluck.data.dataset import Dataset
@@ -28,6 +30,7 @@ class Split(BaseModel):
 
 class Prepared(BaseModel):
     splits: dict[str, Split] = {}
+    notices: list[str] = []
 
 
 def prepare(task: Prepare) -> Prepared:
@@ -48,7 +51,7 @@ def prepare(task: Prepare) -> Prepared:
                 f"[data] {split} has values over 100, which reach the model as they are, while the other "
                 "file's uint8 pixels are divided by 255. Save both in the same way."
             )
-    prepared = Prepared()
+    prepared = Prepared(notices=list(_doubts(spec, data["train"], facts["train"])) if "train" in data else [])
     for split, part in data.items():
         at_least, most = 1, spec.evaluate.max_samples
         if split == "train":
@@ -58,6 +61,23 @@ def prepare(task: Prepare) -> Prepared:
             (path := folder / f"{split}-{number}").write_bytes(content)
             prepared.splits[split].shards.append((path, samples))
     return prepared
+
+
+def _doubts(spec: JobSpec, data: Dataset, facts: Facts) -> Iterator[str]:
+    """What can be trained, but is seldom meant."""
+    if spec.train.targets == "classes":
+        present = len({label for chunk in data.chunks() for label in np.unique(chunk.y).tolist()})
+        if present == 1:
+            yield "all training samples are of one class. `edge-agent inspect` shows how the data is read"
+        elif present > max(20, len(data) / 3):
+            yield f'{len(data):,} samples have {present:,} classes. For regression, set [train] loss = "mse"'
+        elif facts.classes > 3 * present and not facts.class_names:
+            yield (
+                f"the labels count as class numbers, so the model has {facts.classes:,} outputs for "
+                f"{present} classes. To use them as names, list them in [data] classes"
+            )
+    if facts.pixels and spec.data.transform and max(spec.data.transform.mean or [0]) > 1:
+        yield "[data] transform: mean is above 1, and pixels have been divided by 255 by then"
 
 
 def _read(
@@ -78,6 +98,7 @@ def _read(
     data, facts = {}, {}
     for split, paths in files.items():
         if paths:
+            reading.for_scoring = split == "test"
             try:
                 data[split], facts[split] = load([Path(path) for path in paths], reading)
             except PotluckError as error:

@@ -89,8 +89,11 @@ def facts_from_offers(spec: JobSpec, described: Iterable[dict[str, Any]]) -> Fac
 def _choose_columns(spec: JobSpec, facts: Facts, offer: Facts) -> None:
     if not facts.label:
         raise PotluckError("the devices offer tables. Name their label column in [data] label.")
+    if not (offer.columns or spec.data.columns):
+        raise PotluckError("the devices' tables have too many columns to name. Give a sample in [data] test.")
     columns = [*(offer.columns or ()), *filter(None, [offer.label])]
     if name_key(facts.label) not in map(name_key, columns) and offer.columns:
         raise PotluckError(f'the devices\' tables have no column "{facts.label}". Check [data] label.')
     facts.columns = spec.data.columns or [name for name in columns if name_key(name) != name_key(facts.label)]
-    facts.shape = (len(facts.columns),)
+    in_lists = facts.shape[0] - len(offer.columns) if offer.columns else 0  # values beyond one a cell
+    facts.shape = (len(facts.columns) + in_lists,)

@@ -89,6 +89,7 @@ class Submissions:
             files = await asyncio.to_thread(self._lay_out, spec, submission, Path(folder))
             await asyncio.to_thread(_keep_model_files, files, checked, hold)
             prepared = await _prepare(spec, files, folder)
+            checked.notices += prepared.notices
             if prepared.splits or spec.model.kind == "hf":
                 leading = next(iter(prepared.splits.values()), None)
                 shape, shard = (leading.facts.shape, leading.shards[0][0]) if leading else ((), None)

@@ -12,7 +12,7 @@ from potluck.data.shards import read_shard
 from potluck.errors import DivergedError, PotluckError
 from potluck.job.recipe import Recipe
 from potluck.models.hub import model_folder
-from potluck.models.starting import overlay
+from potluck.models.starting import check_order, overlay
 from potluck.models.torchscript import cause_of
 from potluck.models.weights import dump_weights
 from potluck.sandbox.admission import Engines
@@ -28,6 +28,8 @@ def initialise(task: Initialise, engines: Engines) -> WorkerReply:
     if recipe.model.kind == "hf":
         args = {**recipe.model.args, "revision": model_folder(recipe.model).name}
         recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"args": args})})
+    if task.starting_weights:
+        check_order(Path(task.starting_weights), recipe)
     sample, troubles = _sample(task, recipe), []
     for candidate in _candidates(recipe, sample):
         try:

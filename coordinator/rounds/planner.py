@@ -81,8 +81,20 @@ class Planner:
         # Other jobs get the workers that are left.
         if job.state.active and self._in_round(job):
             self._claims.update(dict.fromkeys((a.worker for a in self._live(job)), job.name))
-        elif job.state.active and (self._live(job) or len(usable) >= job.rules.min_devices):
+        elif job.state.active and (
+            self._live(job) or len(usable) + self._coming_free(job) >= job.rules.min_devices
+        ):
             self._claims.update(dict.fromkeys(usable, job.name))
+
+    def _coming_free(self, job: Job) -> int:
+        """Workers in other jobs' rounds. A job that needs many holds the free ones until these join them."""
+        rounds = (
+            other for other in self._ledger.jobs.values() if other.state.active and self._in_round(other)
+        )
+        taken = {assignment.worker for other in rounds for assignment in self._live(other)}
+        return sum(
+            w in taken and not self._fleet.obstacle(job, w, self._now) for w in self._fleet.workers(job)
+        )
 
     def _live(self, job: Job) -> list[Assignment]:
         return [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import numbers
 import os
 import tempfile
 import time
@@ -49,15 +50,26 @@ def train(
     holds any other keys of a job file, such as {"train": {"loss": "mse"}}. The coordinator is the one
     that runs on this machine, unless `url` and `token` name another. Ctrl-C cancels the job.
     """
+    if not isinstance(model, nn.Module):
+        raise PotluckError("the model must be an instance of torch.nn.Module.")
+    if not (test is None or (isinstance(test, (tuple, list)) and len(test) == 2)):
+        raise PotluckError("test must be a pair: (samples, labels).")
+    for argument, value in (("epochs", epochs), ("batch_size", batch_size)):
+        if not (isinstance(value, numbers.Integral) and value > 0):
+            raise PotluckError(f"{argument} must be a whole number above 0.")
     extra, trained = dict(settings or {}), copy.deepcopy(model)
     splits = {"train": (x, y), **({"test": test} if test else {})}
     own: dict[str, dict[str, Any]] = {
         "model": {"file": "model.pt"},
         "data": {split: f"{split}-x.npy" for split in splits},
-        "train": {"lr": lr, "batch_size": batch_size},
+        "train": {"lr": lr, "batch_size": int(batch_size)},
     }
-    tables = {name: {**table, **extra.get(name, {})} for name, table in own.items()}
-    spec = parse_spec({"name": type(model).__name__, "rounds": epochs, **extra, **tables})
+    tables = {
+        name: {**table, **more}
+        for name, table in own.items()
+        if isinstance(more := extra.get(name, {}), dict)
+    }
+    spec = parse_spec({"name": type(model).__name__, "rounds": int(epochs), **extra, **tables})
     client = Client.find(Path(home) if home else None, url, token)
     with contextlib.closing(client), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -73,7 +85,9 @@ def train(
                 client.post(job_path(job["id"], "cancel"))
             raise
         client.download(job_path(job["id"], "model"), folder / "trained", best=bool(spec.evaluate.patience))
-        trained.load_state_dict(safetensors.torch.load((folder / "trained").read_bytes()))
+        state = safetensors.torch.load((folder / "trained").read_bytes())
+    # Scripting also saves the buffers that a module has asked not to have saved.
+    trained.load_state_dict({name: state[name] for name in trained.state_dict()})
     return trained.eval()
 
 
@@ -105,5 +119,5 @@ def _wait(client: Client, job: str, shown: bool) -> None:
             if status["state"] == "finished":
                 return
             if status["state"] in ("failed", "cancelled"):
-                raise PotluckError(f"the job {job[:8]} is {status['state']}: {status['reason']}")
+                raise PotluckError(f"the job {job[:8]} has ended ({status['state']}): {status['reason']}")
             time.sleep(_POLL_SECONDS)

@@ -53,10 +53,6 @@ class Dataset:
             y.update(chunk.y.tobytes())
         return hashlib.sha256(x.digest() + y.digest()).hexdigest()
 
-    @classmethod
-    def joined(cls, parts: Sequence[Dataset]) -> Dataset:
-        return cls(np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts]))
-
 
 class Deal:
     """Shares the rows of a data set out at random, as cards are, with no list of them all in memory."""

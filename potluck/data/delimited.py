@@ -23,7 +23,8 @@ Row = Tuple[int, List[str]]  # with its line number
 _LOOKED_AT = 100
 _CELLS_AT_ONCE = 100_000
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
-_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_MISSING = ("nan", "n/a", "#n/a", "null")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 
 
@@ -123,7 +124,7 @@ def _class(row: Row, label: int, reading: Reading) -> str:
     line, cell = row[0], row[1][label]
     if reading.survey:
         return cell
-    if not cell.strip():
+    if not cell.strip() or (cell.strip().lower() in _MISSING and not reading.classes):
         raise PotluckError(f"row {line} has no label. Give it one, or remove the row.")
     if _is_fraction(cell) and not reading.classes:
         raise PotluckError(
@@ -154,12 +155,12 @@ class _Numbers:
         marks = sorted((mark for mark in ".," if mark in text), key=text.index)
         if marks and not self._mark:
             self._mark = marks[0]
-            commas = [index for index, cell in enumerate(cells) if "," in cell] if marks[0] == "," else []
-            if commas and self._separator != ";" and all(_GROUPED.fullmatch(cells[i]) for i in commas):
-                problem = (
-                    f'the comma in "{cells[commas[0]]}" may group digits or start decimals. Use a point.'
-                )
-                raise refusal(commas[0], problem)
+            # Where cells are split at semicolons, decimals usually start at a comma.
+            usual, unusual = (",", ".") if self._separator == ";" else (".", ",")
+            marked = [i for i, cell in enumerate(cells) if unusual in cell] if marks[0] == unusual else []
+            if marked and all(_GROUPED.fullmatch(cells[i]) for i in marked):
+                problem = f'the "{unusual}" in "{cells[marked[0]]}" may group digits or start decimals.'
+                raise refusal(marked[0], f'{problem} Remove it, or write decimals with "{usual}".')
         if set(marks) <= {self._mark} and "_" not in text:
             try:
                 with np.errstate(over="ignore"):

@@ -16,7 +16,7 @@ from typing import Callable, Iterator, Sequence
 from potluck.data.archives import files_in, unpack
 from potluck.data.arrays import label_names, read_idx, read_npy, read_npz
 from potluck.data.delimited import read_delimited
-from potluck.data.folders import innermost, is_image, read_image_folder
+from potluck.data.folders import innermost, is_image, one_split, read_image_folder
 from potluck.data.reading import Part, Reading
 from potluck.data.text import read_json_lines, read_plain_text
 from potluck.data.webdataset import is_webdataset, read_webdataset
@@ -73,7 +73,10 @@ def has_label_file(name: str) -> bool:
 
 
 def _read_folder(folder: Path, reading: Reading, unpacked: bool = False) -> Iterator[Part]:
-    folder, files = innermost(folder), []
+    def is_data(name: str) -> bool:
+        return _reader(name) not in (None, None if reading.targets == "tokens" else read_plain_text)
+
+    folder, files = innermost(folder, reading, is_data), []
     for path in files_in(folder):
         if is_image(path.name) and reading.targets != "tokens":
             return read_image_folder(folder, reading)
@@ -81,6 +84,7 @@ def _read_folder(folder: Path, reading: Reading, unpacked: bool = False) -> Iter
             files.append(path)
     # Text beside other data is its read-me or its licence.
     files = [path for path in files if _reader(path.name) is not read_plain_text] or files
+    files = one_split(files, reading) or files
     if not files:
         raise PotluckError(f"it holds no data. Give {_KNOWN}.")
     for path in files:

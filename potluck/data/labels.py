@@ -30,7 +30,9 @@ class Labels:
         if y.dtype.kind not in "biufUS":
             raise PotluckError(f"y holds {y.dtype.name}. Give class numbers or names.")
         if self._reading.targets == "any":
-            measured = y.dtype.kind == "f" and (y != np.floor(y).clip(0, MAX_CLASSES - 1)).any()
+            measured = (
+                y.dtype.kind in "iuf" and (y != np.floor(y.astype(float)).clip(0, MAX_CLASSES - 1)).any()
+            )
             self._reading.targets = "numbers" if measured or y[0].size > 1 else "classes"
         encoded = self._numbers(y) if self._reading.targets == "numbers" else self._classes(y)
         self._seen += len(y)
@@ -53,15 +55,19 @@ class Labels:
         if y.dtype.kind not in "US":
             values = y.astype(np.float64)
             good = (values >= 0) & (values < MAX_CLASSES) & (values == np.floor(values))
-            if not good.all():
+            if self._reading.survey:  # the job may be a regression
+                y = np.where(good, values, 0)
+            elif not good.all():
                 row = int(np.argmin(good))
                 raise PotluckError(
                     f"y[{self._seen + row}] is {y[row]}. Labels are whole numbers from 0 to "
                     f'{MAX_CLASSES - 1:,}. For regression, set [train] loss = "mse".'
                 )
             y = y.astype(np.int64)
-        distinct, places = np.unique(y, return_inverse=True)
+        distinct, places, counts = np.unique(y, return_inverse=True, return_counts=True)
         names = [v.decode("utf-8", "replace") if isinstance(v, bytes) else str(v) for v in distinct.tolist()]
+        for place in np.argsort(-counts, kind="stable"):  # a class goes by its commonest spelling
+            self._number(names[place])
         passing: NDArray[np.int64] = np.array([self._number(name) for name in names], np.int64)[places]
         return passing
 
@@ -90,7 +96,8 @@ class Labels:
         places = {_key(name): place for place, name in enumerate(names or ())}
         if names and all(key in places for key in keys):
             return np.array([places[key] for key in keys], np.int64), tuple(names)
-        if not numbered:
+        # Among names that are numbers themselves, another number is no place in the list.
+        if not numbered or any(map(_WHOLE.fullmatch, places)):
             stray = next(self._spellings[self._passing[key]] for key in keys if key not in places)
             raise PotluckError(
                 f'it has the label "{printable(stray, 60)}", and the classes are {listed(names or ())}. '

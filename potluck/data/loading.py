@@ -70,7 +70,7 @@ def load(paths: Sequence[Path], reading: Reading | None = None) -> tuple[Dataset
     if reading.survey and reading.kind == "images" and reading.size:
         shape = (3, *reading.size)
     elif reading.survey and reading.kind == "table":
-        shape = (len(reading.columns or ()),)
+        shape = (reading.width or len(reading.columns or ()),)
     table = reading.kind == "table"
     return data, Facts(
         kind=reading.kind or "arrays",

@@ -55,6 +55,12 @@ def _read(file: Any, reading: Reading) -> Iterator[Part]:
         return
     reading.found("table")
     names = [header[place] for place in find_inputs(header, label, reading)]
+    if reading.survey:
+        places = [find_column(header, name) for name in reading.columns or () if name_key(name) in keys]
+        lists = [header[place] for place in places if hasattr(types[place], "value_field")]
+        first = next((batch for _, batch in _batches(file, lists)), None) if lists else None
+        cells = first.slice(0, 1).to_pylist()[0].values() if first else ()
+        reading.width = len(places) - len(lists) + sum(np.size(cell) for cell in cells)
     for start, batch in _batches(file, [*names, label_name or header[0]]):
         columns = [_numbers(batch.column(name), name, start) for name in names]
         x = np.concatenate(columns, axis=1) if columns else np.empty((len(batch), 0), np.float32)

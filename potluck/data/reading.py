@@ -41,12 +41,16 @@ class Reading:
     sequence_length: int = 128
     # Only count and name: no job has said yet which columns it takes, or at what size.
     survey: bool = False
+    # Of a folder that holds several splits, take the one to score on.
+    for_scoring: bool = False
     # Where temporary files go.
     scratch: Path | None = None
 
     kind: Kind | None = None
     # The names that a file gives to its class numbers.
     declared: Sequence[str] | None = None
+    # Of a table's row, if a cell may hold several values.
+    width: int | None = None
     skipped: int = 0
     first_skipped: str = ""
     resized: int = 0

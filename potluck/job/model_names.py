@@ -30,7 +30,10 @@ _FORMS = {
 def name_problem(name: str) -> str | None:
     kind, colon, rest = name.partition(":")
     if not colon and name not in BUILT_IN:
-        return f'Did you mean "torchvision:{name}"?' if name in RESNETS + VGGS else suggest(name, BUILT_IN)
+        if name.lower().endswith((".pt", ".pth")):
+            return f'For TorchScript, write file = "{printable(name, 60)}" in its place.'
+        advice = suggest(name, BUILT_IN).replace("resnet18.", 'resnet18, "torchvision:", "hf:" or "python:".')
+        return f'Did you mean "torchvision:{name}"?' if name in RESNETS + VGGS else advice
     if colon and kind not in _FORMS:
         return suggest(f"{kind}:", [f"{form}:" for form in _FORMS])
     if colon and not re.fullmatch(_FORMS[kind][0], rest):

@@ -340,7 +340,8 @@ def _explain(problem: Any) -> str:
     if kind == "model_type":
         return f"{where or 'a job'} must be a table of keys, not {_shown(value)}."
     if kind == "list_type":
-        return f'{where} must be a list of names, such as ["cat", "dog"], not {_shown(value)}.'
+        example = '["layer1.*"]' if path[-1] == "freeze" else '["cat", "dog"]'
+        return f"{where} must be a list of names, such as {example}, not {_shown(value)}."
     if kind == "string_pattern_mismatch":
         return f"{where} must be a name of letters, digits, dots and dashes, not {_shown(value)}."
     return f"{where} {problem['msg'].split(' ', 1)[1]}, and it is {_shown(value)}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import json
 from pathlib import Path
 from typing import Sequence
 
@@ -11,10 +12,13 @@ import safetensors.torch
 from torch import nn
 
 from potluck.data.labels import listed
+from potluck.data.reading import name_key
 from potluck.errors import PotluckError
+from potluck.job.recipe import Recipe
 from potluck.models.layout import Weights
 from potluck.text import printable
 
+_ORDERED = ("columns", "columns"), ("classes", "class_names")
 _HOW = "Save them with safetensors.torch.save_file(model.state_dict(), path)."
 
 
@@ -31,6 +35,25 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
             )
         for name in names:
             state[name].requires_grad_(False)
+
+
+def check_order(path: Path, recipe: Recipe) -> None:
+    """An export knows which input is which column, and which output is which class."""
+    try:
+        with safetensors.safe_open(str(path), framework="pt") as file:
+            earlier = json.loads(file.metadata()["potluck"])["recipe"]
+        pairs = [
+            (key, [str(name) for name in earlier.get(field, ())], getattr(recipe, field) or [])
+            for key, field in _ORDERED
+        ]
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):
+        return
+    for key, theirs, ours in pairs:
+        before, now = ([name_key(name) for name in names] for names in (theirs, ours))
+        if before != now and sorted(before) == sorted(now):
+            raise PotluckError(
+                f"[model] weights has its {key} in another order. Put them in [data] {key}: {listed(theirs)}."
+            )
 
 
 def overlay(weights: Weights, path: Path) -> list[str]:

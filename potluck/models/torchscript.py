@@ -24,11 +24,14 @@ def _cause(error: Exception) -> str:
     return first_line(error).rstrip(":. ")[:300]
 
 
-def load_script(content: bytes) -> nn.Module:
-    """This is code from here on. Check it first, with `check_script`."""
+def load_script(content: bytes, device: torch.device | str = "cpu") -> nn.Module:
+    """This is code from here on. Check it first, with `check_script`.
+
+    Its constants go to the device too, which moving the module afterwards would miss.
+    """
     try:
         with _quietly():
-            model: nn.Module = torch.jit.load(io.BytesIO(content), map_location="cpu")
+            model: nn.Module = torch.jit.load(io.BytesIO(content), map_location=device)
     except (RuntimeError, ValueError, IndexError) as error:
         raise PotluckError(
             f"torch {torch.__version__} cannot load the TorchScript file ({_cause(error)}). "

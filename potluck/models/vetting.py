@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import io
+import lzma
 import pickletools
 import re
 import zipfile
@@ -58,6 +59,10 @@ _FUNCTIONS = _words("""
     annotate uninitialized unchecked_cast isinstance getattr hasattr int float bool str complex len
     range list dict tuple abs min max zip enumerate
 """)
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError),
+    *(ValueError, SyntaxError, RuntimeError, MemoryError),
+)
 _SPACES = ("torch", "ops")
 
 
@@ -78,15 +83,16 @@ def check_script(content: bytes) -> list[str]:
             for member in pickles:
                 _check_pickle(archive.read(member))
             trees = [ast.parse(archive.read(member)) for member in code]
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, RuntimeError, OSError):
+            forbidden = next((name for tree in trees for name in _forbidden(tree)), None)
+            traced = any(map(_is_traced, trees))
+    except _DAMAGE:
         raise PotluckError(f"it is cut short, or is not TorchScript. {_HOW}") from None
-    for tree in trees:
-        if forbidden := next(_forbidden(tree), None):
-            raise PotluckError(
-                f"it uses {printable(forbidden, 80)}, which is not allowed: a model may only compute on "
-                "tensors. Take that out."
-            )
-    if any(map(_is_traced, trees)):
+    if forbidden:
+        raise PotluckError(
+            f"it uses {printable(forbidden, 80)}, which is not allowed: a model may only compute on tensors. "
+            "Take that out."
+        )
+    if traced:
         return [
             "the model was traced, which fixes dropout and BatchNorm in one mode. torch.jit.script does not"
         ]
@@ -156,7 +162,7 @@ def _forbidden(tree: ast.AST) -> Iterator[str]:
                 yield ".".join(path[1:])
         elif path[0] not in _SPACES:
             # A tensor's methods are operators too.
-            if len(path) > 1 and path[:-1] != ["self"] and not operators.get(path[-1], True):
+            if len(path) > 1 and not operators.get(path[-1], True):
                 yield f"aten::{path[-1]}"
         elif id(node) not in bases:
             space, _, name = ".".join(["aten", *path[1:]] if path[0] == "torch" else path[1:]).partition(".")

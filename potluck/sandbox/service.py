@@ -94,7 +94,10 @@ class Service:
             )
         elif kind == "evaluate":
             fit, data = Fit.model_validate_json(request["fit"]), Blocks(request["blocks"], self._block)
-            send("done", self._engine.evaluate(weights, data, fit).SerializeToString())
+            send(
+                "done",
+                self._engine.evaluate(weights, data, fit, lambda: self._go_on(0, 0)).SerializeToString(),
+            )
         else:
             about = About.model_validate_json(request["about"])
             send("done", self._engine.export(weights, about, request["torchscript"]))

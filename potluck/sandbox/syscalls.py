@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 _COMPUTING = """
-    read readv pread64 write writev close lseek fcntl dup ioctl pipe2 eventfd2 poll ppoll select pselect6
+    read readv pread64 write writev close lseek dup ioctl pipe2 eventfd2 poll ppoll select pselect6
     fstat stat lstat newfstatat statx getcwd
     mmap munmap mremap mprotect madvise brk mlock munlock mbind get_mempolicy membarrier
     futex set_robust_list rseq sched_yield sched_getaffinity sched_getparam sched_getscheduler getcpu
@@ -18,6 +18,8 @@ _COMPUTING = """
 """
 _OPENING = "open openat access faccessat faccessat2 getdents64 readlink readlinkat statfs fstatfs"
 _CLONE_THREAD = 0x10000
+# Duplicating, and reading and setting close-on-exec. F_SETOWN would let a pipe signal another process.
+_HARMLESS_FCNTL = (0, 1, 2, 3, 1030)
 
 
 def _library() -> Any:
@@ -52,6 +54,8 @@ class Filter:
         )
         # A filter cannot see this one's flags. Told that it is missing, the C library uses clone.
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
+        for command in _HARMLESS_FCNTL:
+            rules.add_rule(seccomp.ALLOW, "fcntl", seccomp.Arg(1, seccomp.EQ, command))
         rules.add_rule(seccomp.ALLOW, "tgkill", seccomp.Arg(0, seccomp.EQ, os.getpid()))
 
     def load(self) -> None:

@@ -45,7 +45,7 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, recipe: Recipe, device: torch.device, script: bytes = b"") -> None:
         self._recipe, self._device = recipe, device
-        self._model = model_for(recipe, script).to(device)
+        self._model = model_for(recipe, script, device).to(device)
         self.layout = Layout.of(self._model)
         if not self.layout.parameter_count:
             raise PotluckError("the model has no parameter to train. Check [model] freeze and requires_grad.")
@@ -72,11 +72,13 @@ class LocalEngine:
 
         return self._fitting(attempt, plan.fit, plan.spec.batch_size)
 
-    def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score:
+    def evaluate(
+        self, weights: Weights, data: Blocks, fit: Fit, on_batch: Callable[[], object] = lambda: None
+    ) -> Score:
         self.layout.write(self._model, weights)
         size = max(2, self._recipe.train.batch_size)
         return self._fitting(
-            lambda f: evaluate(self._model, self._objective, data, f.micro_batch or size), fit, size
+            lambda f: evaluate(self._model, self._objective, data, f.micro_batch or size, on_batch), fit, size
         )
 
     def export(self, weights: Weights, about: About, torchscript: bool) -> bytes:

@@ -38,6 +38,10 @@ class Prepared(nn.Module):
         self.inputs, self.model = Inputs(recipe), model
 
     def forward(self, x: Tensor) -> Tensor:
+        if (
+            self.inputs.images and self.inputs.channels > 1 and x.dim() != 4
+        ):  # or colours would pass for images
+            raise ValueError("give a batch of images with their channels: for one image, image[None]")
         output: Tensor = self.model(self.inputs(x))
         return output
 

@@ -14,13 +14,13 @@ from potluck.models.torchscript import load_script
 from potluck.models.vision import build_vision_model
 
 
-def model_for(recipe: Recipe, script: bytes = b"") -> nn.Module:
+def model_for(recipe: Recipe, script: bytes = b"", device: torch.device | str = "cpu") -> nn.Module:
     """Whether the recipe's code may run here is the caller's to decide."""
     torch.manual_seed(recipe.seed)
     spec, name = recipe.model, recipe.model.name or ""
     model: nn.Module
     if spec.kind == "torchscript":
-        model = load_script(script)
+        model = load_script(script, device)
     elif spec.kind == "torchvision":
         model = build_vision_model(name.partition(":")[2], spec.args, recipe.classes)
     elif spec.kind == "hf":

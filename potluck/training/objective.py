@@ -59,12 +59,12 @@ class Objective:
 
     def metrics(self, output: Any, y: Tensor) -> dict[str, float]:
         """Means over the batch."""
-        metrics = {}
+        metrics: dict[str, Tensor | float] = {}
         if self._targets == "numbers" and not self._own_loss:
             metrics["mae"] = (output.float().reshape(y.shape) - y).abs().mean()
         elif self._targets != "numbers" and isinstance(output, Tensor) and output.shape[:-1] == y.shape:
             name = "accuracy" if self._targets == "classes" else "token_accuracy"
-            metrics[name] = (output.argmax(-1) == y)[y != PADDING].double().mean()
+            metrics[name] = (output.argmax(-1) == y)[y != PADDING].sum().item() / int((y != PADDING).sum())
         if self._own_metrics:
             metrics.update(self._own_metrics(output, y))
         return {str(name): float(value) for name, value in metrics.items()}

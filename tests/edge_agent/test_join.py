@@ -5,12 +5,17 @@ import threading
 
 import psutil
 import pytest
+import torch
+from PIL import Image
 
+import potluck
 from benchmarks.rig.federation import AGENT, free_port, run
 from benchmarks.rig.process import until
+from potluck.models.torchscript import dump_script
 from potluck.transport.tokens import Token
 from tests import samples
 from tests.samples import one_error
+from tests.scripts import small_cnn
 
 
 def join(home, *options, **variables):
@@ -152,3 +157,17 @@ def test_the_oldest_supported_agent_holds_the_same_bits(served):
         assert [len(found) for found in hashes] == [1] * 4 and len(set.union(*hashes)) == 4
     # A replica that drifted would be mended by a snapshot, so equal hashes alone prove too little.
     assert all("differs" not in agent.output and agent.stop() == 0 for agent in agents)
+
+
+@pytest.mark.skipif(not os.environ.get("OLDEST_AGENT"), reason="needs OLDEST_AGENT")
+def test_the_oldest_agent_runs_a_scripted_model_on_its_own_images_and_exports_it(federation, tmp_path):
+    for number in range(8):
+        (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (40, 50), 30 * number).save(folder / f"{number}.jpg")
+    (tmp_path / "model.pt").write_bytes(dump_script(small_cnn()))
+    options = "--data", f"photos={tmp_path / 'photos'}", "--export", f"old={tmp_path / 'live.pt'}"
+    agent = federation.serve().join("old", *options, program=[os.environ["OLDEST_AGENT"]])
+    data = {"local": "photos", "transform": {"grey": True, "resize": 30, "crop": 28, "flip": True}}
+    federation.submit({"name": "old", "rounds": 1, "model": {"file": "model.pt"}, "data": data})
+    agent.expect("wrote the model of old, round 1")
+    assert potluck.load(tmp_path / "live.pt")(torch.zeros(2, 3, 50, 40)).shape == (2, 10)

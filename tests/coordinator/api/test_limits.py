@@ -27,7 +27,7 @@ def done():
 
 
 def test_an_oversized_message_or_description_is_refused(served):
-    with Puppet(served.address, "wordy", served.invite(), features=["x" * 20_000]) as puppet:
+    with Puppet(served.address, "wordy", served.invite(), features=["x" * 300_000]) as puppet:
         with pytest.raises(grpc.RpcError, match="262144 bytes"):
             puppet.next("welcome")
         with pytest.raises(grpc.RpcError, match="larger than max"):

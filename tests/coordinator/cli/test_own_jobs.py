@@ -132,6 +132,13 @@ def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(flee
         outputs.append(model(photos))
         assert [model.classes[number] for number in outputs[-1].argmax(1)] == ["dark", "light"]
     torch.testing.assert_close(*outputs)
+    with pytest.raises(ValueError, match="give a batch"):
+        model(photos[0].numpy())
+    swapped = {
+        "model": {"name": "cnn", "weights": "photos.safetensors"},
+        "data": {**data, "classes": ["light", "dark"]},
+    }
+    samples.one_error(fleet.cli("submit", fleet.job_file(swapped)), "classes in another order", "dark, light")
     torch.testing.assert_close(load_script((fleet.folder / "photos.pt").read_bytes())(photos), outputs[0])
 
 

@@ -174,7 +174,8 @@ def test_with_no_test_set_held_out_data_scores_every_round(served, data):
     rounds = status(served)["rounds"]
     assert all(4500 < r["samples"] < 5100 and f"{r['test_accuracy']:.2%}" in shown for r in rounds)
     sources = [samples.TRAIN] if "train" in data else sorted(served.folder.glob("part-*-of-2.npz"))
-    held_out = Dataset.joined([hold_out(load([Path(source)])[0], 0.2, 0)[1] for source in sources])
+    parts = [hold_out(load([Path(source)])[0], 0.2, 0)[1] for source in sources]
+    held_out = Dataset(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]))
     for number in (1, 2, 3):
         (plain := plain_mlp()).load_state_dict(load_file(served.export(status(served)["id"], round=number)))
         logits = plain(torch.from_numpy(held_out.x) / 255).detach()

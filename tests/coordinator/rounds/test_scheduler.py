@@ -142,6 +142,18 @@ def test_a_job_leaves_the_devices_that_it_does_not_need_to_others():
     assert sorted(stage.work(device).job for device in "abcd") == ["job", "other", "other", "other"]
 
 
+def test_small_jobs_do_not_starve_one_that_needs_every_device():
+    stage = Stage("ab", max_devices=1)
+    stage.add("small", max_devices=1)
+    large = stage.add("large", min_devices=2)
+    for device in "ab":
+        job = stage.work(device).job
+        stage.wait(5)
+        stage.deliver(device)
+        stage.send(events.Aggregated(job))
+    assert len(large.working) == 2
+
+
 def test_a_job_that_has_stopped_improving_finishes_with_what_is_committed():
     stage = Stage("a")
     play(stage, {"job": 1}, 3)

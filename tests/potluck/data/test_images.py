@@ -68,6 +68,15 @@ def tiny_val(root):
     )
 
 
+def download(root):
+    files = {
+        f"pets/images/{split}/{name}": content
+        for split in ("training_set", "Testing")
+        for name, content in BY_CLASS.items()
+    }
+    return folder_of(root, {**files, "README.txt": b"x", "pets/images/extra/a.png": png(0)})
+
+
 def zipped(root):
     with zipfile.ZipFile(root / "a.zip", "w") as archive:
         for name, content in BY_CLASS.items():
@@ -89,7 +98,7 @@ def hugging_face(root):
     return root / "train.parquet"
 
 
-@pytest.mark.parametrize("save", [untidy, tiny_train, tiny_val, zipped, webdataset, hugging_face])
+@pytest.mark.parametrize("save", [untidy, download, tiny_train, tiny_val, zipped, webdataset, hugging_face])
 def test_images_read_the_same_in_every_layout_and_once_packed_for_sending(tmp_path, save):
     (root := tmp_path / "data").mkdir()
     sources = [locate(str(save(root)), root)]

@@ -76,7 +76,7 @@ def test_shards_hold_every_sample_once_with_its_label(tmp_path):
         (tmp_path / "shard").write_bytes(content)
         parts.append(read_shard(tmp_path / "shard"))
         assert len(parts[-1]) == samples
-    joined = Dataset.joined(parts)
+    joined = Dataset(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]))
     assert len(parts) == 7 and np.array_equal(joined.x[:, 0], joined.y)
     assert sorted(joined.y) == list(range(100)) != joined.y.tolist()
 

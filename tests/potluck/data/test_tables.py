@@ -3,10 +3,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from coordinator.jobs.recipes import facts_from_offers, recipe_for
 from edge_agent.inspection import inspect_data
 from potluck.data.loading import load
 from potluck.data.reading import Reading
 from potluck.errors import PotluckError
+from potluck.job.spec import parse_spec
 
 CLEAN = "length,width,species\n1.5,2,Oak\n3,4.25,Érable\n5,6,Oak\n"
 
@@ -55,6 +57,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, label):
         (CLEAN.replace("4.25", '"4,25"'), "row 3.*another decimal mark"),
         ('a,species\n1,x\n"1,234",y\n', "row 3.*may group digits"),
         (CLEAN.replace("4.25", "4,25"), "row 3 has 4 cells"),
+        ("a;species\n980;x\n1.250;y\n", "row 3.*may group digits"),
+        (CLEAN.replace("Érable", "NaN"), "row 3 has no label"),
         (CLEAN[:-5], "row 4 has 2 cells.*cut short"),
         (CLEAN.replace("Érable", ""), "row 3 has no label"),
         (CLEAN.replace("Érable", "0.5"), "row 3 has the label 0.5.*mse"),
@@ -96,3 +100,26 @@ def test_parquet_reads_as_the_same_table_in_csv_does(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(PotluckError, match="cut short"):
         load([path])
+
+
+def test_a_number_among_classes_named_by_numbers_is_a_name(tmp_path):
+    reading = {"classes": ["1", "2", "3"]}
+    assert load([saved(tmp_path, "a,label\n5,1\n5,2\n")], Reading(**reading))[0].y.tolist() == [0, 1]
+    with pytest.raises(PotluckError, match='the label "0"'):
+        load([saved(tmp_path, "a,label\n5,1\n5,0\n")], Reading(**reading))
+
+
+def test_a_folder_of_splits_gives_only_the_one_that_is_wanted(tmp_path):
+    saved(tmp_path, CLEAN, "train.csv"), saved(tmp_path, "length,width,species\n1,2,Oak\n", "test.csv")
+    assert [len(load([tmp_path], Reading(for_scoring=scoring))[0]) for scoring in (False, True)] == [3, 1]
+
+
+def test_an_offer_of_lists_and_large_targets_makes_a_model_that_fits(tmp_path):
+    pq.write_table(
+        pa.table({"v": [[1.0, 2, 3]] * 2, "w": [4, 5], "target": [250_000, -1]}), tmp_path / "a.parquet"
+    )
+    _, offer = load([tmp_path], Reading("any", survey=True))
+    spec = parse_spec({"model": {"name": "mlp"}, "data": {"local": "x"}, "train": {"loss": "mse"}})
+    recipe = recipe_for(spec, facts_from_offers(spec, [offer.model_dump()]))
+    _, facts = load([tmp_path], recipe.reading(tmp_path, None))
+    assert recipe.input_shape == (4,) and recipe.misfit(facts.shape, facts.classes) is None

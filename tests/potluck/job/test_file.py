@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.jobs.grid import grid_of
 from potluck.errors import PotluckError
-from potluck.job.file import read_job_file
+from potluck.job.file import read_job_file, read_settings
 from potluck.job.recipe import Recipe
 
 SMALLEST = '[model]\nname = "mlp"\n[data]\ntrain = "a.npz"\n'
@@ -58,7 +59,9 @@ def test_a_wrong_file_is_refused_with_the_cause(tmp_path, text, message):
 
 def test_the_examples_are_valid():
     examples = sorted((Path(__file__).parents[3] / "examples").glob("*.toml"))
-    assert len(examples) >= 2 and all(read_job_file(path).rounds for path in examples)
+    assert len(examples) >= 2
+    for path in examples:
+        assert grid_of(read_settings(path)) if path.stem == "sweep" else read_job_file(path).rounds
 
 
 def test_a_recipe_with_a_newer_key_asks_for_an_upgrade():

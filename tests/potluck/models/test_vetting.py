@@ -48,6 +48,7 @@ def test_a_traced_model_passes_with_a_notice():
     [
         ("torch.save", "aten::save"),
         ("x.save", "aten::save"),
+        ("self.set_", "aten::set_"),
         ('getattr(x, "save")', "getattr of save"),
         ("ops.aten.from_file", "aten::from_file"),
         ("ops.prim.rpc_async", "prim::rpc_async"),
@@ -74,6 +75,7 @@ def test_other_files_are_refused_as_what_they_are():
         (legacy.getvalue(), "pickled checkpoint"),
         (exported.getvalue(), r"\.pt2.*torch\.jit\.script"),
         (dump_script(Plain())[:-50], "cut short"),
+        (tampered(".py", b"torch.relu", b"x" + b".a" * 1500), "is not TorchScript"),
         (dump_script(Reader("x")), "aten::from_file"),
         (tampered("data.pkl", b"collections\nOrderedDict", b"os\nsystem"), r"os\.system"),
         (tampered(".py", b"def forward", b"def __setstate__"), "__setstate__"),
