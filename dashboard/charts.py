@@ -12,17 +12,29 @@ from dashboard import controls
 
 BLUE, ORANGE, GREEN, RED, GREY, PURPLE = "#4c80f0", "#e8912d", "#2aa876", "#e5484d", "#8a909b", "#9b6be0"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, "#1fb0c9", "#e06aa8", "#a3a622", "#a0694b", GREY, "#2f4fa8")
-HEIGHT = 280
+HEIGHT = 310
 
 
 def draw(chart: Any, height: int = HEIGHT) -> None:
-    legend = {"orient": "bottom", "title": None, "labelLimit": 220, "symbolOpacity": 1}
-    st.altair_chart(chart.properties(height=height).configure_legend(**legend), width="stretch")
+    legend = {
+        "orient": "bottom",
+        "title": None,
+        "labelLimit": 220,
+        "symbolOpacity": 1,
+        "offset": 2,
+        "rowPadding": 2,
+    }
+    st.altair_chart(
+        chart.properties(height=height, padding={"top": 6, "right": 8, "bottom": 0, "left": 0})
+        .configure_legend(**legend)
+        .configure_axis(titlePadding=6, labelPadding=6),
+        width="stretch",
+    )
 
 
 def rows_height(rows: int) -> int:
     """Axes and the legend take their room from it too."""
-    return 24 * rows + 110
+    return 22 * rows + 85
 
 
 def unique(names: Iterable[str], limit: int = 24) -> list[str]:
@@ -105,7 +117,7 @@ def curves(
         layers.insert(
             0, alt.Chart(edges).mark_area(opacity=0.18, color=colours[0]).encode(axis.x, y, alt.Y2("high:Q"))
         )
-    draw(alt.layer(*layers), HEIGHT + 20 * (len(lines) // 2))
+    draw(alt.layer(*layers), HEIGHT + 22 * ((len(lines) - 1) // 2))
 
 
 def time_axis(field: str, start: float, end: float) -> alt.X:
@@ -134,4 +146,4 @@ def strips(
     shape = time_axis("from", start, end), alt.X2("to:T"), y
     behind = alt.Chart(whole).mark_bar(size=14, color=GREY, opacity=0.18).encode(*shape)
     online = alt.Chart(pd.DataFrame(rows, columns=whole.columns)).mark_bar(size=14, color=GREEN, clip=True)
-    draw(behind + online.encode(*shape, tooltip=tips), rows_height(len(labels)) - 40)
+    draw(behind + online.encode(*shape, tooltip=tips), rows_height(len(labels)) - 30)

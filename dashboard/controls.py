@@ -15,9 +15,9 @@ def _publish(name: str, forget: Sequence[str] = ()) -> None:
         st.query_params.pop(other, None)
 
 
-def _wanted(name: str, options: Mapping[str, str]) -> str:
-    """The first option is the default."""
-    return value if (value := st.query_params.get(name, "")) in options else next(iter(options))
+def _wanted(name: str, options: Mapping[str, str], default: str = "") -> str:
+    """With no default, the first option is."""
+    return value if (value := st.query_params.get(name, "")) in options else default or next(iter(options))
 
 
 def menu(label: str, name: str, options: Mapping[str, str], forget: Sequence[str] = ()) -> str:
@@ -30,9 +30,9 @@ def menu(label: str, name: str, options: Mapping[str, str], forget: Sequence[str
     )
 
 
-def switch(label: str, name: str, options: Mapping[str, str]) -> str:
+def switch(label: str, name: str, options: Mapping[str, str], default: str = "") -> str:
     """The options are shown as Markdown, so they must be our own words."""
-    _bind(name, _wanted(name, options))
+    _bind(name, _wanted(name, options, default))
     chosen = st.segmented_control(
         label,
         options,

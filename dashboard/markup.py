@@ -85,9 +85,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for column in zip(*cells, strict=True):
         values = [cell for cell in column if cell != ABSENT]
         long = any(len(re.sub("<.*?>", "", cell)) > 45 for cell in values)
-        kinds.append(
-            "long" if long else "number" if any(values) and all(map(_NUMERIC.fullmatch, values)) else ""
-        )
+        kinds.append("long" if long else "number" if all(map(_NUMERIC.fullmatch, values)) else "")
 
     def line(tag: str, row: Iterable[str]) -> str:
         return "".join(

@@ -1,9 +1,13 @@
 """`coordinator dashboard`."""
 
+import contextlib
 import importlib.util
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +25,7 @@ _OPTIONS = {
     "server.showEmailPrompt": "false",
     "server.fileWatcherType": "none",
     "logger.hideWelcomeMessage": "true",
-    "logger.level": "warning",
+    "logger.level": "error",
     "runner.magicEnabled": "false",
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",  # a traceback would show the machine's paths to visitors
@@ -57,8 +61,16 @@ def dashboard(
 
     package = importlib.util.find_spec("dashboard")
     assert package and package.origin
-    out.print(
-        f"The dashboard is at http://{address._replace(host='localhost') if address.is_wildcard else address}"
-    )
+    threading.Thread(target=_announce, args=(address,), daemon=True).start()
     when_parent_ends(lambda: signal.raise_signal(signal.SIGTERM))
     cli.main(["run", str(Path(package.origin).with_name("app.py")), *arguments], standalone_mode=False)
+
+
+def _announce(address: Address) -> None:
+    """Once the link works."""
+    address = address._replace(host="localhost") if address.is_wildcard else address
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection(address):
+            out.print(f"The dashboard is at http://{address}")
+            return
+        time.sleep(0.1)

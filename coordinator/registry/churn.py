@@ -51,7 +51,7 @@ class Churn:
         classes = [(ended - ConnectionRow.started_at < limit, place) for place, limit in enumerate(limits)]
         query = select(case(*classes, else_=len(limits)).label("class"), func.count()).where(ended >= start)
         with self._database.reading() as session:
-            found = dict(session.execute(query.group_by("class")).tuples().all())
+            found = {row[0]: row[1] for row in session.execute(query.group_by("class"))}
         return [found.get(place, 0) for place in range(len(limits) + 1)]
 
     def spans(self, devices: Sequence[str], start: float, end: float) -> list[tuple[str, float, float]]:

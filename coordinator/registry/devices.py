@@ -156,4 +156,4 @@ class Devices:
     def admissions(self) -> dict[str, int]:
         query = select(DeviceRow.admission, func.count()).group_by(DeviceRow.admission)
         with self._database.reading() as session:
-            return dict(session.execute(query).tuples().all())
+            return {row[0]: row[1] for row in session.execute(query)}

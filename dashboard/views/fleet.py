@@ -15,7 +15,7 @@ from potluck.units import format_duration, format_size
 
 NO_DEVICES = "No device has joined yet. `coordinator invite` prints the line to send to a volunteer."
 _LISTED, _STRIPS, _STEPS = 50, 20, 60
-_SPANS = {"1d": ("Day", 86400), "1h": ("Hour", 3600), "7d": ("Week", 604800), "all": ("All", 10**10)}
+_SPANS = {"1h": ("Hour", 3600), "1d": ("Day", 86400), "7d": ("Week", 604800), "all": ("All", 10**10)}
 _LENGTHS = {"< 1 min": 60, "1-10 min": 600, "10-60 min": 3600, "1-6 h": 21600, "6-24 h": 86400}
 _ORDER = ("quarantined", "pending", "online", "resting", "offline", "revoked")
 
@@ -36,7 +36,9 @@ def temperature_of(live: Live, device: DeviceRow) -> str:
 
 def period(live: Live) -> tuple[float, float]:
     """The stretch of time that the visitor has chosen, but none of it before the first device."""
-    seconds = _SPANS[controls.switch("Period", "period", {key: name for key, (name, _) in _SPANS.items()})][1]
+    seconds = _SPANS[
+        controls.switch("Period", "period", {key: name for key, (name, _) in _SPANS.items()}, "1d")
+    ][1]
     end = live.now
     return min(end - 10, max(end - seconds, live.registry.churn.first_connection() or 0)), end
 
@@ -57,14 +59,22 @@ def page(live: Live) -> None:
         sum(getattr(h, key) for h in histories.values()) for key in ("assignments", "accepted")
     )
     markup.tiles(
-        ("Online", f"{states['online'] + states['resting']:,}", f"{states['resting']:,} of them resting"),
-        ("Offline", f"{states['offline']:,}", f"and {states['revoked']:,} gone for good"),
+        (
+            "Online",
+            f"{states['online'] + states['resting']:,}",
+            f"{states['resting']:,} of them resting" if states["resting"] else "",
+        ),
+        (
+            "Offline",
+            f"{states['offline']:,}",
+            f"and {states['revoked']:,} gone for good" if states["revoked"] else "",
+        ),
         (
             "Awaiting approval",
             f"{states['pending']:,}",
             markup.sentence("`coordinator devices`" * bool(states["pending"])),
         ),
-        ("Quarantined", f"{states['quarantined']:,}", "for bad updates"),
+        ("Quarantined", f"{states['quarantined']:,}", "for bad updates" if states["quarantined"] else ""),
         (
             "Reliability",
             shown(accepted / assigned if assigned else None, ".1%"),
@@ -96,7 +106,7 @@ def _churn(live: Live, start: float, end: float) -> None:
         area = alt.Chart(frame).mark_area(
             interpolate="step-before", color=charts.BLUE, opacity=0.25, line={"color": charts.BLUE}
         )
-        charts.draw(area.encode(x, alt.Y("devices:Q", axis=whole), tooltip=["devices:Q"]), 220)
+        charts.draw(area.encode(x, alt.Y("devices:Q", axis=whole, stack=None), tooltip=["devices:Q"]), 220)
     with second, st.container(border=True):
         markup.title("Joins and leaves", f"every {format_duration(width)}")
         rows = [
