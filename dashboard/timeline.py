@@ -111,7 +111,7 @@ def draw_timeline(bars: list[Bar]) -> None:
     y = alt.Y("device:N", title=None, sort=labels, axis=alt.Axis(ticks=False, labelOverlap=False))
     present = [phase for phase in _PHASES if phase in set(phases["phase"])]
     scale = alt.Scale(domain=present, range=[_PHASES[phase] for phase in present])
-    colour = alt.Color("phase:N", scale=scale, legend=alt.Legend(columns=3))
+    colour = alt.Color("phase:N", scale=scale, legend=alt.Legend(columns=3, orient="top", offset=8))
     tips = ["device:N", "phase:N", "took:N", "outcome:N"]
     chart = alt.Chart(phases).mark_bar(size=14).encode(x, alt.X2("end:Q"), y, colour, tooltip=tips)
     words = alt.Chart(marks).mark_text(align="left", dx=5, fontWeight="bold")

@@ -1,11 +1,11 @@
 """Jobs side by side."""
 
-import json
 import math
 from typing import Any, NamedTuple
 
 import streamlit as st
 
+from coordinator.jobs.grid import shown as as_text
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
 from dashboard.live import Live, job_options, live_page
@@ -101,7 +101,9 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict):
             flat.update(_flat(value, f"{prefix}{key}."))
         elif prefix and prefix + key not in _PATHS:
-            flat[prefix + key] = markup.private(value if isinstance(value, str) else json.dumps(value))[:60]
+            flat[prefix + key] = markup.private(f"{value:g}" if isinstance(value, float) else as_text(value))[
+                :60
+            ]
     return flat
 
 
@@ -114,10 +116,10 @@ def _ranking(live: Live, entries: list[Entry]) -> None:
             "Rank",
             "Job",
             "State",
-            *differing,
             "Accuracy",
             "Test loss",
             "Training loss",
+            *differing,
             "Best round",
             "Traffic",
         ),
@@ -126,10 +128,10 @@ def _ranking(live: Live, entries: list[Entry]) -> None:
                 rank,
                 markup.link(job.name, "", job=job.id[:8]),
                 markup.pill(state),
-                *(flat.get(key, ABSENT) for key in differing),
                 shown(best.test_accuracy if best else None, ".2%"),
                 shown(best.test_loss if best else None, ".4g"),
                 shown(best.train_loss if best else None, ".4g"),
+                *(flat.get(key, ABSENT) for key in differing),
                 shown(best.number if best else None, ","),
                 format_size(live.registry.progress.traffic(job.id).moved),
             )

@@ -104,7 +104,7 @@ def _churn(live: Live, start: float, end: float) -> None:
             [(1000 * (s.start + width), s.online) for s in steps], columns=["time", "devices"]
         )
         area = alt.Chart(frame).mark_area(
-            interpolate="step-before", color=charts.BLUE, opacity=0.25, line={"color": charts.BLUE}
+            interpolate="step-before", color=charts.BLUE, opacity=0.6, clip=True
         )
         charts.draw(area.encode(x, alt.Y("devices:Q", axis=whole, stack=None), tooltip=["devices:Q"]), 220)
     with second, st.container(border=True):

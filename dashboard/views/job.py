@@ -57,7 +57,7 @@ def _situation(live: Live, job: JobRow) -> None:
     tone = "bad" if state == JobState.FAILED else "warn" if waits else "busy" if state.active else "plain"
     lines: list[str] = [reason[0].upper() + reason[1:], *news.get("left_out", [])[:3]]
     bars = bars_of(live.registry.progress.timeline(job.id, job.committed), live.now)
-    done = [bar for bar in bars if not bar.mark and len(bar.phases) > 1]
+    done = [bar for bar in bars if len(bar.phases) > 1]
     if state.active and len(done) > 1:
         slowest, usual = done[0], format_duration(statistics.median(bar.end for bar in done))
         who = markup.link(slowest.name, "device", id=slowest.device)

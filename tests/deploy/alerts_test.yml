@@ -1,6 +1,8 @@
 rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'potluck_work_queued{data="served"}', values: 1x40 }
       - { series: 'potluck_work_running{data="served"}', values: 1x10 0x30 }
       - { series: potluck_round_seconds_count, values: 3x40 }
