@@ -35,9 +35,8 @@ _GLOBALS = re.compile(
 # An operator can only reach a file by a name. These are the texts that operators may take: all choose a
 # mode, name an axis, or are plain string handling. So an operator that a later torch adds is refused if in doubt.
 _TEXT_ARGUMENTS = _words("""
-    s device type device_type dim dims
-    dim0 dim1 dim2 start_dim end_dim out_dim outdim names order
-    self a b item key string substr chars separator old new fillchar str elements l list el idx t dict
+    s device type device_type dim dims dim0 dim1 dim2 start_dim end_dim out_dim outdim names order self
+    a b item key string substr chars separator old new fillchar str elements l list el idx t dict
     default_value to_add inputs values input lhs rhs message assert_msg mode padding approximate
     rounding_mode reduce reduction equation norm p ord side indexing pad_mode interpolation driver UPLO
     padding_side
