@@ -100,13 +100,12 @@ def _churn(live: Live, start: float, end: float) -> None:
     x, whole = charts.time_axis("time", start, end), alt.Axis(format=",d", tickMinStep=1, tickCount=4)
     with first, st.container(border=True):
         markup.title("Devices online")
-        frame = pd.DataFrame(
-            [(1000 * (s.start + width), s.online) for s in steps], columns=["time", "devices"]
+        levels = [(1000 * s.start, 1000 * (s.start + width), s.online, 0) for s in steps]
+        bars = alt.Chart(pd.DataFrame(levels, columns=["time", "until", "devices", "zero"])).mark_rect(
+            color=charts.BLUE, stroke=charts.BLUE
         )
-        area = alt.Chart(frame).mark_area(
-            interpolate="step-before", color=charts.BLUE, opacity=0.6, clip=True
-        )
-        charts.draw(area.encode(x, alt.Y("devices:Q", axis=whole, stack=None), tooltip=["devices:Q"]), 220)
+        y = alt.Y("devices:Q", title="devices", axis=whole)
+        charts.draw(bars.encode(x, alt.X2("until:T"), y, alt.Y2("zero:Q"), tooltip=["devices:Q"]), 220)
     with second, st.container(border=True):
         markup.title("Joins and leaves", f"every {format_duration(width)}")
         rows = [

@@ -33,7 +33,7 @@ _GLOBALS = re.compile(
     r"|torch\._utils _rebuild_tensor_v2|torch\.jit\._pickle (build_\w+list|restore_type_tag)"
 )
 # An operator can only reach a file by a name. These are the texts that operators may take: all choose a
-# mode, name an axis, or are plain string handling. So an operator that a later torch adds is refused if in doubt.
+# mode, name an axis, or are plain string handling. So a later torch's new operator is refused if in doubt.
 _TEXT_ARGUMENTS = _words("""
     s device type device_type dim dims dim0 dim1 dim2 start_dim end_dim out_dim outdim names order self
     a b item key string substr chars separator old new fillchar str elements l list el idx t dict
