@@ -1,16 +1,30 @@
-"""A TCP link that counts its bytes, and can be cut or go silent."""
+"""A TCP link that counts its bytes, and can be slow, cut or silent."""
 
 import contextlib
+import queue
 import socket
 import threading
-from typing import Self
+import time
+from typing import NamedTuple, Self
 
 from potluck.transport.address import Address
 
+_BUFFER_SECONDS = 0.05  # as a router has. It also keeps a late wake-up from idling the link.
+
+
+class Link(NamedTuple):
+    down: float  # bits a second
+    up: float
+    round_trip: float  # seconds
+
+
+HOME_LINK = Link(20e6, 5e6, 0.05)
+
 
 class Proxy:
-    def __init__(self, target: str) -> None:
-        self._target = Address.parse(target)
+    def __init__(self, target: str, link: Link | None = None) -> None:
+        self._target, self._link = Address.parse(target), link
+        self._free_at = {"up": 0.0, "down": 0.0}
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.bytes = {"up": 0, "down": 0}
@@ -53,7 +67,34 @@ class Proxy:
                 self._sockets += [near, far]
                 for source, sink, direction in ((near, far, "up"), (far, near, "down")):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pump, args=(source, sink, direction), daemon=True).start()
+                    pump = self._pump_slowly if self._link else self._pump
+                    threading.Thread(target=pump, args=(source, sink, direction), daemon=True).start()
+
+    def _pump_slowly(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
+        """All connections share the link's rate. Each chunk then travels for half the round trip."""
+        assert self._link
+        rate, delay = getattr(self._link, direction) / 8, self._link.round_trip / 2
+        travelling: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
+
+        def deliver() -> None:
+            with contextlib.suppress(OSError):
+                while (parcel := travelling.get())[1]:
+                    time.sleep(max(0.0, parcel[0] - time.monotonic()))
+                    sink.sendall(parcel[1])
+            _close(source)
+            _close(sink)
+
+        threading.Thread(target=deliver, daemon=True).start()
+        with contextlib.suppress(OSError):
+            while chunk := source.recv(1 << 14):
+                with self._lock:
+                    self.bytes[direction] += len(chunk)
+                    sent = self._free_at[direction] = (
+                        max(self._free_at[direction], time.monotonic()) + len(chunk) / rate
+                    )
+                travelling.put((sent + delay, chunk))
+                time.sleep(max(0.0, sent - time.monotonic() - _BUFFER_SECONDS))
+        travelling.put((0.0, b""))
 
     def _pump(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with contextlib.suppress(OSError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from coordinator.cli import backups, dashboard, exporting, fleet, jobs, serving, sweeps
+from coordinator.cli import backups, dashboard, exporting, fleet, jobs, partitioning, serving, sweeps
 from potluck.terminal import new_app
 
 app = new_app("Train one PyTorch model on many volunteers' machines. Start with `coordinator demo`.")
@@ -10,6 +10,12 @@ for command in (serving.demo, serving.serve, dashboard.dashboard, fleet.invite):
     app.command()(command)
 app.add_typer(fleet.invites, name="invites")
 app.add_typer(fleet.devices, name="devices")
-_OTHERS: tuple[Callable[..., None], ...] = sweeps.sweep, exporting.export, backups.backup, backups.restore
+_OTHERS: tuple[Callable[..., None], ...] = (
+    sweeps.sweep,
+    exporting.export,
+    partitioning.partition,
+    backups.backup,
+    backups.restore,
+)
 for job_command in (*jobs.COMMANDS, *_OTHERS):
     app.command()(job_command)
