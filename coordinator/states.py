@@ -42,8 +42,8 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
-def has_diverged(state: str, reason: str, last_loss: float | None, last_accuracy: float | None) -> bool:
-    """A model can also blow up in a way that leaves its weights finite, and its test loss not."""
+def has_diverged(state: str, reason: str, last_loss: float | None, last_metrics: object) -> bool:
+    """A model can also blow up with finite weights. Its last round then has metrics, and no test loss."""
     return (state == JobState.FAILED and "diverged" in reason) or (
-        last_accuracy is not None and last_loss is None
+        last_metrics is not None and last_loss is None
     )

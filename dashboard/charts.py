@@ -53,7 +53,7 @@ class Axis:
 
     def __init__(self, curves: Sequence[Sequence[Point]]) -> None:
         self._key = controls.switch(
-            "Against", "x", {"round": "Round", "seconds": "Wall time", "bytes": "Bytes"}
+            "Against", "x", {"round": "Round", "seconds": "Wall time", "bytes": "Bytes"}, "round"
         )
         furthest = max((getattr(curve[-1], self._key) for curve in curves if curve), default=0)
         units = {

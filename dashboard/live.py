@@ -51,7 +51,7 @@ class Live:
 
     def job_state(self, job: JobRow) -> str:
         last = self.last_round(job)
-        scores = (last.test_loss, last.test_accuracy) if last else (None, None)
+        scores = (last.test_loss, last.metrics) if last else (None, None)
         return "diverged" if has_diverged(job.state, job.reason, *scores) else job.state
 
 
@@ -87,7 +87,12 @@ def live_page(draw: Callable[[Live], None]) -> Callable[[], None]:
             if not pulse.running:
                 seen = f" It was last seen {ago(pulse.at)}." if pulse.at else ""
                 with banner:
-                    notice("bad", f"The coordinator is down.{seen} `coordinator serve` starts it.")
+                    notice(
+                        "bad",
+                        f"The coordinator is down.{seen} `coordinator serve` starts it. "
+                        "If it is running, it cannot "
+                        "write to its disk: see `coordinator status`.",
+                    )
             draw(Live(home, registry, pulse))
         except (PotluckError, OSError) as error:
             notice("bad", f"The registry cannot be read: {error}")

@@ -19,8 +19,17 @@ _TONES = {
 }
 # What a device or a library wrote into a reason may hold these, and the pages are shown to others.
 _PRIVATE = re.compile(
-    r"\b(?:invite|owner)\d+-[a-z0-9]{20,}|\b[a-z][a-z0-9+]*://\S+|\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?"
-    r"|\[[0-9a-f:]*:[0-9a-f:.]*\](?::\d+)?|(?<![\w/])(?:/|[A-Z]:\\)[^\s/\\]+[/\\]\S+",
+    "|".join(
+        (
+            r"\b(?:invite|owner)\d+-[a-z0-9]{20,}",
+            r"\b[a-z][a-z0-9+]*://\S+",
+            r"\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?",
+            r"\[?(?:[0-9a-f]{1,4}:){2,7}[0-9a-f:.]*\d[0-9a-f:.]*\]?(?::\d+)?",
+            r"\b[\w-]+(?:\.[\w-]+)+:\d+",
+            # A path may hold spaces, so it goes on to the end of its clause.
+            r"(?<![\w/])(?:/|[A-Z]:\\|\\\\)[^\s/\\]+[/\\].*?(?=[:.,] |[)'\"]|$)",
+        )
+    ),
     re.IGNORECASE,
 )
 _NUMERIC = re.compile(r"[-+]?[\d,.]+(e[-+]\d+)?(%|x| ?[^\W\d]{1,3}| °C)?|")

@@ -74,7 +74,10 @@ def _phases(row: AssignmentRow, zero: float, now: float) -> Iterator[tuple[str, 
 
 
 def draw_timeline(bars: list[Bar]) -> None:
-    kept = sorted(bars, key=lambda bar: not bar.mark)[:MOST_BARS]
+    kept = [bar for bar in bars if bar.mark][: 2 * MOST_BARS // 3]
+    kept += sorted((bar for bar in bars if bar not in kept), key=lambda bar: bool(bar.mark))[
+        : MOST_BARS - len(kept)
+    ]
     kept.sort(key=lambda bar: -bar.end)
     labels, longest = charts.unique(bar.name for bar in kept), max(0.1, kept[0].end)
     unit, title = (60, "minutes") if longest > 300 else (1, "seconds")

@@ -20,9 +20,7 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
     best: Result = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
     last = rounds[-1] if rounds else {}
-    diverged = has_diverged(
-        status["state"], status["reason"], last.get("test_loss"), last.get("test_accuracy")
-    )
+    diverged = has_diverged(status["state"], status["reason"], last.get("test_loss"), last.get("metrics"))
     return {
         "name": point.spec.name,
         "id": status.get("id"),

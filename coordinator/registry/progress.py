@@ -72,7 +72,8 @@ class Progress:
 
     def last_scored(self, job: str, limit: int) -> list[RoundRow]:
         """The newest first."""
-        query = select(RoundRow).where(RoundRow.job_id == job, RoundRow.test_loss.is_not(None))
+        scored = RoundRow.test_loss.is_not(None) | RoundRow.test_accuracy.is_not(None)
+        query = select(RoundRow).where(RoundRow.job_id == job, scored)
         with self._database.reading() as session:
             return list(session.scalars(query.order_by(RoundRow.number.desc()).limit(limit)))
 

@@ -19,7 +19,7 @@ class Pulse:
             session.merge(PulseRow(id=1, at=time.time(), running=running, jobs=jobs, resting=resting))
 
     def last(self) -> PulseRow:
-        """`running` is false too if it has gone silent, as after a crash."""
+        """`running` is false too if it has gone silent, as after a crash or on a full disk."""
         with self._database.reading() as session:
             row = session.get(PulseRow, 1)
         if row and row.running and time.time() - row.at < _MISSED_BEATS * BEAT_SECONDS:

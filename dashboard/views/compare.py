@@ -12,7 +12,7 @@ from dashboard.live import Live, job_options, live_page
 from dashboard.markup import ABSENT, shown
 from potluck.units import format_size
 
-_NEWEST, _LISTED, _SETTINGS = 5, 100, 5
+_NEWEST, _LISTED = 5, 100
 _PATHS = ("data.train", "data.test", "model.file", "model.weights")
 
 
@@ -60,7 +60,7 @@ def _choose(jobs: list[JobRow]) -> list[JobRow]:
     sweeps = {job.sweep: job.sweep for job in reversed(jobs) if job.sweep}
     left, right = st.columns([1, 2])
     with left:
-        sweep = controls.menu("Sweep", "sweep", {"": "Any jobs", **sweeps}, forget=["jobs"])
+        sweep = controls.menu("Sweep", "sweep", {"": "Any jobs", **sweeps}, forget="jobs")
     options = job_options([job for job in jobs if not sweep or job.sweep == sweep])
     with right:
         wanted = controls.several(
@@ -85,7 +85,8 @@ def _curves(live: Live, entries: list[Entry]) -> None:
     axis = charts.Axis(curves)
     measures = {"test_accuracy": "Test accuracy", "test_loss": "Test loss", "train_loss": "Training loss"}
     present = [key for key in measures if any(getattr(p, key) is not None for curve in curves for p in curve)]
-    present = list(dict.fromkeys([present[0], present[-1]]))
+    if all(p.test_accuracy is not None or p.test_loss is None for curve in curves for p in curve):
+        present = [key for key in present if key != "test_loss"]  # accuracy says it for every job
     for column, key in zip(st.columns(len(present)), present, strict=True):
         with column, st.container(border=True):
             markup.title(measures[key], f"the best {most}" if len(entries) > most else "")
@@ -110,7 +111,7 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
 def _ranking(live: Live, entries: list[Entry]) -> None:
     settings = [{"seed": str(entry.job.settings["seed"]), **_flat(entry.job.settings)} for entry in entries]
     keys = dict.fromkeys(key for flat in settings for key in flat)
-    differing = [key for key in keys if len({flat.get(key) for flat in settings}) > 1][:_SETTINGS]
+    differing = [key for key in keys if len({flat.get(key) for flat in settings}) > 1]
     markup.table(
         (
             "Rank",

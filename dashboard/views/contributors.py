@@ -21,7 +21,7 @@ def page(live: Live) -> None:
         return
     left, middle, right = st.columns([2, 1, 1], vertical_alignment="bottom")
     with left:
-        markup.headline("Contributors", detail="Only updates that went into a model count.")
+        markup.headline("Contributors", detail="Only accepted work counts.")
     with middle:
         words = controls.search("Find a device", "find")
     with right:

@@ -24,12 +24,13 @@ def page(live: Live) -> None:
     if not jobs:
         markup.notice("plain", "There are no jobs yet. Start one with `coordinator submit job.toml`.")
         return
+    if (asked := st.query_params.get("job")) and asked[:8] not in job_options(jobs):
+        markup.notice("plain", "There is no such job.", markup.link("Show the newest", ""))
+        return
     left, middle, right = st.columns([5, 3, 2], vertical_alignment="bottom")
     with middle:
-        chosen = controls.menu("Job", "job", job_options(jobs), forget=["round"])
+        chosen = controls.menu("Job", "job", job_options(jobs), forget="round", pinned=True)
     job = next(job for job in reversed(jobs) if job.id.startswith(chosen))
-    if st.query_params.get("job") != chosen:  # or the next job to be submitted would take over the page
-        st.query_params["job"] = chosen
     with left:
         model, strategy = job.settings["model"].get("name", "TorchScript"), job.settings["strategy"]["name"]
         data = "local data" if "local" in job.settings["data"] else "served data"
@@ -156,7 +157,9 @@ def _round(live: Live, job: JobRow) -> None:
     with st.container(border=True):
         left, right = st.columns([4, 1], vertical_alignment="bottom")
         with right:
-            asked = controls.number("Round", "round", job.committed + 1, "the latest")
+            asked = controls.number(
+                "Round", "round", job.committed + (job.state != JobState.FINISHED), "the latest"
+            )
         number = asked or (job.committed + 1 if job.state == JobState.FAILED else max(1, job.committed))
         bars = bars_of(live.registry.progress.timeline(job.id, number), live.now)
         with left:

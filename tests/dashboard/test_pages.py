@@ -9,6 +9,7 @@ from streamlit.testing.v1 import AppTest
 import dashboard
 from benchmarks.rig.history import write_history
 from coordinator.registry import Registry
+from dashboard.markup import private
 from potluck.coordinator_home import DASHBOARD_HOME, CoordinatorHome
 
 PAGES = ("job", "fleet", "device", "compare", "contributors")
@@ -82,8 +83,17 @@ def test_a_choice_goes_into_the_url_and_comes_back_from_it(home, job):
     checked(app.selectbox(key="job").select("b" * 8).run())
     assert app.query_params["job"] in ("b" * 8, ["b" * 8]) and "round" not in app.query_params
     assert ">diverged<" in text(visit("job", job="b" * 8)) and ">long<" in text(
-        visit("job", job="?", round="-", x="?")
+        visit("job", job=job, round="-", x="?")
     )
+
+
+def test_an_unknown_job_is_not_replaced_by_another(home, job):
+    assert "no such job" in text(visit("job", job="0123abcd"))
+
+
+def test_what_looks_private_is_blanked_out_of_a_reason():
+    for secret in ("/home/a b/my data/x.csv", r"C:\Users\a b\x.csv", "2001:db8::1", "lab.example.org:7451"):
+        assert private(f"cannot use {secret}, at 1/2 of 3 s") == "cannot use [hidden], at 1/2 of 3 s"
 
 
 def test_a_sweep_is_ranked_with_its_diverged_job_last(home, job):
