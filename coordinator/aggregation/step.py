@@ -15,7 +15,7 @@ from potluck.codecs.delta import apply_delta, changes_between, decode_delta, enc
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
-from potluck.models.weights import dump_weights, hash_weights, load_weights
+from potluck.models.weights import hash_weights, load_weights, weight_pieces
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ def take_step(
     checkpoint = CheckpointRow(
         job_id=last.job_id,
         version=version,
-        master=hold.put(dump_weights(master)).digest,
-        published=hold.put(dump_weights(published)).digest,
+        master=hold.put(*weight_pieces(master)).digest,
+        published=hold.put(*weight_pieces(published)).digest,
         published_hash=hash_weights(published).hex(),
-        strategy_state=hold.put(dump_weights(state)).digest if state else None,
+        strategy_state=hold.put(*weight_pieces(state)).digest if state else None,
         delta=hold.put(delta).digest,
         delta_size=len(delta),
         update_norm=statistics.median_high(update.norm for update in updates),

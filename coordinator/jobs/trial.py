@@ -14,7 +14,7 @@ from potluck.job.recipe import Recipe
 from potluck.models.hub import model_folder
 from potluck.models.starting import check_order, overlay
 from potluck.models.torchscript import cause_of
-from potluck.models.weights import dump_weights
+from potluck.models.weights import cache_weights
 from potluck.sandbox.admission import Engines
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit
@@ -90,5 +90,5 @@ def _try(task: Initialise, recipe: Recipe, sample: Dataset, engines: Engines) ->
             encode_delta(engine.layout, changes, 0, compression.codec, compression.ratio, 0)
         )
     del changes
-    Path(task.output).write_bytes(dump_weights(weights))
+    cache_weights(Path(task.output), weights)
     return WorkerReply(initialised=done, notices=notices)

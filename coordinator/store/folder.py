@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from potluck.files import TEMPORARY_SUFFIX, move_durably, write_file
+from potluck.files import TEMPORARY_SUFFIX, move_durably, replacing
 from protos.v1 import device_pb2
 
 
@@ -80,11 +80,14 @@ class Hold:
         self.digests.append(digest)
         return self.store.path(digest)
 
-    def put(self, content: bytes) -> Blob:
-        digest = hashlib.sha256(content).hexdigest()
-        if not (path := self.keep(digest)).exists():
-            write_file(path, content)
-        return Blob(digest, len(content))
+    def put(self, *pieces: bytes | memoryview) -> Blob:
+        digest = hashlib.sha256()
+        for piece in pieces:
+            digest.update(piece)
+        if not (path := self.keep(digest.hexdigest())).exists():
+            with replacing(path) as file:
+                file.writelines(pieces)
+        return Blob(digest.hexdigest(), sum(map(len, pieces)))
 
     def adopt(self, source: Path, digest: str) -> Blob:
         """Moves in a file of the same disk whose hash the caller has checked."""

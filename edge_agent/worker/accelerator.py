@@ -13,6 +13,8 @@ import torch
 from torch import nn
 
 from potluck.errors import PotluckError, first_line
+from potluck.job.spec import TrainSpec
+from potluck.training.optimizers import Optimizer
 from protos.v1.device_pb2 import Accelerator
 from protos.v1.worker_pb2 import Probe, Probed
 
@@ -58,10 +60,10 @@ def _trial(name: str) -> str | None:
         return _why_no_cuda()
     try:
         model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 2)).to(name)
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        optimizer = Optimizer(list(model.parameters()), TrainSpec(), {})
         x, y = torch.randn(4, 1, 4, 4, device=name), torch.zeros(4, dtype=torch.int64, device=name)
         nn.functional.cross_entropy(model(x), y).backward()
-        optimizer.step()
+        optimizer.step(lr=0.1)
         finite = all(bool(parameter.isfinite().all()) for parameter in model.parameters())
     except Exception as error:
         return first_line(error).rstrip(".")

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from potluck.codecs.delta import apply_delta, decode_delta
 from potluck.errors import MalformedError, PotluckError
-from potluck.files import write_file
 from potluck.models.layout import Layout, Weights
-from potluck.models.weights import dump_weights, hash_weights, load_weights
+from potluck.models.weights import cache_weights, hash_weights, load_weights
 from protos.v1 import worker_pb2
 
 
@@ -47,6 +46,6 @@ class Replica:
             return
         self.weights, self.described = weights, worker_pb2.Replica(version=request.version, hash=request.hash)
         saved = self._folder / f"replica-{request.version}"
-        write_file(saved, dump_weights(weights))
+        cache_weights(saved, weights)
         for older in set(self._folder.glob("replica-*")) - {saved}:
             older.unlink()

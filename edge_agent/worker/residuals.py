@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Literal
 
 from potluck.errors import MalformedError
-from potluck.files import write_file
 from potluck.models.layout import Weights
-from potluck.models.weights import dump_weights, load_weights
+from potluck.models.weights import cache_weights, load_weights
 
 Kind = Literal["residual", "optimizer"]
 
@@ -29,4 +28,4 @@ def carry_over(folder: Path, kind: Kind, assignment: int) -> Weights:
 
 
 def save(folder: Path, kind: Kind, assignment: int, tensors: Weights) -> None:
-    write_file(folder / f"{kind}-{assignment}", dump_weights(tensors))
+    cache_weights(folder / f"{kind}-{assignment}", tensors)

@@ -3,21 +3,56 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from pathlib import Path
 
 import safetensors
-import safetensors.torch
 import torch
 
 from potluck.errors import MalformedError, first_line
+from potluck.files import replacing
 from potluck.models.layout import Weights, dtype_name
 
-# One key only: safetensors writes several in no fixed order, and equal weights should give equal blobs.
 _FORMAT = {"potluck": "1"}
+_TYPES = {
+    "float32": "F32",
+    "float64": "F64",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "bool": "BOOL",
+    "int64": "I64",
+    "int32": "I32",
+    "int16": "I16",
+    "int8": "I8",
+    "uint8": "U8",
+}
 
 
-def dump_weights(weights: Weights) -> bytes:
-    return safetensors.torch.save(weights, metadata=_FORMAT)
+def _bytes_of(tensor: torch.Tensor) -> memoryview:
+    return tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")
+
+
+def weight_pieces(weights: Weights) -> list[bytes | memoryview]:
+    """A safetensors file, as views of the tensors. The library's writer copies the model twice."""
+    header: dict[str, object] = {"__metadata__": _FORMAT}
+    pieces, start = [], 0
+    for name, tensor in sorted(weights.items(), key=lambda item: (-item[1].element_size(), item[0])):
+        pieces.append(_bytes_of(tensor))
+        place = [start, start := start + len(pieces[-1])]
+        header[name] = {
+            "dtype": _TYPES[dtype_name(tensor.dtype)],
+            "shape": tensor.shape,
+            "data_offsets": place,
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little") + text, *pieces]
+
+
+def cache_weights(path: Path, weights: Weights) -> None:
+    """For a file that can be lost: it is replaced whole, but nobody waits for the disk."""
+    with replacing(path, durable=False) as file:
+        file.writelines(weight_pieces(weights))
 
 
 def load_weights(path: Path) -> Weights:
@@ -37,6 +72,5 @@ def hash_weights(weights: Weights) -> bytes:
     digest = hashlib.sha256()
     for name, tensor in sorted(weights.items()):
         digest.update(f"{name} {dtype_name(tensor.dtype)} {','.join(map(str, tensor.shape))}\n".encode())
-        if tensor.numel():
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(_bytes_of(tensor))
     return digest.digest()

@@ -31,10 +31,12 @@ def main(kind: str) -> None:
         from potluck.sandbox.service import Service
 
         service = Service(channel, channel.receive()[0])
-        service.rehearse()  # loads all that training will need, while files still open
+        # This loads all that training will need, while files still open. Checkpointing takes seconds
+        # to import, so it is left for later wherever there is a later.
+        service.rehearse(checkpointing=kind == "seccomp")
         if rules:
             rules.load()
-        service.rehearse()  # shows that the accelerator works in here
+        service.rehearse(checkpointing=False)  # shows that the accelerator works in here
     except Exception as error:
         channel.send("error", cause="sandbox", text=f"{type(error).__name__}: {first_line(error)}")
         return

@@ -36,7 +36,7 @@ class Service:
         if setup["memory_share"]:
             torch.cuda.set_per_process_memory_fraction(setup["memory_share"], self._device)
 
-    def rehearse(self) -> None:
+    def rehearse(self, checkpointing: bool) -> None:
         """Takes a model of our own through all that a job's may ask for."""
         layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout()
         self._rehearsed = self._rehearsed or dump_script(nn.Sequential(*layers, nn.Linear(2, 2)))
@@ -53,7 +53,7 @@ class Service:
         )
         engine = LocalEngine(recipe, self._device, self._rehearsed)
         weights = engine.first_weights()
-        for optimizer, fit in (("sgd", Fit()), ("adamw", Fit(checkpointing=True))):
+        for optimizer, fit in (("sgd", Fit()), ("adamw", Fit(checkpointing=checkpointing))):
             plan = Plan(spec=recipe.train.model_copy(update={"optimizer": optimizer}), seed=0, fit=fit)
             state = engine.train(weights, data, plan, {}, lambda *_: True).optimizer_state
             engine.train(

@@ -21,11 +21,10 @@ from potluck.models.torchscript import is_scripted
 from potluck.training.memory import Fit, checkpointed, smallest_batch
 from potluck.training.objective import Objective
 from potluck.training.optimizers import (
-    build_optimizer,
+    Optimizer,
     gradient_scaler,
     half_precision,
     learning_rate,
-    optimizer_state,
 )
 
 # Hears the share of the work done and the mean loss so far after each step, and may end the work early.
@@ -60,7 +59,7 @@ def train(
     random = torch.Generator().manual_seed(plan.seed)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     anchors = [parameter.detach().clone() for parameter in parameters] if plan.proximal_mu else []
-    optimizer, step = build_optimizer(parameters, spec, state), _Step(model, objective, plan)
+    optimizer, step = Optimizer(parameters, spec, state), _Step(model, objective, plan)
     epoch = sum(len(_batch_sizes(size, spec)) for size in data.sizes)
     planned_steps = spec.local_steps or math.ceil((spec.epochs or 0) * epoch)
     _set_training(model)
@@ -69,7 +68,6 @@ def train(
     with checkpointed(model) if plan.fit.checkpointing else contextlib.nullcontext(model) as forward:
         for batch in _shuffled(data, spec, random):
             middle = completed + (0.5 / planned_steps if planned_steps else 0)
-            optimizer.param_groups[0]["lr"] = learning_rate(spec, before + (after - before) * middle)
             optimizer.zero_grad()
             chances = torch.rand(len(batch), 3, generator=random) if objective.augments else None
             total_loss += step.gradients(forward, batch, chances)
@@ -77,7 +75,7 @@ def train(
             for parameter, anchor in zip(parameters, anchors):
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach() - anchor, alpha=plan.proximal_mu)
-            step.scaler.step(optimizer)
+            step.scaler.step(optimizer, learning_rate(spec, before + (after - before) * middle))
             step.scaler.update()
             steps, samples, weight = steps + 1, samples + len(batch), weight + objective.weight(batch)
             elapsed = time.monotonic() - started
@@ -93,7 +91,7 @@ def train(
         loss=float(total_loss) / weight,
         fit=plan.fit,
     )
-    return trained, optimizer_state(optimizer) if spec.keep_optimizer else {}
+    return trained, optimizer.state if spec.keep_optimizer else {}
 
 
 class _Step:

@@ -6,38 +6,59 @@ import math
 from typing import Any, Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from potluck.job.spec import TrainSpec
 from potluck.models.layout import Weights
 
-
-def build_optimizer(
-    parameters: Sequence[nn.Parameter], spec: TrainSpec, state: Weights
-) -> torch.optim.Optimizer:
-    optimizer: torch.optim.Optimizer
-    if spec.optimizer == "adamw":
-        optimizer = torch.optim.AdamW(parameters, lr=spec.learning_rate, weight_decay=spec.weight_decay)
-    else:
-        optimizer = torch.optim.SGD(
-            parameters, spec.learning_rate, spec.momentum, weight_decay=spec.weight_decay
-        )
-    if state:
-        nested: dict[int, Weights] = {}
-        for key, tensor in state.items():
-            number, _, name = key.partition(".")
-            nested.setdefault(int(number), {})[name] = tensor.clone()
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": nested})
-    return optimizer
+_SCALAR = torch.zeros(())
 
 
-def optimizer_state(optimizer: torch.optim.Optimizer) -> Weights:
-    return {
-        f"{number}.{name}": tensor.cpu().contiguous()
-        for number, state in optimizer.state_dict()["state"].items()
-        for name, tensor in state.items()
-        if tensor is not None
-    }
+class Optimizer:
+    """torch's SGD and AdamW, through their functions.
+
+    Its classes would import torch's compiler, which adds seconds to every worker's start.
+    """
+
+    def __init__(self, parameters: Sequence[nn.Parameter], spec: TrainSpec, state: Weights) -> None:
+        self._parameters, self._spec = parameters, spec
+        self.param_groups = [{"params": parameters}]  # for the gradient scaler
+        self._state = {
+            key: tensor.to("cpu" if key.endswith(".step") else parameters[0].device, copy=True)
+            for key, tensor in state.items()
+        }
+
+    @property
+    def state(self) -> Weights:
+        return {key: tensor.cpu().contiguous() for key, tensor in self._state.items()}
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        used = {number: p for number, p in enumerate(self._parameters) if p.grad is not None}
+        tensors: tuple[Any, Any] = list(used.values()), [parameter.grad for parameter in used.values()]
+        common: dict[str, Any] = {"lr": lr, "weight_decay": self._spec.weight_decay, "maximize": False}
+
+        def kept(name: str, like: Tensor | None = None) -> Any:
+            for number, parameter in used.items():
+                if f"{number}.{name}" not in self._state:
+                    self._state[f"{number}.{name}"] = torch.zeros_like(parameter if like is None else like)
+            return [self._state[f"{number}.{name}"] for number in used]
+
+        if self._spec.optimizer == "adamw":
+            moments = kept("exp_avg"), kept("exp_avg_sq")
+            steps = kept("step", like=_SCALAR)
+            adamw(*tensors, *moments, [], steps, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, **common)
+            return
+        velocities = [self._state.get(f"{number}.momentum_buffer") for number in used]
+        sparse = any(gradient.is_sparse for gradient in tensors[1])
+        sgd(*tensors, velocities, sparse, momentum=self._spec.momentum, dampening=0, nesterov=False, **common)
+        self._state.update({f"{n}.momentum_buffer": v for n, v in zip(used, velocities) if v is not None})
 
 
 def learning_rate(spec: TrainSpec, progress: float) -> float:

@@ -14,7 +14,7 @@ from potluck.errors import PotluckError
 from potluck.job.spec import parse_spec
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
-from potluck.models.weights import dump_weights, load_weights
+from potluck.models.weights import load_weights, weight_pieces
 
 STRATEGIES = {
     "FedAvg": {},
@@ -84,7 +84,7 @@ def test_one_reply_equals_flower_with_all_replies_and_batchnorm_stays_sane(tmp_p
         master, state = combine(
             spec_for(name, STRATEGIES[name]), LAYOUT, number, master, state, updates, weights
         )
-        (tmp_path / "state").write_bytes(dump_weights(state))
+        (tmp_path / "state").write_bytes(b"".join(weight_pieces(state)))
         state = load_weights(tmp_path / "state")
 
         assert LAYOUT.fits(master)

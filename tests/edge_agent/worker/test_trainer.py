@@ -5,7 +5,7 @@ from edge_agent.worker.trainer import Trainer
 from potluck.codecs.delta import decode_delta
 from potluck.data.loading import Facts
 from potluck.job.spec import parse_spec
-from potluck.models.weights import dump_weights, hash_weights, load_weights
+from potluck.models.weights import hash_weights, load_weights, weight_pieces
 from potluck.training.engine import LocalEngine
 from potluck.training.model import model_for
 from protos.v1.device_pb2 import Assignment
@@ -26,7 +26,7 @@ def trainer_in(folder, codec="auto", **tables):
         LAYOUT.read(model_for(recipe)),
     )
     if not trainer.replica.weights:
-        (folder / "snapshot").write_bytes(dump_weights(weights))
+        (folder / "snapshot").write_bytes(b"".join(weight_pieces(weights)))
         trainer.replica.sync(Sync(snapshot=str(folder / "snapshot"), version=0, hash=hash_weights(weights)))
     return trainer
 

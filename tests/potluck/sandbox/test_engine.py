@@ -58,7 +58,10 @@ def test_a_model_that_got_past_the_check_still_cannot_read_a_file(sandbox):
 def test_training_inside_gives_what_it_gives_outside(sandbox):
     made, script = recipe((1, 28, 28), model=SCRIPT, classes=10), dump_script(small_cnn())
     x = np.random.default_rng(0).integers(256, size=(200, 28, 28), dtype=np.uint8)
-    data, plan = Blocks.of(Dataset(x, np.arange(200) % 10)), Plan(spec=made.train, seed=1)
+    data, plan = (
+        Blocks.of(Dataset(x, np.arange(200) % 10)),
+        Plan(spec=made.train, seed=1, fit=Fit(checkpointing=True)),
+    )
     sandbox[0].open(made, script)
     inside, outside = (
         engine.train(engine.first_weights(), data, plan, {}, lambda *_: True)

@@ -15,7 +15,7 @@ from potluck.training.inputs import Inputs
 from potluck.training.loop import Plan, train
 from potluck.training.memory import Fit
 from potluck.training.objective import Objective
-from potluck.training.optimizers import learning_rate
+from potluck.training.optimizers import Optimizer, learning_rate
 from tests.samples import recipe
 
 
@@ -48,6 +48,35 @@ def test_the_proximal_term_is_that_of_fedprox():
         (nn.functional.cross_entropy(by_hand(x), y) + 2.0 / 2 * distance).backward()
         optimizer.step()
     assert torch.allclose(model.weight, by_hand.weight, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw"])
+def test_the_optimiser_is_torchs_also_across_a_saved_state(name):
+    ours, theirs, state = convolutions(), convolutions(), {}
+    settings = {"lr": 0.1, "weight_decay": 0.01}
+    usual = (
+        torch.optim.AdamW(theirs.parameters(), **settings)
+        if name == "adamw"
+        else torch.optim.SGD(theirs.parameters(), momentum=0.9, **settings)
+    )
+    for x in torch.randn(3, 2, 1, 6, 6):
+        optimizer = Optimizer(list(ours.parameters()), TrainSpec(optimizer=name, **settings), state)
+        for model, each in ((ours, optimizer), (theirs, usual)):
+            each.zero_grad()
+            model(x).square().sum().backward()
+        optimizer.step(0.1), usual.step()
+        state = optimizer.state
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+
+
+def test_the_scaler_for_float16_unscales_and_skips_an_overflow():
+    weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=1024.0)
+    optimizer = Optimizer([weight], TrainSpec(momentum=0.0), {})
+    for slope in (2.0, float("inf")):
+        optimizer.zero_grad()
+        scaler.scale(slope * weight.sum()).backward()
+        scaler.unscale_(optimizer), scaler.step(optimizer, 0.25), scaler.update()
+        assert weight.item() == 0.5
 
 
 def test_an_epoch_sees_every_sample_and_leaves_batchnorm_no_single_one():
