@@ -71,6 +71,9 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
             yield
         except Refusal as refusal:
             await context.abort(refusal.code, str(refusal))
+        except grpc.aio.InternalError:
+            # A write has failed on a cut link, just before gRPC would have cancelled the call for it.
+            raise asyncio.CancelledError from None
         except (OSError, StorageError) as error:
             if not storage.may_pass(error):
                 raise
