@@ -18,8 +18,8 @@ Result = dict[str, Any]
 def result_of(point: Point, status: dict[str, Any]) -> Result:
     rounds = status.get("rounds", [])
     scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
-    best: Result = min(scored, key=_demerit, default=rounds[-1] if rounds else {})
-    last = rounds[-1] if rounds else {}
+    last: Result = rounds[-1] if rounds else {}
+    best = min(scored, key=_demerit, default=last)
     diverged = has_diverged(status["state"], status["reason"], last.get("test_loss"), last.get("metrics"))
     return {
         "name": point.spec.name,

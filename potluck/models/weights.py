@@ -32,9 +32,12 @@ def _bytes_of(tensor: torch.Tensor) -> memoryview:
     return tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")
 
 
-def weight_pieces(weights: Weights) -> list[bytes | memoryview]:
-    """A safetensors file, as views of the tensors. The library's writer copies the model twice."""
-    header: dict[str, object] = {"__metadata__": _FORMAT}
+def weight_pieces(weights: Weights, metadata: dict[str, str] = _FORMAT) -> list[bytes | memoryview]:
+    """A safetensors file, as views of the tensors.
+
+    The library's writer copies the model twice, and puts metadata in no fixed order.
+    """
+    header: dict[str, object] = {"__metadata__": dict(sorted(metadata.items()))}
     pieces, start = [], 0
     for name, tensor in sorted(weights.items(), key=lambda item: (-item[1].element_size(), item[0])):
         pieces.append(_bytes_of(tensor))

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import base64
-import json
 from typing import Literal
 
-import safetensors.torch
 import torch
 import zstandard
 from pydantic import BaseModel
@@ -16,6 +14,7 @@ from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.models.language import Adapted
 from potluck.models.torchscript import dump_script, is_scripted
+from potluck.models.weights import weight_pieces
 from potluck.training.inputs import Inputs
 
 ABOUT_KEY, SCRIPT_KEY, ADAPTER_KEY, ABOUT_FILE = "potluck", "potluck.script", "adapter_config", "potluck.json"
@@ -59,7 +58,7 @@ def export_torchscript(model: nn.Module, about: About) -> bytes:
 def export_safetensors(model: nn.Module, about: About) -> bytes:
     """A scripted model's tensors are left at zero."""
     metadata = {"format": "pt", ABOUT_KEY: about.dump()}
-    # Cloning unties tensors that are shared, which the format refuses.
+    # Copies, since a scripted model's own are zeroed below.
     state = {n: t.clone(memory_format=torch.contiguous_format) for n, t in model.state_dict().items()}
     if isinstance(model, Adapted):
         metadata[ADAPTER_KEY] = model.adapter_config()
@@ -67,14 +66,4 @@ def export_safetensors(model: nn.Module, about: About) -> bytes:
         for tensor in model.state_dict().values():
             tensor.zero_()
         metadata[SCRIPT_KEY] = base64.b64encode(zstandard.compress(dump_script(model))).decode()
-    return _in_order(safetensors.torch.save(state, metadata=metadata))
-
-
-def _in_order(content: bytes) -> bytes:
-    """safetensors writes metadata in no fixed order, and equal models should give equal files."""
-    end = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:end])
-    header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, memoryview(content)[end:]])
+    return b"".join(weight_pieces(state, metadata))
