@@ -72,7 +72,7 @@ async def _beat(parts: Parts) -> None:
             raise PotluckError(f"{DEPOSED}. Run only one.")
         now = time.monotonic()
         jobs = {
-            job.id: {"reason": job.reason, "left_out": scheduler.left_out(job.id, now)}
+            job.id: {"reason": job.reason, "code": job.code, "left_out": scheduler.left_out(job.id, now)}
             for job in scheduler.jobs.values()
             if job.state.active
         }

@@ -33,7 +33,9 @@ class Parts:
         trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
         self.models = Models(self.registry, self.store, home.scratch, trust)
         self.links = Links()
-        self.driver = Driver(self.registry, self.store, self.models, self.links.send, options.allowed_code)
+        self.driver = Driver(
+            self.registry, self.store, self.models, self.links.send, self.links.ask, options.allowed_code
+        )
         self.submissions = Submissions(
             self.registry, self.store, self.driver.storage, self.uploads, self.models, options.allowed_code
         )

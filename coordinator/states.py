@@ -20,11 +20,23 @@ class JobState(StrEnum):
         return not self.active and self != JobState.PAUSED
 
 
+class JobCode(StrEnum):
+    """Stands beside a job's reason, for programs."""
+
+    NONE = ""
+    WAITING = "waiting"  # for devices that can take part
+    MID_ROUND = "mid_round"
+    STOPPED_EARLY = "stopped_early"
+    DIVERGED = "diverged"
+    DAMAGED = "damaged"
+
+
 class Admission(StrEnum):
     PENDING = "pending"
     APPROVED = "approved"
     QUARANTINED = "quarantined"
     REVOKED = "revoked"
+    LEFT = "left"
 
 
 class Outcome(StrEnum):
@@ -42,8 +54,6 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
-def has_diverged(state: str, reason: str, last_loss: float | None, last_metrics: object) -> bool:
+def has_diverged(code: str, last_loss: float | None, last_metrics: object) -> bool:
     """A model can also blow up with finite weights. Its last round then has metrics, and no test loss."""
-    return (state == JobState.FAILED and "diverged" in reason) or (
-        last_metrics is not None and last_loss is None
-    )
+    return code == JobCode.DIVERGED or (last_metrics is not None and last_loss is None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import datetime
+import functools
 import logging
 import time
 from typing import Any
@@ -25,12 +26,13 @@ from edge_agent.outbox import Outbox
 from edge_agent.resting import Readings, Rest, read_sensors, rest_for
 from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.slot import Slot
+from edge_agent.threads import in_daemon_thread
 from potluck.terminal import stop_signal
 from potluck.text import printable
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
 from potluck.units import count
-from protos.v1.device_pb2 import ConnectReply, Hardware, Heartbeat, Hello
+from protos.v1.device_pb2 import ConnectReply, Describe, Hardware, Heartbeat, Hello
 from protos.v1.worker_pb2 import Probe, Trust
 
 log = logging.getLogger(__name__)
@@ -52,6 +54,7 @@ class Agent:
         self._slots: list[Slot] = []
         self._hardware = Hardware()
         self._idle_reason = ""
+        self._questions: asyncio.Queue[Describe] = asyncio.Queue()
         # The first and the latest of an unbroken run of pulses that say that no job is active.
         self._jobless: tuple[float, float] | None = None
         self._control, self._readings, self._rest = Control(home), Readings(), Rest()
@@ -71,6 +74,7 @@ class Agent:
                 self._tend(idle_limit),
                 self._watch_sensors(),
                 self._tell_losses(),
+                self._describe_data(),
             )
         ]
         try:
@@ -116,6 +120,8 @@ class Agent:
         elif reply.HasField("assignment"):
             self._idle_reason = ""
             self._assignments.accept(reply.assignment)
+        elif reply.HasField("describe"):
+            self._questions.put_nowait(reply.describe)
         elif reply.HasField("wrap_up"):
             self._assignments.hurry(reply.wrap_up.assignment)
         elif reply.HasField("outcome"):
@@ -123,8 +129,7 @@ class Agent:
             self._exports.news.set()
         elif reply.HasField("pulse") and not self._assignments.held and not self._rest.reason:
             reason = printable(reply.pulse.idle_reason)
-            # A running round's reason changes all the time, and is for the status line only.
-            if reason and reason != self._idle_reason and "updates in:" not in reason:
+            if reason and reason != self._idle_reason and not reply.pulse.mid_round:
                 log.info("idle: %s", reason)
             self._idle_reason = reason
 
@@ -198,7 +203,7 @@ class Agent:
             log.info("%s", f"idle: {rest}" if rest.reason else "ready for work again")
             self._connection.beat()
         if rest.reason:
-            self._assignments.wind_down(rest.reason)
+            self._assignments.wind_down()
 
     async def _watch_sensors(self) -> None:
         while True:
@@ -210,6 +215,11 @@ class Agent:
             await asyncio.sleep(_LOSS_SECONDS)
             if any(work.stage == "training" for work in self._assignments.held.values()):
                 self._connection.beat()
+
+    async def _describe_data(self) -> None:
+        while True:
+            describe = functools.partial(self._data.describe, await self._questions.get())
+            self._connection.answer(await in_daemon_thread(describe))
 
     def _status(self) -> dict[str, Any]:
         starting, offline = not self._hardware.accelerators, self._connection.trouble

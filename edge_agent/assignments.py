@@ -8,11 +8,11 @@ from typing import Any, Coroutine, Sequence
 
 from edge_agent.connection import AssignmentEndedError, Connection
 from edge_agent.outbox import Outbox
-from edge_agent.slot import DeclinedError, Slot, Work
+from edge_agent.slot import Slot, Work
 from edge_agent.transfers import Transfers
-from potluck.errors import PotluckError, first_line
+from potluck.errors import Code, PotluckError
 from potluck.text import printable
-from potluck.transport.worker import WorkerError
+from potluck.transport.failures import failure_of
 from potluck.units import count, format_duration, format_size
 from protos.v1.device_pb2 import Assignment, Failure, Outcome, UploadHeader
 
@@ -38,13 +38,13 @@ class Assignments:
         if assignment in self.held:
             self.held[assignment].hurried = True
 
-    def wind_down(self, reason: str) -> None:
+    def wind_down(self) -> None:
         """Training ends after its current step, and is handed in. Work that has not begun goes back."""
         for number, work in self.held.items():
             if not work.hurried and not work.begun:
                 self._tasks[number].cancel()
                 self._connection.report(
-                    Failure(assignment=number, kind=Failure.KIND_WITHDRAWN, reason=reason)
+                    Failure(assignment=number, kind=Failure.KIND_WITHDRAWN, code=Code.RESTING.value)
                 )
             work.hurried = True
 
@@ -74,9 +74,10 @@ class Assignments:
             error = task.exception()
             self._outbox.wanted.discard(number)
             if error and not isinstance(error, AssignmentEndedError):
-                failure = _failure(number, error)
                 unexpected = not isinstance(error, (PotluckError, OSError))
-                log.warning("%s: %s", work.title, failure.reason, exc_info=error if unexpected else None)
+                log.warning("%s: %s", work.title, error, exc_info=error if unexpected else None)
+                failure = failure_of(error)
+                failure.assignment = number
                 self._connection.report(failure)
 
         self._outbox.wanted.add(number)
@@ -111,10 +112,3 @@ class Assignments:
         await self._transfers(header.assignment, work).upload(
             header, self._outbox.update(header.assignment), resume
         )
-
-
-def _failure(assignment: int, error: BaseException) -> Failure:
-    if isinstance(error, WorkerError):
-        return Failure(assignment=assignment, kind=error.failure.kind, reason=error.failure.reason)
-    kind = Failure.KIND_DECLINED if isinstance(error, DeclinedError) else Failure.KIND_CRASHED
-    return Failure(assignment=assignment, kind=kind, reason=first_line(error))

@@ -14,12 +14,12 @@ from grpc import StatusCode
 
 from edge_agent.backoff import delays
 from edge_agent.session import BusyError, Session, open_session
-from potluck.errors import PotluckError
+from potluck.errors import PassingError, PotluckError
 from potluck.text import printable
 from potluck.transport import protocol
 from potluck.transport.address import Address
 from potluck.transport.pinning import UnreachableError, WrongServerError
-from protos.v1.device_pb2 import ConnectReply, ConnectRequest, Failure, Goodbye, Heartbeat, Hello
+from protos.v1.device_pb2 import ConnectReply, ConnectRequest, Description, Failure, Goodbye, Heartbeat, Hello
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class AssignmentEndedError(Exception):
     """The coordinator no longer wants this work."""
 
 
-class GoneError(PotluckError):
+class GoneError(PassingError):
     """The coordinator no longer keeps that blob."""
 
 
@@ -84,6 +84,11 @@ class Connection:
         else:
             self._unsent.append(failure)
 
+    def answer(self, description: Description) -> None:
+        """A question ends with its connection, so the answer is not kept for the next one."""
+        if self._session:
+            self._session.send(ConnectRequest(description=description))
+
     def beat(self) -> None:
         """A heartbeat out of turn, for news that should not wait."""
         if self._session:
@@ -114,7 +119,7 @@ class Connection:
                     StatusCode.INVALID_ARGUMENT,
                     StatusCode.UNIMPLEMENTED,
                 ):
-                    raise PotluckError(details)
+                    raise PassingError(details)
                 if error.code() == StatusCode.RESOURCE_EXHAUSTED:
                     on_trouble(details)
             elif not attempt.cancelled() and not isinstance(error, grpc.aio.UsageError):

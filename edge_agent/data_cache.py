@@ -5,19 +5,17 @@ deploy/cache has its other end.
 
 from __future__ import annotations
 
-import asyncio
-import concurrent.futures
 import functools
 import hashlib
 import logging
 import re
-import threading
 import time
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
 import httpx
 
+from edge_agent.threads import in_daemon_thread
 from potluck.errors import PotluckError, first_line
 from potluck.files import replacing
 from protos.v1.device_pb2 import Blob
@@ -54,20 +52,9 @@ class DataCache:
 
     async def shard(self, blob: Blob, target: Path) -> bool:
         digest = blob.sha256.hex()
-        outcome: concurrent.futures.Future[bool] = concurrent.futures.Future()
-
-        def get() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(
-                        self._get(f"shards/{digest}", target, digest, _SHARD_PATIENCE, blob.size)
-                    )
-                except Exception as error:
-                    outcome.set_exception(error)
-
-        # Not in the loop's own threads, which a stopping agent would have to wait for.
-        threading.Thread(target=get, daemon=True).start()
-        return await asyncio.wrap_future(outcome)
+        return await in_daemon_thread(
+            lambda: self._get(f"shards/{digest}", target, digest, _SHARD_PATIENCE, blob.size)
+        )
 
     def file(self, url: str, target: Path) -> bool:
         parts = urlsplit(url)

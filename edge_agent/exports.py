@@ -10,11 +10,10 @@ from typing import Mapping
 
 from edge_agent.connection import Connection, GoneError
 from edge_agent.session import Session
-from edge_agent.slot import DeclinedError, Slot
+from edge_agent.slot import Slot
 from edge_agent.transfers import Transfers
 from potluck.errors import PotluckError, first_line
-from potluck.transport.worker import WorkerError
-from protos.v1.device_pb2 import Assignment, Failure, FollowRequest
+from protos.v1.device_pb2 import Assignment, FollowRequest
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 10.0  # for rounds that this device has no part in
@@ -61,9 +60,8 @@ class Exports:
             if newest.job:
                 try:
                     await slot.export(newest, Transfers(self._connection, 0, _ignore, _ignore, newest), path)
-                except (DeclinedError, WorkerError) as error:
-                    # Trying again would only push other jobs' models out of memory.
-                    if isinstance(error, DeclinedError) or error.failure.kind == Failure.KIND_DECLINED:
+                except PotluckError as error:
+                    if not error.passing:  # trying again would only push other jobs' models out of memory
                         self._refused[job] = newest.job
                     raise
                 self._written[job] = newest.job, newest.model_version

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
-import threading
 from dataclasses import dataclass
 from typing import Any, AsyncIterator, Callable
 
@@ -13,13 +11,13 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from grpc import StatusCode
 
+from edge_agent.threads import in_daemon_thread
 from potluck.errors import PotluckError
 from potluck.text import printable
 from potluck.transport import protocol
 from potluck.transport.address import Address
 from potluck.transport.pinning import (
     SERVER_NAME,
-    Certificate,
     UnreachableError,
     WrongServerError,
     fetch_certificate,
@@ -69,7 +67,8 @@ class Session:
             return WrongServerError(f"the server at {self.address} does not take devices. Check the port.")
         if error.code() == StatusCode.RESOURCE_EXHAUSTED:
             return BusyError(details)
-        ours = details.endswith(".")  # gRPC's own texts mean little to a volunteer
+        # gRPC's own texts mean little to a volunteer.
+        ours = any(key == protocol.REFUSAL for key, _ in error.trailing_metadata() or ())
         return UnreachableError(f"lost the connection to {self.address}{f': {details}' if ours else '.'}")
 
 
@@ -78,7 +77,7 @@ async def open_session(
     address: Address, pin: bytes | None, key: Ed25519PrivateKey, hello: Callable[[], Hello]
 ) -> AsyncIterator[Session]:
     """Checks the pin, answers the challenge, and leaves the coordinator's verdict to be read."""
-    certificate = await _certificate(address, pin)
+    certificate = await in_daemon_thread(lambda: fetch_certificate(address, pin))
     channel = grpc.aio.secure_channel(
         f"dns:///{address}", grpc.ssl_channel_credentials(certificate.pem), _OPTIONS
     )
@@ -113,18 +112,3 @@ async def open_session(
     finally:
         requests.put_nowait(None)
         await channel.close(None)
-
-
-async def _certificate(address: Address, pin: bytes | None) -> Certificate:
-    """In a thread that does not hold up Ctrl-C, as one of the loop's own would while a host stays silent."""
-    result: concurrent.futures.Future[Certificate] = concurrent.futures.Future()
-    result.set_running_or_notify_cancel()
-
-    def fetch() -> None:
-        try:
-            result.set_result(fetch_certificate(address, pin))
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=fetch, daemon=True).start()
-    return await asyncio.wrap_future(result)

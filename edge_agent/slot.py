@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Awaitable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from edge_agent.cache import Cache
 from edge_agent.connection import GoneError
 from edge_agent.offers import LocalData
 from edge_agent.transfers import Transfers
-from potluck.errors import MalformedError, PotluckError
+from potluck.errors import Code, PassingError, PotluckError
 from potluck.job.features import lack
 from potluck.job.recipe import Recipe
 from potluck.text import printable
@@ -38,10 +39,7 @@ from protos.v1.worker_pb2 import (
 log = logging.getLogger(__name__)
 
 _DOWNLOADS_AT_ONCE = 4
-
-
-class DeclinedError(PotluckError):
-    """This device cannot do this job."""
+_MOST_KILLS = 3  # in a row, outside training, where smaller batches would not help
 
 
 @dataclass
@@ -79,6 +77,7 @@ class Slot:
         self.turn = asyncio.Lock()
         self._loaded_at: float | None = None
         self._killed: set[str] = set()  # jobs
+        self._kills_while_loading: Counter[str] = Counter()
 
     async def start(self) -> Probed:
         return (await self.worker.call(self._probe)).probed
@@ -98,7 +97,17 @@ class Slot:
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         async with self.turn:
             with self._occupied(assignment) as folder:
-                return await self._train(assignment, work, transfers, folder, output)
+                kills = self._kills_while_loading.pop(assignment.job, 0)
+                try:
+                    return await self._train(assignment, work, transfers, folder, output)
+                except WorkerError as error:
+                    if error.code == Code.KILLED and not work.begun:
+                        if kills + 1 >= _MOST_KILLS:
+                            raise PotluckError(
+                                "the model does not fit in memory", Code.OUT_OF_MEMORY
+                            ) from None
+                        self._kills_while_loading[assignment.job] = kills + 1
+                    raise
 
     async def export(self, followed: Assignment, transfers: Transfers, output: Path) -> None:
         """The caller holds the turn."""
@@ -111,7 +120,7 @@ class Slot:
     @contextlib.contextmanager
     def _occupied(self, assignment: Assignment) -> Iterator[Path]:
         if shortfall := lack(assignment.features, self._features):
-            raise DeclinedError(f"this agent is {printable(shortfall, 120)}")
+            raise PotluckError(f"this agent is {printable(shortfall, 120)}", Code.NEEDS_UPGRADE)
         folder = self._cache.job_folder(assignment.job, assignment.slot)
         index = [blob for blob in (assignment.manifest, assignment.script) if blob.sha256]
         try:
@@ -138,8 +147,7 @@ class Slot:
         paths = [self._cache.path(blob) for blob in shards]
         with self._cache.using(paths):
             recipe, replica = await self._load(assignment, transfers, folder)
-            if recipe.local and recipe.local not in self._data.sources:
-                raise DeclinedError(f'this device does not offer the data "{printable(recipe.local, 64)}"')
+            local = self._data.paths(recipe.local) if recipe.local else []
             absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
             self._cache.make_room(absent)
             work.begin("downloading data", absent)
@@ -151,7 +159,7 @@ class Slot:
                 assignment=assignment,
                 shards=map(str, paths),
                 shard_samples=[shard.samples for shard in listed],
-                local=map(str, self._data.paths(recipe.local) if recipe.local else ()),
+                local=map(str, local),
                 output=str(output),
                 after_kill=assignment.job in self._killed,
             )
@@ -171,7 +179,7 @@ class Slot:
         try:
             reply = await self.worker.call(WorkerRequest(train=task), on_progress)
         except WorkerError as error:
-            if error.killed:
+            if error.code == Code.KILLED:
                 self._killed.add(task.assignment.job)
             raise
         for notice in reply.notices:
@@ -183,12 +191,15 @@ class Slot:
             return []
         manifest = Manifest.FromString((await self._cache.fetch(assignment.manifest, transfers)).read_bytes())
         if manifest.format != 1:
-            raise DeclinedError("its data is in a newer format. Upgrade Potluck on the device")
+            raise PotluckError("the data is in a newer format. Upgrade Potluck.", Code.NEEDS_UPGRADE)
         shards = [manifest.shards[index] for index in assignment.shards]
         if (size := sum(shard.blob.size for shard in shards)) > self._cache.limit:
-            raise DeclinedError(
+            raise PotluckError(
                 f"its share of the data takes {format_size(size)}, "
-                f"and its --cache-size is {format_size(self._cache.limit)}"
+                f"and its --cache-size is {format_size(self._cache.limit)}",
+                Code.CACHE_TOO_SMALL,
+                size,
+                self._cache.limit,
             )
         return shards
 
@@ -222,7 +233,7 @@ class Slot:
                 path.unlink()
             if not replica.HasField("version"):
                 if not plan.deltas:
-                    raise MalformedError("the snapshot does not match the published model's hash")
+                    raise PassingError("the snapshot does not match the published model's hash", Code.DAMAGED)
                 log.warning("the model here differs from the published one, so all of it is fetched again")
 
 

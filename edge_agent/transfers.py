@@ -8,7 +8,7 @@ from typing import AsyncIterator, Callable
 
 from edge_agent.connection import Connection
 from edge_agent.session import Session
-from potluck.errors import MalformedError
+from potluck.errors import Code, PassingError
 from potluck.files import hash_file, move_durably, read_chunks
 from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
@@ -67,7 +67,7 @@ class Transfers:
                 await loop.run_in_executor(None, move_durably, partial, target)
                 return
             partial.unlink()
-        raise MalformedError("a download does not match its hash")
+        raise PassingError("a download does not match its hash", Code.DAMAGED)
 
     async def upload(self, header: UploadHeader, source: Path, resume: bool) -> None:
         async def chunks() -> AsyncIterator[UploadRequest]:

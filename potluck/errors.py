@@ -1,16 +1,75 @@
 """Errors that are shown to people without a traceback."""
 
+from __future__ import annotations
+
+import enum
+
+
+class Code(str, enum.Enum):
+    """What went wrong, for programs. A device tells the coordinator this, and never an error's text.
+
+    The values are part of the protocol. Where an error has numbers, they are listed beside its code.
+    """
+
+    OTHER = "other"
+    UNEXPECTED = "unexpected"
+    DIVERGED = "diverged"
+    DAMAGED = "damaged"
+    # The machine.
+    RESTING = "resting"
+    DISK_FULL = "disk_full"
+    SYSTEM = "system"
+    KILLED = "killed"
+    WORKER_ENDED = "worker_ended"  # its exit code
+    OUT_OF_MEMORY = "out_of_memory"
+    CACHE_TOO_SMALL = "cache_too_small"  # the bytes needed, and the limit
+    NEEDS_UPGRADE = "needs_upgrade"
+    # The model.
+    HUB_UNREACHABLE = "hub_unreachable"
+    HUB_REFUSED = "hub_refused"
+    NO_SANDBOX = "no_sandbox"
+    UNLOADABLE_MODEL = "unloadable_model"
+    # A device's own data.
+    NO_DATA = "no_data"
+    UNREADABLE_DATA = "unreadable_data"
+    WRONG_KIND = "wrong_kind"
+    NO_HEADER = "no_header"
+    NO_LABEL_COLUMN = "no_label_column"
+    MISSING_COLUMN = "missing_column"  # its place among the job's columns
+    BAD_CELL = "bad_cell"
+    UNKNOWN_CLASS = "unknown_class"
+    NAMED_LABELS = "named_labels"
+    WRONG_SHAPE = "wrong_shape"  # the shape of a sample
+    WRONG_LABEL_SIZE = "wrong_label_size"
+
 
 class PotluckError(Exception):
     """Its text names the cause and, where there is one, the next step."""
+
+    code = Code.OTHER
+    passing = False  # trying again later may work
+
+    def __init__(self, message: str = "", code: Code | None = None, *numbers: int) -> None:
+        """`numbers` may leave the device, so they never come from a cell, a label or a name."""
+        super().__init__(message)
+        self.code, self.numbers = code or self.code, numbers
+
+    def at(self, place: object) -> PotluckError:
+        """The same error, with where it happened before its text."""
+        self.args = (f"{place}: {self}",)
+        return self
 
 
 class NotFoundError(PotluckError):
     pass
 
 
-class StorageError(PotluckError):
-    """The disk or the database refuses for now. Trying again later may work."""
+class PassingError(PotluckError):
+    passing = True
+
+
+class StorageError(PassingError):
+    """The disk or the database refuses for now."""
 
 
 class OutageError(StorageError):
@@ -27,6 +86,8 @@ class MalformedError(PotluckError):
 
 class DivergedError(PotluckError):
     """Training gave numbers that are not finite."""
+
+    code = Code.DIVERGED
 
 
 class KilledError(RuntimeError):

@@ -55,7 +55,7 @@ def read_export(file: Path, allow_code: Sequence[str]) -> tuple[About, nn.Module
     except (OSError, safetensors.SafetensorError, zstandard.ZstdError) as error:
         raise PotluckError(f"cannot read {file}: {first_line(error)}.") from None
     except PotluckError as error:
-        raise PotluckError(f"{file}: {error}") from None
+        raise error.at(file) from None
 
 
 def _as_tensors(_module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

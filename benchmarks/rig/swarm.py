@@ -28,6 +28,7 @@ from potluck.transport.tokens import Token
 from protos.v1 import device_pb2 as pb
 
 DATA = {"local": "part"}
+_OFFER = pb.Offer(name=DATA["local"], samples=64, shape=(28, 28))
 
 
 class Updates:
@@ -73,7 +74,7 @@ class LightDevice:
             invite_secret=self._invite.secret,
             hardware=pb.Hardware(accelerators=[pb.Accelerator(id="cpu", name="light")]),
             features=FEATURES,
-            offers=[pb.Offer(name=DATA["local"], samples=64, shape=(28, 28), classes=10)],
+            offers=[_OFFER],
             held_assignments=list(self._work),
         )
 
@@ -85,6 +86,8 @@ class LightDevice:
 
     def on_reply(self, reply: pb.ConnectReply) -> None:
         self.welcomes += reply.HasField("welcome")
+        if reply.HasField("describe"):
+            self._connection.answer(pb.Description(id=reply.describe.id, offer=_OFFER, classes=10))
         if reply.HasField("assignment") and (number := reply.assignment.id) not in self._work:
             self._work[number] = asyncio.create_task(self._take_part(reply.assignment))
             self._work[number].add_done_callback(lambda _: self._work.pop(number))

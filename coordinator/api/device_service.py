@@ -70,7 +70,7 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
         try:
             yield
         except Refusal as refusal:
-            await context.abort(refusal.code, str(refusal))
+            await context.abort(refusal.code, str(refusal), ((protocol.REFUSAL, "1"),))
         except grpc.aio.InternalError:
             # A write has failed on a cut link, just before gRPC would have cancelled the call for it.
             raise asyncio.CancelledError from None

@@ -1,6 +1,5 @@
 """Checks a device's first message."""
 
-import math
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
@@ -9,13 +8,12 @@ from google.protobuf.json_format import MessageToDict
 from grpc import StatusCode
 
 from coordinator.api.links import Refusal
+from coordinator.jobs.offers import is_usable
 from coordinator.registry.tables import DeviceRow
-from potluck.job.spec import MAX_CLASSES
 from potluck.text import printable
 from potluck.transport import protocol
-from protos.v1.device_pb2 import Hello, Offer
+from protos.v1.device_pb2 import Hello
 
-_SAMPLE_VALUES = 1 << 22  # a model may be built to the size of an offer
 _HELLO_BYTES = 256 * 1024
 
 
@@ -48,27 +46,11 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
             printable(offer.name, 64): {
                 "samples": offer.samples,
                 "shape": list(offer.shape),
-                "classes": offer.classes,
-                **_details(offer),
+                "kind": offer.kind or "arrays",
             }
-            for offer in hello.offers
-            if offer.samples
-            and 0 < len(offer.shape) <= 8
-            and 0 < math.prod(offer.shape) <= _SAMPLE_VALUES
-            and offer.classes <= MAX_CLASSES
+            for offer in filter(is_usable, hello.offers)
         },
     )
-
-
-def _details(offer: Offer) -> dict[str, Any]:
-    details = {
-        "kind": offer.kind if offer.kind in ("table", "images", "text") else None,
-        "regression": offer.regression,
-        "label": printable(offer.label, 255),
-        "class_names": [printable(name, 255) for name in offer.class_names],
-        "columns": [printable(name, 255) for name in offer.columns],
-    }
-    return {key: value for key, value in details.items() if value}
 
 
 def _cleaned(value: Any) -> Any:

@@ -4,11 +4,14 @@ import asyncio
 import secrets
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import grpc
 
 from coordinator.registry.tables import DeviceRow
-from protos.v1.device_pb2 import ConnectReply
+from protos.v1.device_pb2 import ConnectReply, Describe, Description
+
+_ANSWER_SECONDS = 600.0  # a device reads through its data first
 
 
 class Refusal(Exception):
@@ -39,9 +42,14 @@ class Link:
     credential: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)
     outbox: asyncio.Queue[ConnectReply] = field(default_factory=asyncio.Queue)
     ending: asyncio.Future[Ending] = field(default_factory=asyncio.Future)
+    questions: dict[int, asyncio.Future[Description]] = field(default_factory=dict)
 
     def heard(self) -> None:
         self.heard_at = time.monotonic()
+
+    def hear_answer(self, description: Description) -> None:
+        if asked := self.questions.pop(description.id, None):
+            asked.set_result(description)
 
     def end(self, reason: str, refusal: Refusal | None = None) -> None:
         if not self.ending.done():
@@ -74,3 +82,14 @@ class Links:
         """A message to a device that is offline is dropped. Its Hello brings it up to date."""
         if (link := self.by_device.get(device)) and link.welcomed:
             link.outbox.put_nowait(reply)
+
+    async def ask(self, device: str, question: Describe) -> Description | None:
+        """None if the device goes away, or never answers."""
+        if not (link := self.by_device.get(device)):
+            return None
+        answer = link.questions[question.id] = asyncio.Future()
+        self.send(device, ConnectReply(describe=question))
+        endings: list[asyncio.Future[Any]] = [answer, link.ending]
+        await asyncio.wait(endings, timeout=_ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        link.questions.pop(question.id, None)
+        return answer.result() if answer.done() else None

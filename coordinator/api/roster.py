@@ -32,9 +32,16 @@ def _revoked(device: DeviceRow) -> Refusal:
     return Refusal(StatusCode.PERMISSION_DENIED, advice)
 
 
+def _unknown() -> Refusal:
+    return Refusal(
+        StatusCode.PERMISSION_DENIED,
+        "this device is not in the federation. Run `edge-agent leave`, and join again.",
+    )
+
+
 def _standing(device: DeviceRow | None) -> ConnectReply:
-    if device is None:
-        raise Refusal(StatusCode.PERMISSION_DENIED, "the coordinator does not know this device. Join again.")
+    if device is None or device.admission == Admission.LEFT:
+        raise _unknown()
     if device.admission == Admission.QUARANTINED:
         advice = f"this device is quarantined: {device.reason}. Check it, then ask the owner to release it."
         raise Refusal(StatusCode.PERMISSION_DENIED, advice)
@@ -81,11 +88,12 @@ class Roster:
             known = await asyncio.to_thread(self._registry.devices.get, seen.id)
             if hello.purpose == Hello.PURPOSE_LEAVE:
                 if known and known.admission != Admission.REVOKED:
-                    await self._remove(known, "it left the federation")
+                    await self._remove(known, Admission.LEFT, "it left the federation")
                 return ConnectReply()
             if known and (known.admission == Admission.REVOKED or known.public_key != seen.public_key):
                 raise _revoked(known)
-            if hello.purpose != Hello.PURPOSE_WORK:
+            # A copy of a key that has left gets back in only if the owner says so.
+            if hello.purpose != Hello.PURPOSE_WORK or (known and known.admission == Admission.LEFT):
                 return _standing(known)
             if self._stopping:
                 raise Refusal(StatusCode.UNAVAILABLE, _STOPPING)
@@ -150,7 +158,7 @@ class Roster:
     async def revoke(self, reference: str) -> DeviceRow:
         async with self._changing:
             device = await self.find(reference)
-            await self._remove(device, "revoked by the owner")
+            await self._remove(device, Admission.REVOKED, "revoked by the owner")
             return device
 
     async def find(self, reference: str) -> DeviceRow:
@@ -177,11 +185,11 @@ class Roster:
         if self._records:
             await asyncio.wait(self._records, timeout=5)
 
-    async def _remove(self, device: DeviceRow, reason: str) -> None:
-        await asyncio.to_thread(self._registry.devices.admit, device.id, Admission.REVOKED, reason)
-        device.admission, device.reason = Admission.REVOKED, reason
+    async def _remove(self, device: DeviceRow, admission: Admission, reason: str) -> None:
+        await asyncio.to_thread(self._registry.devices.admit, device.id, admission, reason)
+        device.admission, device.reason = admission, reason
         if link := self.links.by_device.get(device.id):
-            link.end(reason, _revoked(device))
+            link.end(reason, _revoked(device) if admission == Admission.REVOKED else _unknown())
         await self._driver.mailbox.deliver(events.DeviceRemoved(device.id, reason))
 
     def _welcome(self, link: Link) -> None:

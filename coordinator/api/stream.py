@@ -14,7 +14,8 @@ from coordinator.registry import Registry
 from coordinator.registry.ephemeral import SAID_GOODBYE
 from coordinator.rounds import events
 from coordinator.rounds.driver import Driver
-from coordinator.states import Outcome
+from coordinator.rounds.failures import outcome_of, reason_of
+from coordinator.states import JobCode
 from potluck.text import printable
 from potluck.transport import protocol
 from protos.v1 import device_pb2
@@ -22,11 +23,6 @@ from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failur
 
 Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
 MAX_SIGN_INS = 512
-_OUTCOMES = {
-    Failure.KIND_DECLINED: Outcome.DECLINED,
-    Failure.KIND_DIVERGED: Outcome.DIVERGED,
-    Failure.KIND_WITHDRAWN: Outcome.CANCELLED,
-}
 
 
 class Streams:
@@ -103,13 +99,17 @@ class Streams:
             elif request.HasField("heartbeat"):
                 self._on_heartbeat(link, request.heartbeat)
             elif request.HasField("failure") and link.welcomed:
-                failure = request.failure
-                assignment = self._driver.scheduler.find(failure.assignment)
-                if assignment and assignment.worker.device == link.device.id:
-                    outcome = _OUTCOMES.get(failure.kind, Outcome.FAILED)
-                    await self._driver.mailbox.deliver(
-                        events.AssignmentFailed(assignment.id, outcome, printable(failure.reason, 300))
-                    )
+                await self._on_failure(link, request.failure)
+            elif request.HasField("description"):
+                link.hear_answer(request.description)
+
+    async def _on_failure(self, link: Link, failure: Failure) -> None:
+        assignment = self._driver.scheduler.find(failure.assignment)
+        if assignment and assignment.worker.device == link.device.id:
+            reason = reason_of(failure, self._driver.runs[assignment.job].prepared.recipe.columns)
+            await self._driver.mailbox.deliver(
+                events.AssignmentFailed(assignment.id, outcome_of(failure), reason)
+            )
 
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
@@ -119,11 +119,14 @@ class Streams:
             link.resting = resting
             self._driver.mailbox.post(events.DeviceResting(link.device.id, resting))
         if link.outbox.empty():  # a device that never reads must not fill our memory
-            reason = self._driver.storage.trouble or self._driver.scheduler.idle_reason(
-                link.device.id, time.monotonic()
+            reason, code = self._driver.scheduler.idle_reason(link.device.id, time.monotonic())
+            trouble = self._driver.storage.trouble
+            pulse = Pulse(
+                idle_reason=trouble or reason,
+                no_active_job=not any(job.state.active for job in self._driver.scheduler.jobs.values()),
+                mid_round=code == JobCode.MID_ROUND and not trouble,
             )
-            done = not any(job.state.active for job in self._driver.scheduler.jobs.values())
-            link.outbox.put_nowait(ConnectReply(pulse=Pulse(idle_reason=reason, no_active_job=done)))
+            link.outbox.put_nowait(ConnectReply(pulse=pulse))
 
     async def _speak(self, link: Link, context: Context) -> None:
         while not link.welcomed or not link.outbox.empty():

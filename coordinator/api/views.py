@@ -10,7 +10,7 @@ from coordinator.registry.devices import History
 from coordinator.registry.rounds import KEPT_MASTERS
 from coordinator.registry.tables import DeviceRow, JobRow
 from coordinator.rounds.driver import Driver
-from coordinator.states import Admission, JobState
+from coordinator.states import Admission, JobCode, JobState
 from potluck.transport.protocol import pairing_code
 
 
@@ -39,6 +39,7 @@ class JobSummary(View):
     name: str
     state: JobState
     reason: str
+    code: JobCode
     rounds_done: int
     rounds_target: int
     rounds_total: int
@@ -46,17 +47,20 @@ class JobSummary(View):
 
     @classmethod
     def of(cls, row: JobRow, driver: Driver) -> "JobSummary":
-        state, reason = JobState(row.state), row.reason
+        state, reason, code = JobState(row.state), row.reason, JobCode(row.code)
         if state.active and driver.storage.trouble:
             state, reason = JobState.PAUSED, driver.storage.trouble
         elif state.active:
             live = driver.scheduler.jobs.get(row.id)
-            reason = live.reason if live and live.state.active else "recording the result"
+            reason, code = (
+                (live.reason, live.code) if live and live.state.active else ("recording the result", code)
+            )
         return cls(
             id=row.id,
             name=row.name,
             state=state,
             reason=reason,
+            code=code,
             rounds_done=row.committed,
             rounds_target=row.target,
             rounds_total=row.rounds,
@@ -156,7 +160,7 @@ class ConnectionView(View):
 class DeviceView(View):
     id: str
     name: str
-    state: Literal["pending", "online", "offline", "quarantined", "revoked"]
+    state: Literal["pending", "online", "offline", "quarantined", "revoked", "left"]
     reason: str
     code: str
     hardware: dict[str, Any]

@@ -110,7 +110,7 @@ def list_devices(
             notes = [device["reason"], *(f"offers {name}" for name in device["data"])]
             if device["state"] == "pending":
                 notes = [f"if it shows {device['code']}, run: coordinator devices approve {device['id'][:8]}"]
-            elif device["state"] == "revoked":
+            elif device["state"] in ("revoked", "left"):
                 notes = [device["reason"]]
             if any(notes):
                 out.print(f"{device['name']}: {'; '.join(filter(None, notes))}")

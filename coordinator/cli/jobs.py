@@ -12,7 +12,7 @@ from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOp
 from coordinator.cli.submitting import JobFile, describe, describe_estimate
 from coordinator.cli.tables import ROUND_HEADER, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
-from coordinator.states import JobState
+from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
 from potluck.terminal import err, out, print_json
@@ -205,7 +205,7 @@ def _follow(connect: Callable[[], Client], job: str, first: int, last: int | Non
         raise typer.Exit(130) from None
     final = connect().get(job_path(job), since=first)
     console.print(traffic_line(final["rounds"]))
-    if "stopped early" in final["reason"]:
+    if final["code"] == JobCode.STOPPED_EARLY:
         console.print(f"{final['reason']}. `export --best` gives that round.")
     name = final["settings"]["model"].get("name", "")
     target = "adapter" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"

@@ -20,7 +20,7 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
     last: Result = rounds[-1] if rounds else {}
     best = min(scored, key=_demerit, default=last)
-    diverged = has_diverged(status["state"], status["reason"], last.get("test_loss"), last.get("metrics"))
+    diverged = has_diverged(status.get("code", ""), last.get("test_loss"), last.get("metrics"))
     return {
         "name": point.spec.name,
         "id": status.get("id"),

@@ -43,10 +43,10 @@ class Assignments:
         return self._where((AssignmentRow.job_id == job) & (AssignmentRow.round == number))
 
     def cancel_orphans(self) -> None:
-        """Those that a crash left open in a job that had just ended, or on a device just revoked."""
+        """Those that a crash left open in a job that had just ended, or on a device that had just gone."""
         ended = select(JobRow.id).where(JobRow.state.in_([state for state in JobState if state.ended]))
-        revoked = select(DeviceRow.id).filter_by(admission=Admission.REVOKED)
-        orphaned = AssignmentRow.job_id.in_(ended) | AssignmentRow.device_id.in_(revoked)
+        gone = select(DeviceRow.id).where(DeviceRow.admission.in_([Admission.REVOKED, Admission.LEFT]))
+        orphaned = AssignmentRow.job_id.in_(ended) | AssignmentRow.device_id.in_(gone)
         values = {"outcome": Outcome.CANCELLED, "reason": "it is no longer wanted", "ended_at": time.time()}
         with self._database.writing() as session:
             session.execute(update(AssignmentRow).where(_OPEN, orphaned).values(values))

@@ -6,7 +6,7 @@ from sqlalchemy import delete, select, union, update
 
 from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, ShardRow
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 from potluck.errors import NotFoundError, PotluckError
 
 
@@ -29,9 +29,9 @@ class Jobs:
             session.execute(update(JobRow).filter_by(id=first.job_id).values(recipe=recipe, layout=layout))
             session.merge(first)
 
-    def save(self, job: str, state: JobState, reason: str, target: int, rounds: int) -> None:
+    def save(self, job: str, state: JobState, reason: str, code: JobCode, target: int, rounds: int) -> None:
         with self._database.writing() as session:
-            values = {"state": state, "reason": reason, "target": target, "rounds": rounds}
+            values = {"state": state, "reason": reason, "code": code, "target": target, "rounds": rounds}
             session.execute(update(JobRow).filter_by(id=job).values(values))
             if state == JobState.CANCELLED:  # any other job can still be resumed
                 session.execute(delete(ShardRow).filter_by(job_id=job, split="train"))

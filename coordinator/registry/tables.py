@@ -104,6 +104,7 @@ class JobRow(Table):
     name: Mapped[str] = mapped_column(index=True)
     state: Mapped[str]
     reason: Mapped[str] = mapped_column(default="")
+    code: Mapped[str] = mapped_column(default="", server_default="")
     settings: Mapped[dict[str, Any]]
     # For "train", "test", "model" and "weights": the hashes of the files that were submitted.
     sources: Mapped[dict[str, Any]]
@@ -126,7 +127,7 @@ class PulseRow(Table):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     at: Mapped[float]
     running: Mapped[bool]
-    # By job: its "reason", and who is "left_out".
+    # By job: its "reason" and "code", and who is "left_out".
     jobs: Mapped[dict[str, Any]]
     # By device: why it takes no work.
     resting: Mapped[dict[str, Any]]

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from coordinator.rounds.state import Assignment, Worker
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 
 
 @dataclass(frozen=True)
 class Prepare:
-    """Build the first model from what these devices offer; answer `JobPrepared` or `JobFailed`."""
+    """Build the first model to these devices' data; answer with `JobPrepared` or `JobUnprepared`."""
 
     job: str
     devices: tuple[str, ...]
@@ -77,6 +77,7 @@ class SaveJob:
     job: str
     state: JobState
     reason: str
+    code: JobCode
     target: int
     rounds: int
 

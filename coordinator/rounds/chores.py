@@ -7,30 +7,37 @@ from collections.abc import Awaitable, Callable
 
 from coordinator.aggregation.step import take_step
 from coordinator.jobs.models import Models
-from coordinator.jobs.recipes import facts_from_offers, recipe_for
+from coordinator.jobs.offers import common_facts, facts_in, question_for
+from coordinator.jobs.recipes import recipe_for
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
 from coordinator.rounds.actions import Aggregate, Prepare
+from coordinator.rounds.failures import outcome_of, reason_of
 from coordinator.rounds.mailbox import Mailbox
 from coordinator.rounds.scores import Scores
+from coordinator.states import JobCode, Outcome
 from coordinator.storage import Storage
 from coordinator.store.blobs import Store
-from potluck.errors import DivergedError, OutageError, PotluckError, first_line
+from potluck.data.loading import Facts
+from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import JobSpec
+from protos.v1.device_pb2 import Describe, Description
 
 log = logging.getLogger(__name__)
 
 _EVALUATION_TRIES = 3
+_JOB_CODES = {Code.DIVERGED: JobCode.DIVERGED, Code.DAMAGED: JobCode.DAMAGED}
+Ask = Callable[[str, Describe], Awaitable[Description | None]]
 
 
 class Chores:
     def __init__(
-        self, registry: Registry, store: Store, storage: Storage, models: Models, mailbox: Mailbox
+        self, registry: Registry, store: Store, storage: Storage, models: Models, mailbox: Mailbox, ask: Ask
     ) -> None:
         self._registry, self._store, self._storage = registry, store, storage
-        self._models, self._mailbox = models, mailbox
+        self._models, self._mailbox, self._ask = models, mailbox, ask
         self._tasks: set[asyncio.Task[None]] = set()
         self._one_step = asyncio.Lock()  # each step holds several copies of a model
 
@@ -52,7 +59,8 @@ class Chores:
         if not isinstance(error, PotluckError):
             log.error("job %s failed", job[:8], exc_info=error)
             reason = f"{type(error).__name__}: {first_line(error)}. The coordinator's log has the details."
-        self._mailbox.post(events.JobFailed(job, reason))
+        code = error.code if isinstance(error, PotluckError) else Code.UNEXPECTED
+        self._mailbox.post(events.JobFailed(job, reason, _JOB_CODES.get(code, JobCode.NONE)))
 
     async def stop(self) -> None:
         for task in self._tasks:
@@ -73,13 +81,13 @@ class Chores:
         task.add_done_callback(self._tasks.discard)
 
     async def _prepare(self, run: Run, action: Prepare) -> None:
-        devices = await asyncio.to_thread(self._registry.devices.all)
-        offers = [
-            device.offers[str(run.spec.data.local)] for device in devices if device.id in action.devices
-        ]
+        described = await self._descriptions(run, action.devices)
+        if len(described) < run.rules.min_devices:
+            self._mailbox.post(events.JobUnprepared(run.id))
+            return
         row, facts = (
             await asyncio.to_thread(self._registry.jobs.find, run.id),
-            facts_from_offers(run.spec, offers),
+            common_facts(run.spec, described),
         )
         with self._store.holding() as hold:
             model, layout, first, _, notices = await self._models.build(
@@ -90,6 +98,26 @@ class Chores:
             run = dataclasses.replace(run, model=model)
             await asyncio.to_thread(self._registry.jobs.prepare, model.recipe_blob.digest, layout, first)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
+
+    async def _descriptions(self, run: Run, devices: tuple[str, ...]) -> list[Facts]:
+        question, described, failed = question_for(run.spec), [], []
+        answers = await asyncio.gather(*(self._ask(device, question) for device in devices))
+        for device, answer in zip(devices, answers, strict=True):
+            if answer is None:
+                ending = Outcome.LOST, "it did not say what its data holds"
+            elif answer.HasField("failure"):
+                ending = outcome_of(answer.failure), reason_of(answer.failure, run.spec.data.columns)
+            elif facts := facts_in(answer):
+                described.append(facts)
+                continue
+            else:
+                ending = Outcome.DECLINED, "its data is past the limits"
+            failed.append(events.DescriptionFailed(run.id, device, *ending))
+        if not described and all(failure.outcome == Outcome.DECLINED for failure in failed):
+            raise PotluckError(f'no device can train on "{run.spec.data.local}". On one, {failed[0].reason}.')
+        for failure in failed:
+            self._mailbox.post(failure)
+        return described
 
     async def _aggregate(self, run: Run, action: Aggregate) -> None:
         last = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, action.round - 1)
@@ -103,7 +131,7 @@ class Chores:
                         take_step, run.spec, model.recipe, model.layout, last, rows, least, hold
                     )
             except DivergedError as error:
-                raise PotluckError(
+                raise DivergedError(
                     f"the model diverged in round {action.round} ({error}). The model of round "
                     f"{last.version} is kept. Lower the strategy's step size, and submit the job again."
                 ) from None

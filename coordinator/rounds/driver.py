@@ -20,13 +20,13 @@ from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.rounds import actions, events
 from coordinator.rounds.briefing import brief
-from coordinator.rounds.chores import Chores
+from coordinator.rounds.chores import Ask, Chores
 from coordinator.rounds.mailbox import Letter, Mailbox
 from coordinator.rounds.meter import Meter
 from coordinator.rounds.recorder import Recorder
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Assignment
-from coordinator.states import Admission, JobState, Outcome
+from coordinator.states import Admission, JobCode, JobState, Outcome
 from coordinator.storage import Storage
 from coordinator.store.blobs import Store
 from potluck.errors import PotluckError
@@ -45,6 +45,7 @@ class Driver:
         store: Store,
         models: Models,
         send: Callable[[str, ConnectReply], None],
+        ask: Ask,
         allowed_code: Sequence[str],
     ) -> None:
         self._registry, self._store, self._send = registry, store, send
@@ -57,7 +58,7 @@ class Driver:
         self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self.blobs_released = asyncio.Event()
         self._recorder = Recorder(registry, store)
-        self._chores = Chores(registry, store, self.storage, models, self.mailbox)
+        self._chores = Chores(registry, store, self.storage, models, self.mailbox, ask)
 
     async def restore(self) -> None:
         """Queues everything that was going on when the coordinator last ran."""
@@ -70,7 +71,9 @@ class Driver:
                 except (FileNotFoundError, ValueError, DecodeError, PotluckError) as error:
                     reason = f"it cannot be loaded ({printable(str(error), 200)}). Restore a backup."
                     log.warning("%s: %s", row.name, reason)
-                    self._registry.jobs.save(row.id, JobState.FAILED, reason, row.target, row.rounds)
+                    self._registry.jobs.save(
+                        row.id, JobState.FAILED, reason, JobCode.DAMAGED, row.target, row.rounds
+                    )
         for round_ in await self.storage.insist(self._registry.rounds.unscored):
             self._chores.evaluate(round_.job_id, round_.number)
         await self.mailbox.deliver(events.Tick())
@@ -81,9 +84,12 @@ class Driver:
         try:
             await asyncio.to_thread(check_code, run.spec, self._allowed_code)
         except PotluckError as error:  # its code was allowed when it was submitted, and is not now
-            job.state, job.reason = JobState.PAUSED, f"{error} Then resume the job."
+            job.state = JobState.PAUSED
+            job.explain(f"{error} Then resume the job.")
             await self.storage.insist(
-                lambda: self._registry.jobs.save(job.id, job.state, job.reason, job.target, job.rounds)
+                lambda: self._registry.jobs.save(
+                    job.id, job.state, job.reason, job.code, job.target, job.rounds
+                )
             )
         return self.mailbox.post(events.JobAdded(job), run)
 
@@ -156,9 +162,9 @@ class Driver:
             case actions.RecordScores():
                 await insist(lambda: self._recorder.scores(self.runs[action.job], action))
                 self._tell(action.settled)
-            case actions.SaveJob(job, state, reason):
+            case actions.SaveJob(job, state, reason, code):
                 await insist(
-                    lambda: self._registry.jobs.save(job, state, reason, action.target, action.rounds)
+                    lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)
                 )
                 log.info("%s: %s%s", self.runs[job].spec.name, state, f" ({reason})" if reason else "")
                 self.blobs_released.set()

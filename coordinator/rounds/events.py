@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from coordinator.rounds.state import Device, Job, Rules
-from coordinator.states import Outcome
+from coordinator.states import JobCode, Outcome
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,23 @@ class JobPrepared:
 
 
 @dataclass(frozen=True)
+class DescriptionFailed:
+    """A device could not say what its data holds."""
+
+    job: str
+    device: str
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True)
+class JobUnprepared:
+    """Too few devices have described their data."""
+
+    job: str
+
+
+@dataclass(frozen=True)
 class JobResumed:
     job: str
     more_rounds: int | None = None  # None: to the job's end
@@ -85,6 +102,7 @@ class JobCancelled:
 class JobFailed:
     job: str
     reason: str
+    code: JobCode = JobCode.NONE
 
 
 @dataclass(frozen=True)
@@ -129,6 +147,15 @@ DeviceEvent = (
     Restarted | DeviceOnline | DeviceOffline | DeviceResting | DeviceRemoved | DeviceReleased | PendingDevices
 )
 JobEvent = (
-    JobPrepared | JobResumed | JobPaused | JobCancelled | JobFailed | Aggregated | JobPlateaued | Evaluated
+    JobPrepared
+    | DescriptionFailed
+    | JobUnprepared
+    | JobResumed
+    | JobPaused
+    | JobCancelled
+    | JobFailed
+    | Aggregated
+    | JobPlateaued
+    | Evaluated
 )
 Event = Tick | DeviceEvent | JobAdded | JobEvent | UpdateArrived | AssignmentFailed

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from coordinator.rounds.actions import Action, Hurry, Quarantine, SaveJob, Settle
 from coordinator.rounds.fleet import Fleet
 from coordinator.rounds.state import Assignment, Job, Worker
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 
 
 @dataclass
@@ -47,10 +47,11 @@ class Ledger:
         if self.fleet.strike(worker.device):
             self.actions.append(Quarantine(worker, f"it kept sending bad updates, last: {reason}"))
 
-    def move(self, job: Job, state: JobState, reason: str = "") -> None:
-        job.state, job.reason = state, reason
+    def move(self, job: Job, state: JobState, reason: str = "", code: JobCode = JobCode.NONE) -> None:
+        job.state = state
+        job.explain(reason, code)
         # The state is saved first. After a crash, what an ended job left open is cancelled at start.
-        self.actions.append(SaveJob(job.id, state, reason, job.target, job.rounds))
+        self.actions.append(SaveJob(job.id, state, reason, code, job.target, job.rounds))
         if state.ended:
             self.cancel_assignments(job, f"the job is {state}")
             del self.jobs[job.id]

@@ -12,7 +12,7 @@ from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.selection import cohort_size, select
 from coordinator.rounds.shares import divide
 from coordinator.rounds.state import Assignment, Job, Round, Worker
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 from potluck.units import count, format_duration
 
 # A device that stays connected and never answers loses its assignment after this long, or five
@@ -69,16 +69,16 @@ class Planner:
             self._stop(job)
             return
         if not job.rules.holdout and (job.at_target or len(job.unscored) >= _EVALUATION_BACKLOG):
-            job.reason = f"evaluating round {min(job.unscored)}"
+            job.explain(f"evaluating round {min(job.unscored)}")
             return
         if self._sleeps(job):
             return
         # Most events need no look at the whole fleet, which may be thousands of devices.
         survey = functools.cache(lambda: self._usable(job))
         if job.preparing:
-            job.reason = "building the model"
+            job.explain("building the model")
         elif job.aggregating:
-            job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
+            job.explain(f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}")
         else:
             self._run_round(job, survey)
         if job.state.active and sum(other.state.active for other in self._ledger.jobs.values()) > 1:
@@ -107,7 +107,12 @@ class Planner:
     def _stop(self, job: Job) -> None:
         if job.committed >= job.rounds:
             early = "" if job.plateau is None else f"; stopped early, since none beat round {job.plateau}"
-            self._ledger.move(job, JobState.FINISHED, f"{count(job.committed, 'round')} done{early}")
+            self._ledger.move(
+                job,
+                JobState.FINISHED,
+                f"{count(job.committed, 'round')} done{early}",
+                JobCode.STOPPED_EARLY if early else JobCode.NONE,
+            )
         else:
             reason = (
                 f"stopped after round {job.committed} of {job.rounds}; `coordinator resume` runs the rest"
@@ -119,7 +124,7 @@ class Planner:
         if not every or job.round or job.at_target or job.last_started is None:
             return False
         self._wake_at(job.last_started + every)
-        job.reason = f"round {job.committed + 1} starts {format_duration(every)} after the one before it"
+        job.explain(f"round {job.committed + 1} starts {format_duration(every)} after the one before it")
         return self._now < job.last_started + every
 
     def _usable(self, job: Job) -> tuple[list[Worker], Counter[str]]:
@@ -144,7 +149,7 @@ class Planner:
                 f"The model of round {job.committed} is kept. Lower [train] lr, or scale the inputs, and "
                 "submit it again."
             )
-            self._ledger.move(job, JobState.FAILED, reason)
+            self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
             return
         asynchronous = job.rules.round.mode == "async" and not job.at_target
         judge = closing.judge_async if asynchronous else closing.judge_sync
@@ -152,7 +157,8 @@ class Planner:
         if job.round is None or judge(job, job.round, self._fleet, self._now).recruit:
             shortage = self._recruit(job, *survey(), asynchronous)
         if job.round is None:
-            job.reason = shortage or job.reason
+            if shortage:
+                job.explain(shortage, JobCode.WAITING)
             return
         if job.round.quorum_at is None and closing.quorum_reached(job, job.round):
             job.round.quorum_at = self._now
@@ -164,7 +170,9 @@ class Planner:
             self._ledger.hurry(assignment)
         self._wake_at(verdict.wake)
         stage = f"scoring round {job.committed}" if job.at_target else f"round {job.committed + 1}"
-        job.reason = f"{stage}: {shortage or verdict.reason}"
+        job.explain(
+            f"{stage}: {shortage or verdict.reason}", JobCode.WAITING if shortage else JobCode.MID_ROUND
+        )
 
     def _all_diverged(self, job: Job, usable: list[Worker]) -> bool:
         if job.round is None or job.received:
@@ -188,7 +196,8 @@ class Planner:
         if len(taking_part) < needed:
             return self._fleet.shortage(job, needed - len(taking_part), len(usable), obstacles)
         if not job.prepared:
-            job.preparing, job.reason = True, "building the model"
+            job.preparing = True
+            job.explain("building the model")
             self._ledger.actions.append(Prepare(job.id, tuple(worker.device for worker in usable)))
             return None
 
@@ -243,5 +252,5 @@ class Planner:
         job.used += (self._now - job.round.started) * len({a.worker for a in job.assignments.values()})
         # In order of issue, so that the order of arrival changes no bit of the sum.
         job.aggregating = tuple(sorted(assignment.id for assignment in job.received))[: job.rules.max_updates]
-        job.reason = f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}"
+        job.explain(f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}")
         self._ledger.actions.append(Aggregate(job.id, job.committed + 1, job.aggregating))

@@ -6,7 +6,7 @@ from coordinator.rounds.fleet import RECOVERY_SECONDS
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.planner import Planner
 from coordinator.rounds.state import Assignment, Job, Round, Worker
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 
 _LONGEST_RETRY = 300.0
 _LISTED = 10
@@ -54,23 +54,27 @@ class Scheduler:
         obstacles = ((d.name, self.fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)
         return [f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle][:_LISTED]
 
-    def idle_reason(self, device: str, now: float) -> str:
+    def idle_reason(self, device: str, now: float) -> tuple[str, JobCode]:
         """What to tell a volunteer whose device has no work."""
+        none = JobCode.NONE
         if device not in self.fleet.devices:
-            return ""
+            return "", none
         if self.fleet.devices[device].quarantined:
-            return "this device is quarantined for bad updates; check it, then ask the owner to release it"
+            return (
+                "this device is quarantined for bad updates; check it, then ask the owner to release it",
+                none,
+            )
         # First a job that it is taking part in, then what its volunteer can mend.
-        reasons = [(4, "the owner has no job running")]
+        reasons = [(4, "the owner has no job running", none)]
         for job in self.jobs.values():
             if not job.state.active:
-                reasons.append((3, f'the job "{job.name}" is paused'))
+                reasons.append((3, f'the job "{job.name}" is paused', none))
             elif obstacle := self.fleet.obstacle(job, Worker(device, 0), now):
-                reasons.append((1, f'for the job "{job.name}", this device is {obstacle}'))
+                reasons.append((1, f'for the job "{job.name}", this device is {obstacle}', none))
             else:
                 brief = job.reason.partition(". ")[0]  # the rest is advice for the owner
-                reasons.append((0 if job.assignments else 2, f"{job.name}: {brief}"))
-        return min(reasons)[1]
+                reasons.append((0 if job.assignments else 2, f"{job.name}: {brief}", job.code))
+        return min(reasons)[1:]
 
     def _on_device(self, event: events.DeviceEvent, now: float) -> None:
         match event:
@@ -128,6 +132,10 @@ class Scheduler:
         match event:
             case events.JobPrepared():
                 job.rules, job.prepared, job.preparing = event.rules, True, False
+            case events.DescriptionFailed():
+                self._set_back(job, Worker(event.device, 0), event.outcome, event.reason, now)
+            case events.JobUnprepared():
+                job.preparing = False
             case events.JobResumed():
                 self._resume(job, event, now)
             case events.JobPaused():
@@ -135,7 +143,7 @@ class Scheduler:
             case events.JobCancelled():
                 self._ledger.move(job, JobState.CANCELLED, "cancelled by the owner")
             case events.JobFailed():
-                self._ledger.move(job, JobState.FAILED, event.reason)
+                self._ledger.move(job, JobState.FAILED, event.reason, event.code)
             case events.Aggregated() if job.aggregating:
                 self._commit(job, event, now)
             case events.JobPlateaued() if (
@@ -181,14 +189,18 @@ class Scheduler:
         self._ledger.settle(assignment, outcome, reason)
         if outcome == Outcome.CANCELLED:
             return
-        record = job.record(assignment.worker)
-        record.trouble, record.declined = reason, outcome == Outcome.DECLINED
-        record.failures += 1
-        record.retry_at = now + min(_LONGEST_RETRY, 2.0 ** min(record.failures - 1, 20))
+        self._set_back(job, assignment.worker, outcome, reason, now)
         if outcome == Outcome.DIVERGED:
             job.diverged[assignment.worker] = reason
         elif outcome == Outcome.REJECTED:
             self._ledger.strike(assignment.worker, reason)
+
+    @staticmethod
+    def _set_back(job: Job, worker: Worker, outcome: Outcome, reason: str, now: float) -> None:
+        record = job.record(worker)
+        record.trouble, record.declined = reason, outcome == Outcome.DECLINED
+        record.failures += 1
+        record.retry_at = now + min(_LONGEST_RETRY, 2.0 ** min(record.failures - 1, 20))
 
     def _commit(self, job: Job, event: events.Aggregated, now: float) -> None:
         taken, job.aggregating = [job.assignments[number] for number in job.aggregating], ()

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from coordinator.states import JobState
+from coordinator.states import JobCode, JobState
 from potluck.job.spec import RoundSpec
 
 REMEMBERED_ROUNDS = 8  # the deadline is learnt from so many
@@ -115,6 +115,7 @@ class Job:
     target: int  # the round after which it stops, for now
     state: JobState = JobState.QUEUED
     reason: str = ""
+    code: JobCode = JobCode.NONE
     prepared: bool = True
     committed: int = 0
     unscored: set[int] = field(default_factory=set)  # rounds whose evaluation is owed
@@ -141,6 +142,9 @@ class Job:
     @property
     def working(self) -> list[Assignment]:
         return [assignment for assignment in self.assignments.values() if not assignment.received]
+
+    def explain(self, reason: str, code: JobCode = JobCode.NONE) -> None:
+        self.reason, self.code = reason, code
 
     def record(self, worker: Worker) -> Record:
         return self.records.setdefault(worker, Record(last_round=self.committed))

@@ -17,7 +17,7 @@ NO_DEVICES = "No device has joined yet. `coordinator invite` prints the line to 
 _LISTED, _STRIPS, _STEPS = 50, 20, 60
 _SPANS = {"1h": ("Hour", 3600), "1d": ("Day", 86400), "7d": ("Week", 604800), "all": ("All", 10**10)}
 _LENGTHS = {"< 1 min": 60, "1-10 min": 600, "10-60 min": 3600, "1-6 h": 21600, "6-24 h": 86400}
-_ORDER = ("quarantined", "pending", "online", "resting", "offline", "revoked")
+_ORDER = ("quarantined", "pending", "online", "resting", "offline", "left", "revoked")
 
 
 def hardware_of(device: DeviceRow) -> str:
@@ -67,7 +67,7 @@ def page(live: Live) -> None:
         (
             "Offline",
             f"{states['offline']:,}",
-            f"and {states['revoked']:,} gone for good" if states["revoked"] else "",
+            f"and {gone:,} gone for good" if (gone := states["left"] + states["revoked"]) else "",
         ),
         (
             "Awaiting approval",

@@ -7,7 +7,7 @@ import streamlit as st
 
 from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
-from coordinator.states import JobState
+from coordinator.states import JobCode, JobState
 from dashboard import charts, controls, markup
 from dashboard.download import download_button
 from dashboard.live import Live, ago, job_options, live_page
@@ -52,9 +52,7 @@ def _situation(live: Live, job: JobRow) -> None:
     reason = (
         (news.get("reason") if state.active else job.reason) or job.reason or "waiting for the coordinator"
     )
-    waits = state == JobState.PAUSED or (
-        state.active and "waiting for" in reason and "updates in" not in reason
-    )
+    waits = state == JobState.PAUSED or (state.active and news.get("code") == JobCode.WAITING)
     tone = "bad" if state == JobState.FAILED else "warn" if waits else "busy" if state.active else "plain"
     lines: list[str] = [reason[0].upper() + reason[1:], *news.get("left_out", [])[:3]]
     bars = bars_of(live.registry.progress.timeline(job.id, job.committed), live.now)

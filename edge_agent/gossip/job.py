@@ -124,7 +124,7 @@ def _read(
             try:
                 files[split] = locate(source, base, downloads)
             except PotluckError as error:
-                raise PotluckError(f"[data] {split}: {error}") from None
+                raise error.at(f"[data] {split}") from None
     data, facts = read_splits(spec, files, scratch)
     for split in (split for split in facts if facts[split].notice):
         log.warning("[data] %s: %s", split, facts[split].notice)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from potluck.codecs.delta import apply_delta, decode_delta
-from potluck.errors import MalformedError, PotluckError
+from potluck.errors import Code, MalformedError, PotluckError
 from potluck.models.layout import Layout, Weights
 from potluck.models.weights import cache_weights, hash_weights, load_weights
 from protos.v1 import worker_pb2
@@ -37,7 +37,8 @@ class Replica:
             weights = load_weights(Path(request.snapshot))
             if not self._layout.fits(weights):
                 raise PotluckError(
-                    "the job's model differs from the one that this version builds. Upgrade Potluck."
+                    "the job's model differs from the one that this version builds. Upgrade Potluck.",
+                    Code.NEEDS_UPGRADE,
                 )
         try:
             for base, path in enumerate(request.deltas, start=version):

@@ -9,7 +9,7 @@ from potluck.data.dataset import Dataset
 from potluck.data.loading import fingerprint, load
 from potluck.data.shards import read_shard
 from potluck.data.spool import hold_out
-from potluck.errors import PotluckError, StorageError
+from potluck.errors import Code, PassingError, PotluckError
 from potluck.files import hash_file
 from potluck.job.recipe import Recipe
 from potluck.models.hub import model_folder, tokenizer_in
@@ -37,11 +37,11 @@ class Samples:
         try:
             data, facts = load(paths, recipe.reading(self._folder, tokenize))
         except PotluckError as error:
-            if self._once_readable:  # it may be half written, so this is worth another try
-                raise StorageError(str(error)) from None
+            error.code = Code.UNREADABLE_DATA if error.code == Code.OTHER else error.code
+            error.passing = self._once_readable  # it may be half written, so this is worth another try
             raise
         if misfit := recipe.misfit(facts.shape, facts.classes):
-            raise PotluckError(f"its data does not fit the model: {misfit}")
+            raise misfit.at("its data does not fit the model")
         self._once_readable = True
         self._notices.extend(filter(None, [facts.notice]))
         if not recipe.holdout:
@@ -55,7 +55,7 @@ def _served(paths: list[Path], task: Train) -> Blocks:
         if hash_file(path) != path.name:
             for damaged in [other for other in paths if hash_file(other) != other.name]:
                 damaged.unlink()
-            raise OSError("cached data was damaged, and is fetched again")
+            raise PassingError("cached data was damaged, and is fetched again", Code.DAMAGED)
         return read_shard(path)
 
     return Blocks.of_shards(paths, task.shard_samples, read)

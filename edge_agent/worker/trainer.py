@@ -17,7 +17,7 @@ from potluck.models.layout import Weights
 from potluck.training.engine import Engine
 from potluck.training.exports import About
 from potluck.training.loop import GoOn, Plan
-from potluck.training.memory import Fit, smallest_batch
+from potluck.training.memory import DoesNotFitError, Fit, smallest_batch
 from protos.v1.device_pb2 import Assignment, Report
 from protos.v1.worker_pb2 import Export, Train
 
@@ -37,7 +37,9 @@ class Trainer:
     def run(self, task: Train, go_on: GoOn) -> Report:
         assignment, recipe, layout, folder = task.assignment, self._recipe, self._engine.layout, self._folder
         if task.after_kill:
-            self._remember(self._fit.tighter(recipe.train.batch_size, smallest_batch(layout.entries)))
+            if not (tighter := self._fit.tighter(recipe.train.batch_size, smallest_batch(layout.entries))):
+                raise DoesNotFitError
+            self._remember(tighter)
         data, held_out = self._samples.for_task(task)
         report = Report(samples=len(data), model_hash=self.replica.described.hash)
         if held_out:
@@ -86,8 +88,8 @@ class Trainer:
             fit=self._fit,
         )
 
-    def _remember(self, fit: Fit | None) -> None:
-        if fit and fit != self._fit:
+    def _remember(self, fit: Fit) -> None:
+        if fit != self._fit:
             self._fit = fit
             write_file(self._folder / "fit.json", fit.model_dump_json().encode())
             self.notices.append(f"memory is short, so training goes {fit}")

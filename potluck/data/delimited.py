@@ -8,21 +8,20 @@ import re
 import unicodedata
 from collections import Counter
 from pathlib import Path
-from typing import Iterable, Iterator, List, Sequence, Tuple
+from typing import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from potluck.data.decoding import open_text
-from potluck.data.reading import Part, Reading, name_key
-from potluck.data.tables import USUAL_LABELS, find_inputs, find_label
-from potluck.errors import PotluckError
+from potluck.data.header import NUMBER, Row, header_place
+from potluck.data.reading import Part, Reading
+from potluck.data.tables import find_inputs, find_label
+from potluck.errors import Code, PotluckError
 from potluck.text import printable
 
-Row = Tuple[int, List[str]]  # with its line number
 _LOOKED_AT = 100
 _CELLS_AT_ONCE = 100_000
-_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 _MISSING = ("nan", "n/a", "#n/a", "null")
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
@@ -38,13 +37,13 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[Part]:
         first = list(itertools.islice(rows, _LOOKED_AT))
         if not first:
             return
-        start = _header_place(first, reading)
+        start = header_place(first, reading.label)
         header, first = first[start][1], first[start + 1 :]
         first = [_fitted(row, header) for row in first]
         textual = [
             place
             for place, name in enumerate(header)
-            if name.strip() and first and not any(_NUMBER.fullmatch(cells[place]) for _, cells in first)
+            if name.strip() and first and not any(NUMBER.fullmatch(cells[place]) for _, cells in first)
         ]
         label = find_label(header, textual, reading)
         inputs, numbers = find_inputs(header, label, reading), _Numbers(header, separator)
@@ -79,31 +78,6 @@ def _regularity(lines: list[str], separator: str) -> int:
     return max(widths.values(), default=0)
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _header_place(rows: list[Row], reading: Reading) -> int:
-    """Titles and notes may stand above it."""
-    wanted = {name_key(reading.label)} if reading.label else set(USUAL_LABELS)
-    width = Counter(_filled(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    wide = [
-        place
-        for place, (_, cells) in enumerate(rows)
-        if _filled(cells) >= width or (_filled(cells) == width - 1 and not cells[0].strip())  # pandas' index
-    ]
-    numeric = [place for place in wide if any(map(_NUMBER.fullmatch, rows[place][1]))]
-    above = [place for place in wide if place < min(numeric, default=len(rows))]
-    for place in above or wide[:1]:
-        if wanted & set(map(name_key, rows[place][1])):
-            return place
-    if not above and 2 * sum(map(bool, map(_NUMBER.fullmatch, rows[wide[0]][1]))) >= width:
-        line, cells = rows[wide[0]]
-        if [cell.strip() for cell in cells[:2]] != ["0", "1"]:  # as pandas names unnamed columns
-            raise PotluckError(f"row {line} holds numbers, not names. Put a row of column names above it.")
-    return above[-1] if above and numeric else wide[0]
-
-
 def _fitted(row: Row, header: list[str]) -> Row:
     line, cells = row
     if len(cells) == len(header):
@@ -117,7 +91,7 @@ def _fitted(row: Row, header: list[str]) -> Row:
 
 
 def _is_fraction(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) and _FRACTION.search(cell))
+    return bool(NUMBER.fullmatch(cell) and _FRACTION.search(cell))
 
 
 def _class(row: Row, label: int, reading: Reading) -> str:
@@ -125,7 +99,7 @@ def _class(row: Row, label: int, reading: Reading) -> str:
     if reading.survey:
         return cell
     if not cell.strip() or (cell.strip().lower() in _MISSING and not reading.classes):
-        raise PotluckError(f"row {line} has no label. Give it one, or remove the row.")
+        raise PotluckError(f"row {line} has no label. Give it one, or remove the row.", Code.BAD_CELL)
     if _is_fraction(cell) and not reading.classes:
         raise PotluckError(
             f"row {line} has the label {cell.strip()}, which is no class. "
@@ -150,7 +124,7 @@ class _Numbers:
         def refusal(index: int, problem: str) -> PotluckError:
             row, column = divmod(index, len(places))
             name = printable(self._header[places[column]].strip(), 60)
-            return PotluckError(f'row {rows[row][0]}, column "{name}": {problem}')
+            return PotluckError(f'row {rows[row][0]}, column "{name}": {problem}', Code.BAD_CELL)
 
         marks = sorted((mark for mark in ".," if mark in text), key=text.index)
         if marks and not self._mark:
@@ -176,7 +150,7 @@ class _Numbers:
         shown = printable(cell, 40)
         if not cell.strip():
             return "the cell is empty. Fill it, or remove the row."
-        if not _NUMBER.fullmatch(cell):
+        if not NUMBER.fullmatch(cell):
             return f'"{shown}" is not a number. Mend it, or list the columns to use in [data] columns.'
         if any(mark in cell for mark in ".," if mark != self._mark):
             return f'"{shown}" has another decimal mark than the "{self._mark}" before it. Keep to one.'

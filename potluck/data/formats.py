@@ -112,7 +112,7 @@ def read_parts(paths: Sequence[Path], reading: Reading) -> Iterator[Part]:
             assert reader
             yield from reader(path, reading)
         except PotluckError as error:
-            raise PotluckError(f"{name}: {error}") from None
+            raise error.at(name) from None
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from potluck.data.reading import Reading, name_key, tidy
-from potluck.errors import PotluckError
+from potluck.errors import Code, PotluckError
 from potluck.job.spec import MAX_CLASSES
 from potluck.text import printable
 
@@ -90,7 +90,8 @@ class Labels:
             if self._reading.numbered:
                 raise PotluckError(
                     f"its labels are names ({listed(self._spellings)}), and the job's are numbers. "
-                    "List the names in [data] classes, in the order of those numbers."
+                    "List the names in [data] classes, in the order of those numbers.",
+                    Code.NAMED_LABELS,
                 )
             names = sorted(self._spellings, key=_key)
         places = {_key(name): place for place, name in enumerate(names or ())}
@@ -101,7 +102,8 @@ class Labels:
             stray = next(self._spellings[self._passing[key]] for key in keys if key not in places)
             raise PotluckError(
                 f'it has the label "{printable(stray, 60)}", and the classes are {listed(names or ())}. '
-                "List every class in [data] classes."
+                "List every class in [data] classes.",
+                Code.UNKNOWN_CLASS,
             )
         return np.array([int(key) for key in keys], np.int64), tuple(names) if names else None
 

@@ -53,7 +53,7 @@ def load(paths: Sequence[Path], reading: Reading | None = None) -> tuple[Dataset
                     y = np.asarray(part.y) if reading.kind == "text" else labels.encode(part.y)
                     spool.add(Dataset(np.empty((len(y), 0)) if reading.survey else part.x, y))
                 except PotluckError as error:
-                    raise PotluckError(f"{source}: {error}") from None
+                    raise error.at(source) from None
                 read, sample = True, part.x[0]
         if not read:
             raise PotluckError(f"{source}: it holds no samples.")
@@ -63,7 +63,7 @@ def load(paths: Sequence[Path], reading: Reading | None = None) -> tuple[Dataset
         try:
             final, names = labels.settle()
         except PotluckError as error:
-            raise PotluckError(f"{source}: {error}") from None
+            raise error.at(source) from None
         for chunk in data.chunks():
             chunk.y[:] = final[chunk.y]
     shape = sample.shape

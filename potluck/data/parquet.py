@@ -16,7 +16,7 @@ from potluck.data.images import Picture, read_pictures
 from potluck.data.reading import Part, Reading, name_key
 from potluck.data.tables import USUAL_LABELS, find_column, find_inputs, find_label
 from potluck.data.text import read_texts
-from potluck.errors import PotluckError, first_line
+from potluck.errors import Code, PotluckError, first_line
 from potluck.text import printable
 
 
@@ -109,7 +109,8 @@ def _complete(column: Any, name: str, start: int) -> Any:
     if column.null_count:
         row = start + column.is_null().to_pylist().index(True)
         raise PotluckError(
-            f'row {row}, column "{printable(name, 60)}": it is empty. Fill it, or remove the row.'
+            f'row {row}, column "{printable(name, 60)}": it is empty. Fill it, or remove the row.',
+            Code.BAD_CELL,
         )
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
@@ -146,6 +147,7 @@ def _numbers(column: Any, name: str, start: int) -> NDArray[np.float32]:
         )
     if not (finite := np.isfinite(values).all(axis=1)).all():
         raise PotluckError(
-            f"row {start + np.argmin(finite)}, {where}: it is NaN or infinite. Fill it, or remove the row."
+            f"row {start + np.argmin(finite)}, {where}: it is NaN or infinite. Fill it, or remove the row.",
+            Code.BAD_CELL,
         )
     return values

@@ -9,7 +9,7 @@ from typing import Any, Callable, List, Literal, NamedTuple, Sequence, Union
 
 from numpy.typing import NDArray
 
-from potluck.errors import PotluckError
+from potluck.errors import Code, PotluckError
 
 Kind = Literal["arrays", "table", "images", "text"]
 # Gives the tokens of each text. A text that is None stands for the end of a document.
@@ -57,11 +57,17 @@ class Reading:
 
     def found(self, kind: Kind) -> None:
         if self.kind not in (None, kind):
-            raise PotluckError(f"it mixes {self.kind} and {kind}. Keep one kind of data in it.")
+            raise PotluckError(
+                f"it mixes {self.kind} and {kind}. Keep one kind of data in it.", Code.WRONG_KIND
+            )
         if self.targets == "tokens" and kind != "text":
-            raise PotluckError("a language model needs text. Give .txt, .jsonl or Parquet files.")
+            raise PotluckError(
+                "a language model needs text. Give .txt, .jsonl or Parquet files.", Code.WRONG_KIND
+            )
         if self.targets in ("classes", "numbers") and kind == "text":
-            raise PotluckError('it is text, which only a language model takes. Name one with "hf:".')
+            raise PotluckError(
+                'it is text, which only a language model takes. Name one with "hf:".', Code.WRONG_KIND
+            )
         self.kind = kind
 
     def for_more(self, classes: Sequence[str] | None) -> Reading:

@@ -12,7 +12,7 @@ import safetensors.numpy
 import zstandard
 
 from potluck.data.dataset import CHUNK_BYTES, Dataset, Deal
-from potluck.errors import MalformedError, first_line
+from potluck.errors import Code, MalformedError, first_line
 
 _MAGIC = b"PLS1"  # the last byte is the format's version
 _LARGEST_SHARD = 1 << 30
@@ -38,7 +38,9 @@ def read_shard(path: Path) -> Dataset:
     frame = content[len(_MAGIC) :]
     try:
         if not content.startswith(_MAGIC) or not 0 < zstandard.frame_content_size(frame) <= _LARGEST_SHARD:
-            raise MalformedError("a shard is in a format that this version cannot read. Upgrade Potluck.")
+            raise MalformedError(
+                "a shard is in a format that this version cannot read. Upgrade Potluck.", Code.NEEDS_UPGRADE
+            )
         arrays = safetensors.numpy.load(zstandard.ZstdDecompressor().decompress(frame))
         return Dataset(arrays["x"], arrays["y"])
     except (zstandard.ZstdError, safetensors.SafetensorError, KeyError) as error:

@@ -10,7 +10,7 @@ from potluck.data import fashion_mnist
 from potluck.data.arrays import labels_beside
 from potluck.data.formats import check_known, has_label_file
 from potluck.data.remote import Shortcut, fetch, is_url
-from potluck.errors import PotluckError
+from potluck.errors import Code, PotluckError
 from potluck.text import printable, suggest
 
 _NAMED = {f"dataset:fashion-mnist/{split}": split for split in fashion_mnist.SPLITS}
@@ -37,7 +37,7 @@ def locate(
                 if len(paths) == 1 and has_label_file(path.name):
                     return [path, labels_beside(path)]
         except PotluckError as error:
-            raise PotluckError(f"{path}: {error}") from None
+            raise error.at(path) from None
     return paths
 
 
@@ -64,4 +64,4 @@ def _matches(source: str, base: Path) -> list[Path]:
         pattern = Path(glob.escape(str(base.absolute()))) / Path(name).expanduser()
         if matches := sorted(glob.glob(str(pattern))):
             return [Path(match) for match in matches]
-    raise PotluckError(f"{printable(str(path))} does not exist. Check the path.")
+    raise PotluckError(f"{printable(str(path))} does not exist. Check the path.", Code.NO_DATA)

@@ -21,7 +21,7 @@ def read_job_file(path: Path) -> JobSpec:
             )
         return parse_spec(settings)
     except PotluckError as error:
-        raise PotluckError(f"{path}: {error}") from None
+        raise error.at(path) from None
 
 
 def read_settings(path: Path) -> dict[str, object]:
@@ -31,7 +31,7 @@ def read_settings(path: Path) -> dict[str, object]:
     except OSError as error:
         raise PotluckError(f"cannot read the job file {path}: {first_line(error)}. Check the path.") from None
     except PotluckError as error:
-        raise PotluckError(f"{path}: {error}") from None
+        raise error.at(path) from None
 
 
 def _parse(text: str) -> dict[str, object]:

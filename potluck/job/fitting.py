@@ -37,7 +37,7 @@ def read_splits(
             try:
                 data[split], facts[split] = load(paths, reading)
             except PotluckError as error:
-                raise PotluckError(f"[data] {split}: {error}") from None
+                raise error.at(f"[data] {split}") from None
             reading = reading.for_more(facts[split].class_names)
     if any(found.pixels for found in facts.values()):
         for split in (split for split in data if not facts[split].pixels and data[split].x.max() > 100):

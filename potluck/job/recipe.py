@@ -8,7 +8,7 @@ from typing import List, Literal, Optional, Tuple
 from pydantic import ValidationError
 
 from potluck.data.reading import Reading, Tokenize
-from potluck.errors import PotluckError
+from potluck.errors import Code, PotluckError
 from potluck.job.spec import CompressionSpec, ModelSpec, Table, TrainSpec, Transform
 
 
@@ -74,19 +74,29 @@ class Recipe(Table):
         except ValidationError as error:
             key = ".".join(str(part) for part in error.errors()[0]["loc"])
             raise PotluckError(
-                f'this version does not understand the setting "{key}". Upgrade Potluck.'
+                f'this version does not understand the setting "{key}". Upgrade Potluck.', Code.NEEDS_UPGRADE
             ) from None
 
-    def misfit(self, shape: tuple[int, ...], classes: int) -> str | None:
+    def misfit(self, shape: tuple[int, ...], classes: int) -> PotluckError | None:
         """Why data of that shape, with that many classes, cannot be used."""
         if self.train.targets == "tokens":
             return None
         if (shape if self.as_stored else transformed(shape, self.model, self.transform)) != self.input_shape:
-            return f"its samples have shape {list(shape)}, and the model takes {list(self.input_shape)}"
+            return PotluckError(
+                f"its samples have shape {list(shape)}, and the model takes {list(self.input_shape)}",
+                Code.WRONG_SHAPE,
+                *shape,
+            )
         if self.train.targets == "numbers" and classes != self.classes:
-            return f"each of its labels has {classes} values, and the model gives {self.classes}"
+            return PotluckError(
+                f"each of its labels has {classes} values, and the model gives {self.classes}",
+                Code.WRONG_LABEL_SIZE,
+            )
         if classes > self.classes:
-            return f"it has the label {classes - 1}, and the model's classes are 0 to {self.classes - 1}"
+            return PotluckError(
+                f"it has the label {classes - 1}, and the model's classes are 0 to {self.classes - 1}",
+                Code.UNKNOWN_CLASS,
+            )
         return None
 
     def reading(self, scratch: Path, tokenize: Tokenize | None) -> Reading:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from potluck.data.reading import Tokenize
-from potluck.errors import PotluckError, first_line
+from potluck.errors import Code, PassingError, PotluckError, first_line
 from potluck.job.spec import ModelSpec
 
 _FILES = ["config.json", "tokenizer*", "vocab.*", "merges.txt", "*_tokens*.json", "model*.safetensors*"]
@@ -32,7 +32,7 @@ def repository(model: ModelSpec) -> str:
 def model_folder(model: ModelSpec) -> Path:
     """Its name is the commit, which a job pins so that all devices adapt the same weights."""
     import_transformers()
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     revision = model.args.get("revision", "main")
     if not (isinstance(revision, str) and re.fullmatch(r"\w[\w.-]*", revision)):
@@ -42,10 +42,16 @@ def model_folder(model: ModelSpec) -> Path:
         return Path(
             snapshot_download(repository(model), revision=revision, allow_patterns=_FILES, token=False)
         )
-    except Exception as error:
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
         raise PotluckError(
-            f"cannot fetch {model} ({first_line(error)[:200]}). Check its name, that it is public, and that "
-            "this machine reaches the Hugging Face Hub."
+            f"cannot fetch {model} ({first_line(error)[:200]}). Check its name, and that it is public.",
+            Code.HUB_REFUSED,
+        ) from None
+    except Exception as error:
+        raise PassingError(
+            f"cannot fetch {model} ({first_line(error)[:200]}). Check that this machine reaches the "
+            "Hugging Face Hub, and has room for the model.",
+            Code.HUB_UNREACHABLE,
         ) from None
 
 

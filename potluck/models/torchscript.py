@@ -10,7 +10,7 @@ from typing import Iterator
 import torch
 from torch import nn
 
-from potluck.errors import PotluckError, first_line
+from potluck.errors import Code, PotluckError, first_line
 
 
 @contextlib.contextmanager
@@ -35,7 +35,8 @@ def load_script(content: bytes, device: torch.device | str = "cpu") -> nn.Module
     except (RuntimeError, ValueError, IndexError) as error:
         raise PotluckError(
             f"torch {torch.__version__} cannot load the TorchScript file ({_cause(error)}). "
-            "Save it again, with a torch no newer than that."
+            "Save it again, with a torch no newer than that.",
+            Code.UNLOADABLE_MODEL,
         ) from None
     return model
 

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from potluck.data.blocks import Blocks
-from potluck.errors import DivergedError, KilledError, PotluckError
+from potluck.errors import Code, DivergedError, KilledError, PotluckError
 from potluck.job.recipe import Recipe
 from potluck.models.layout import Layout, Weights
 from potluck.sandbox import kinds
@@ -32,6 +32,8 @@ _SILENT_SECONDS = 900.0  # a model can loop for ever
 
 class SandboxError(PotluckError):
     """This kind of sandbox does not work here."""
+
+    code = Code.NO_SANDBOX
 
 
 class SandboxedEngine:
@@ -109,8 +111,10 @@ class SandboxedEngine:
                 wanted = go_on and go_on(float(reply["completed"]), float(reply["loss"]))
                 reply, content = self._exchange("step", go_on=wanted)
         if reply["kind"] == "error":
-            error = {"diverged": DivergedError, "declined": PotluckError}.get(reply["cause"], RuntimeError)
-            raise error(printable(str(reply["text"])))
+            text, code = printable(str(reply["text"])), Code(reply["code"])
+            if code == Code.UNEXPECTED:
+                raise RuntimeError(text)
+            raise DivergedError(text) if code == Code.DIVERGED else PotluckError(text, code)
         return reply, content
 
     def _exchange(self, kind: str, content: bytes = b"", **fields: Any) -> tuple[dict[str, Any], bytes]:

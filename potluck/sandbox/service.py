@@ -14,7 +14,7 @@ from torch import nn
 from potluck.allocator import keep_freed_memory
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
-from potluck.errors import DivergedError, PotluckError
+from potluck.errors import Code, PotluckError
 from potluck.job.recipe import Recipe
 from potluck.job.spec import CompressionSpec, ModelSpec, TrainSpec, Transform
 from potluck.models.layout import Weights
@@ -71,10 +71,8 @@ class Service:
         except EOFError:
             raise
         except Exception as error:
-            own = "declined" if isinstance(error, PotluckError) else "failed"
-            self._channel.send(
-                "error", cause="diverged" if isinstance(error, DivergedError) else own, text=cause_of(error)
-            )
+            code = error.code if isinstance(error, PotluckError) else Code.UNEXPECTED
+            self._channel.send("error", code=code.value, text=cause_of(error))
 
     def _answer(self, request: dict[str, Any], content: bytes) -> None:
         kind, send = request["kind"], self._channel.send

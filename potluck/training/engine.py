@@ -15,7 +15,7 @@ from potluck.models.layout import Layout, Weights
 from potluck.training.evaluation import evaluate
 from potluck.training.exports import About, export_safetensors, export_torchscript
 from potluck.training.loop import GoOn, Plan, Trained, train
-from potluck.training.memory import Fit, is_out_of_memory, smallest_batch
+from potluck.training.memory import DoesNotFitError, Fit, is_out_of_memory, smallest_batch
 from potluck.training.model import model_for
 from potluck.training.objective import Objective
 from protos.v1.device_pb2 import Score
@@ -103,6 +103,4 @@ class LocalEngine:
             gc.collect()
             if self._device.type == "cuda":
                 torch.cuda.empty_cache()
-        raise PotluckError(
-            "the model does not fit in memory, even in the smallest batches and with checkpointing"
-        )
+        raise DoesNotFitError

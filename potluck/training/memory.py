@@ -12,9 +12,16 @@ import torch.utils.checkpoint
 from pydantic import BaseModel
 from torch import Tensor, nn
 
+from potluck.errors import Code, PotluckError
 from potluck.models.torchscript import is_scripted
 
 _SIGNS = ("out of memory", "allocate memory", "bad_alloc", "_ALLOC_FAILED", "could not create a primitive")
+
+
+class DoesNotFitError(PotluckError):
+    def __init__(self) -> None:
+        message = "the model does not fit in memory, even in the smallest batches and with checkpointing"
+        super().__init__(message, Code.OUT_OF_MEMORY)
 
 
 class Fit(BaseModel, frozen=True):

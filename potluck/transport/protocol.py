@@ -6,9 +6,11 @@ import base64
 import hashlib
 
 # The revisions of potluck.v1 that this version speaks.
-OLDEST_PROTOCOL = NEWEST_PROTOCOL = 1
+OLDEST_PROTOCOL = NEWEST_PROTOCOL = 2
 
 CREDENTIAL = "potluck-credential"
+# In a call's trailing metadata: its details are the coordinator's words for the volunteer, not gRPC's.
+REFUSAL = "potluck-refusal"
 CHUNK_BYTES = 128 * 1024
 MESSAGE_BYTES = 1024 * 1024
 # Heartbeats are ordinary messages. They keep routers awake, and there are no gRPC keepalive

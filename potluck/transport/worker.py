@@ -13,7 +13,14 @@ import threading
 from typing import Callable
 
 from potluck.allocator import keep_freed_memory
-from potluck.errors import DivergedError, KilledError, PotluckError, StorageError, first_line
+from potluck.errors import (
+    Code,
+    KilledError,
+    PassingError,
+    PotluckError,
+    first_line,
+)
+from potluck.transport.failures import failure_of
 from protos.v1.device_pb2 import Failure
 from protos.v1.worker_pb2 import Progress, WorkerReply, WorkerRequest
 
@@ -25,13 +32,18 @@ _BOOT = "import sys; sys.path = sys.argv[2:]; import runpy; runpy.run_module(sys
 
 
 class WorkerError(PotluckError):
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(failure.reason)
-        self.failure = failure
+    def __init__(self, reply: WorkerReply) -> None:
+        super().__init__(reply.message, Code(reply.failure.code), *reply.failure.numbers)
+        self.passing = reply.failure.kind == Failure.KIND_CRASHED
 
-    @property
-    def killed(self) -> bool:
-        return self.failure.reason.endswith(KilledError.CAUSE)
+
+def _failed(error: Exception) -> WorkerReply:
+    ours = isinstance(error, (PotluckError, KilledError))
+    return WorkerReply(
+        failure=failure_of(error),
+        message=str(error) if ours else f"{type(error).__name__}: {first_line(error)}",
+        error_number=error.errno if isinstance(error, OSError) else None,
+    )
 
 
 def _framed(message: WorkerRequest | WorkerReply) -> bytes:
@@ -72,7 +84,7 @@ class WorkerProcess:
         if reply.error_number:
             raise OSError(reply.error_number, os.strerror(reply.error_number))
         if reply.HasField("failure"):
-            raise WorkerError(reply.failure)
+            raise WorkerError(reply)
         return reply
 
     def interrupt(self) -> None:
@@ -131,10 +143,10 @@ class WorkerProcess:
                     return reply
                 on_progress(reply.progress)
         except asyncio.IncompleteReadError:
-            code = await process.wait()
-            cause = KilledError.CAUSE if code == -9 else f"ended with code {code}"
-            return WorkerReply(
-                failure=Failure(kind=Failure.KIND_CRASHED, reason=f"the worker process {cause}")
+            if (code := await process.wait()) == -9:
+                return _failed(KilledError(f"the worker process {KilledError.CAUSE}"))
+            return _failed(
+                PassingError(f"the worker process ended with code {code}", Code.WORKER_ENDED, code)
             )
 
 
@@ -170,16 +182,8 @@ class Parent:
             request, self._interrupted = self._requests.get()
             try:
                 reply = handle(request)
-            except DivergedError as error:
-                reply = WorkerReply(failure=Failure(kind=Failure.KIND_DIVERGED, reason=str(error)))
-            except (StorageError, KilledError) as error:
-                reply = WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=str(error)))
-            except PotluckError as error:
-                reply = WorkerReply(failure=Failure(kind=Failure.KIND_DECLINED, reason=str(error)))
             except Exception as error:
-                reason = f"{type(error).__name__}: {first_line(error)}"
-                reply = WorkerReply(failure=Failure(kind=Failure.KIND_CRASHED, reason=reason))
-                reply.error_number = error.errno or 0 if isinstance(error, OSError) else 0
+                reply = _failed(error)
             with self._finishing:
                 self.send(reply)
                 finish()

@@ -30,19 +30,21 @@ class Manifest(_message.Message):
     def __init__(self, format: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[Manifest.Shard, _Mapping]]] = ...) -> None: ...
 
 class ConnectRequest(_message.Message):
-    __slots__ = ("hello", "heartbeat", "failure", "goodbye")
+    __slots__ = ("hello", "heartbeat", "failure", "goodbye", "description")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     heartbeat: Heartbeat
     failure: Failure
     goodbye: Goodbye
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    description: Description
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +52,7 @@ class ConnectReply(_message.Message):
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     WRAP_UP_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
     welcome: Welcome
@@ -57,7 +60,8 @@ class ConnectReply(_message.Message):
     assignment: Assignment
     wrap_up: WrapUp
     outcome: Outcome
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+    describe: Describe
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "oldest_protocol", "newest_protocol")
@@ -144,26 +148,52 @@ class Accelerator(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., memory: _Optional[int] = ...) -> None: ...
 
 class Offer(_message.Message):
-    __slots__ = ("name", "samples", "shape", "classes", "kind", "regression", "class_names", "label", "columns")
+    __slots__ = ("name", "samples", "shape", "kind")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
-    CLASSES_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
-    REGRESSION_FIELD_NUMBER: _ClassVar[int]
-    CLASS_NAMES_FIELD_NUMBER: _ClassVar[int]
-    LABEL_FIELD_NUMBER: _ClassVar[int]
-    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     samples: int
     shape: _containers.RepeatedScalarFieldContainer[int]
-    classes: int
     kind: str
+    def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ...) -> None: ...
+
+class Describe(_message.Message):
+    __slots__ = ("id", "job_name", "offer", "label", "columns", "wants_classes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_NAME_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    WANTS_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    job_name: str
+    offer: str
+    label: str
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    wants_classes: bool
+    def __init__(self, id: _Optional[int] = ..., job_name: _Optional[str] = ..., offer: _Optional[str] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., wants_classes: bool = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("id", "failure", "offer", "regression", "classes", "class_names", "label", "columns")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    REGRESSION_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAMES_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    failure: Failure
+    offer: Offer
     regression: bool
+    classes: int
     class_names: _containers.RepeatedScalarFieldContainer[str]
     label: str
     columns: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., classes: _Optional[int] = ..., kind: _Optional[str] = ..., regression: bool = ..., class_names: _Optional[_Iterable[str]] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., regression: bool = ..., classes: _Optional[int] = ..., class_names: _Optional[_Iterable[str]] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("resting", "temperature", "losses")
@@ -183,7 +213,7 @@ class Heartbeat(_message.Message):
     def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("assignment", "kind", "reason")
+    __slots__ = ("assignment", "kind", "code", "numbers")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_CRASHED: _ClassVar[Failure.Kind]
@@ -196,11 +226,13 @@ class Failure(_message.Message):
     KIND_WITHDRAWN: Failure.Kind
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
-    REASON_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     kind: Failure.Kind
-    reason: str
-    def __init__(self, assignment: _Optional[int] = ..., kind: _Optional[_Union[Failure.Kind, str]] = ..., reason: _Optional[str] = ...) -> None: ...
+    code: str
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, assignment: _Optional[int] = ..., kind: _Optional[_Union[Failure.Kind, str]] = ..., code: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Goodbye(_message.Message):
     __slots__ = ()
@@ -217,12 +249,14 @@ class Welcome(_message.Message):
     def __init__(self, credential: _Optional[str] = ...) -> None: ...
 
 class Pulse(_message.Message):
-    __slots__ = ("idle_reason", "no_active_job")
+    __slots__ = ("idle_reason", "no_active_job", "mid_round")
     IDLE_REASON_FIELD_NUMBER: _ClassVar[int]
     NO_ACTIVE_JOB_FIELD_NUMBER: _ClassVar[int]
+    MID_ROUND_FIELD_NUMBER: _ClassVar[int]
     idle_reason: str
     no_active_job: bool
-    def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ...) -> None: ...
+    mid_round: bool
+    def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ..., mid_round: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds")

@@ -107,7 +107,7 @@ class CoordinatorServicer(object):
 
     def Follow(self, request, context):
         """Describes a job's newest published model, for a device that keeps a copy. The reply has no id and
-        no data, and is empty while there is no such model.
+        no data, and is empty until the job has accepted work from this device.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

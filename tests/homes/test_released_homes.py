@@ -39,7 +39,7 @@ def test_a_released_home_opens_whole_and_its_job_goes_on(federation, archive):
         federation.start(
             *AGENT, "join", "--home", federation.folder / name, "--coordinator", federation.address
         )
-        for name in expected["devices"]
+        for name in expected.get("agents", expected["devices"])
     ]
     assert federation.finish(job)["state"] == "finished"
     # Round 3 is made of stored things alone: the strategy's state, the stored update and the unsent one.

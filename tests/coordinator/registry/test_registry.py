@@ -144,7 +144,7 @@ def test_a_write_whose_reply_was_lost_can_be_repeated(registry):
 
 def test_any_text_can_be_stored_and_asked_for(registry):
     job = add_job(registry, name="'; -- \U0001f372")
-    registry.jobs.save(job, "failed", "a\0b", 1, 1)
+    registry.jobs.save(job, "failed", "a\0b", "", 1, 1)
     assert registry.jobs.find("'; -- \U0001f372").reason == "a\ufffdb"
     with pytest.raises(NotFoundError):
         registry.jobs.find("\0")

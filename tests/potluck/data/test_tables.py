@@ -3,7 +3,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coordinator.jobs.recipes import facts_from_offers, recipe_for
+from coordinator.jobs.offers import common_facts
+from coordinator.jobs.recipes import recipe_for
 from edge_agent.inspection import inspect_data
 from potluck.data.loading import load
 from potluck.data.reading import Reading
@@ -120,6 +121,6 @@ def test_an_offer_of_lists_and_large_targets_makes_a_model_that_fits(tmp_path):
     )
     _, offer = load([tmp_path], Reading("any", survey=True))
     spec = parse_spec({"model": {"name": "mlp"}, "data": {"local": "x"}, "train": {"loss": "mse"}})
-    recipe = recipe_for(spec, facts_from_offers(spec, [offer.model_dump()]))
+    recipe = recipe_for(spec, common_facts(spec, [offer]))
     _, facts = load([tmp_path], recipe.reading(tmp_path, None))
     assert recipe.input_shape == (4,) and recipe.misfit(facts.shape, facts.classes) is None

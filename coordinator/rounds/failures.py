@@ -1,0 +1,64 @@
+"""A device's failure in the owner's words. The device sends a code, and keeps the details in its log."""
+
+from collections.abc import Sequence
+
+from coordinator.states import Outcome
+from potluck.errors import Code
+from potluck.text import printable
+from potluck.units import format_size
+from protos.v1.device_pb2 import Failure
+
+_OUTCOMES = {
+    Failure.KIND_DECLINED: Outcome.DECLINED,
+    Failure.KIND_DIVERGED: Outcome.DIVERGED,
+    Failure.KIND_WITHDRAWN: Outcome.CANCELLED,
+}
+_SEE_LOG = "the agent's log has the details"
+_REASONS: dict[str, str] = {
+    Code.OTHER: f"it cannot do this work; {_SEE_LOG}",
+    Code.UNEXPECTED: f"it met an unexpected error; {_SEE_LOG}",
+    Code.DIVERGED: "training gave numbers that are not finite",
+    Code.DAMAGED: "what it had fetched was damaged, and is fetched again",
+    Code.RESTING: "it has started to rest",
+    Code.DISK_FULL: "its disk is full",
+    Code.SYSTEM: f"it cannot read or write a file; {_SEE_LOG}",
+    Code.KILLED: "its worker was killed, perhaps for lack of memory",
+    Code.WORKER_ENDED: "its worker ended",
+    Code.OUT_OF_MEMORY: "the model does not fit in its memory, even in the smallest batches",
+    Code.CACHE_TOO_SMALL: "its share of the data is larger than its --cache-size",
+    Code.NEEDS_UPGRADE: "it needs a newer Potluck",
+    Code.HUB_UNREACHABLE: "it cannot fetch the model from the Hugging Face Hub just now",
+    Code.HUB_REFUSED: "the Hugging Face Hub does not give it the model",
+    Code.NO_SANDBOX: "no sandbox for TorchScript works on it; see `edge-agent doctor` there",
+    Code.UNLOADABLE_MODEL: "its torch cannot load the model; save that with a torch no newer than its own",
+    Code.NO_DATA: "the data that it offered is not there",
+    Code.UNREADABLE_DATA: f"its data cannot be read; {_SEE_LOG}",
+    Code.WRONG_KIND: "its data is not of the kind that the model takes",
+    Code.NO_HEADER: "its table seems to have no header",
+    Code.NO_LABEL_COLUMN: "its table has no label column; check [data] label",
+    Code.MISSING_COLUMN: "its table lacks one of the job's columns",
+    Code.BAD_CELL: "a cell of its table is empty, or is no number; the agent's log names it",
+    Code.UNKNOWN_CLASS: "its data has a class that the job lacks; list every class in [data] classes",
+    Code.NAMED_LABELS: "its labels are names, and the job's are numbers; list the names in [data] classes",
+    Code.WRONG_SHAPE: "its samples do not have the shape that the model takes",
+    Code.WRONG_LABEL_SIZE: "its labels do not have as many values as the model gives",
+}
+
+
+def outcome_of(failure: Failure) -> Outcome:
+    return _OUTCOMES.get(failure.kind, Outcome.FAILED)
+
+
+def reason_of(failure: Failure, columns: Sequence[str] | None = None) -> str:
+    """`columns` are the job's."""
+    reason = _REASONS.get(failure.code, _REASONS[Code.OTHER])
+    match failure.code, list(failure.numbers[:8]):
+        case Code.WORKER_ENDED, [status]:
+            return f"{reason} with code {status}"
+        case Code.CACHE_TOO_SMALL, [needed, limit] if min(needed, limit) >= 0:
+            return f"{reason}: {format_size(needed)} against {format_size(limit)}"
+        case Code.MISSING_COLUMN, [place] if columns and 0 <= place < len(columns):
+            return f'its table has no column "{printable(columns[place], 60)}"'
+        case Code.WRONG_SHAPE, shape if shape:
+            return f"its samples have shape {shape}, which the model does not take"
+    return reason
