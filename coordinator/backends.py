@@ -37,6 +37,8 @@ def opened(home: CoordinatorHome, places: Places) -> Iterator[tuple[Registry, St
 
 
 def open_registry(home: CoordinatorHome, url: str | None) -> Registry:
+    if (home.path / home.RESTORE).exists():
+        raise PotluckError(f"a restore into {home.path} was cut off. Run `coordinator restore` again.")
     if url is None and not home.registry.exists():
         if home.moved_registry.exists():
             raise PotluckError(f"the registry has been moved out of {home.path}. Give its --database.")
@@ -86,16 +88,17 @@ def pair(home: CoordinatorHome, places: Places, registry: Registry, store: Store
     store.set_label(label)
 
 
-def in_step(registry: Registry, store: Store) -> bool:
+def spare_if_out_of_step(registry: Registry, store: Store) -> None:
     """An older copy of a database has the right label, and would have the newest models deleted."""
-    missing = registry.jobs.blobs_in_use() - store.digests() if store.label() else ()
-    if missing:
+    named, present = registry.jobs.blobs_in_use(), store.digests()
+    if missing := named - present:
         log.warning(
-            "%s lacks %s that the registry names, as if the database were an older copy. "
-            "So no blob will be deleted. Use the newest database, or restore a backup",
-            *(store.name, count(len(missing), "blob")),
+            "%s lacks %s that the registry names. In case the registry is an older copy, the %s that it "
+            "does not name will be kept. `coordinator backup` says what is missing",
+            *(store.name, count(len(missing), "blob"), count(len(present - named), "blob")),
         )
-    return not missing
+        for digest in present - named:
+            store.spare(digest)
 
 
 def _has_history(home: CoordinatorHome) -> bool:

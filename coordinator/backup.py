@@ -1,97 +1,89 @@
-"""A backup is a tar archive of the registry at one moment, the blobs that it names, and the identity."""
+"""Saves and restores the registry at one moment, the blobs that it names, and the identity."""
 
 import contextlib
-import itertools
-import json
 import re
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from coordinator import backup_file
 from coordinator.backends import opened
-from coordinator.identity import KEY_FILE
+from coordinator.backup_file import REGISTRY, Gap, Index
+from coordinator.damage import assess
+from coordinator.identity import INVITE_FILE, Identity
 from coordinator.listening import Places
 from coordinator.registry import Registry
 from coordinator.store.blobs import Store
-from potluck.coordinator_home import TOKEN_FILE, CoordinatorHome
-from potluck.errors import PotluckError, first_line
-from potluck.files import hash_file, read_chunks, replacing
+from potluck.coordinator_home import KEY_FILE, TOKEN_FILE, CoordinatorHome
+from potluck.errors import DamagedError, PotluckError
+from potluck.files import delete, hash_file, replacing
 
-_FORMAT = 1
-_INDEX, _REGISTRY = "backup.json", "registry.db"
-_MEMBER = re.compile(rf"{_REGISTRY}|identity/({KEY_FILE}|{TOKEN_FILE})|blobs/[0-9a-f]{{64}}")
+_KEYS = (KEY_FILE, TOKEN_FILE, INVITE_FILE)
+_MEMBER = re.compile(rf"{REGISTRY}|identity/({'|'.join(_KEYS)})|blobs/[0-9a-f]{{64}}")
 
 
-def archive(registry: Registry, store: Store, identity: Path, scratch: Path) -> Iterator[bytes]:
-    """Rounds go on meanwhile."""
+def archive(
+    registry: Registry, store: Store, identity: Path, scratch: Path, partial: bool
+) -> Iterator[bytes]:
+    """Rounds go on meanwhile. Unless it may be `partial`, a blob that a job has lost stops it."""
+    if not (identity / KEY_FILE).exists():
+        raise PotluckError(f"the key is not in {identity}. Give its folder with --identity.")
+    Identity.open(identity)  # refuses a damaged key
     with tempfile.TemporaryDirectory(dir=scratch) as folder, store.holding() as hold:
-        copy, index = Path(folder) / _REGISTRY, Path(folder) / _INDEX
-        with store.unswept(), contextlib.closing(Registry(copy)) as snapshot:
-            snapshot.custody.copy_from(registry.database, label=None)
-            digests = sorted(snapshot.jobs.blobs_in_use())
-            for digest in digests:
-                hold.keep(digest)
-        index.write_text(json.dumps({"format": _FORMAT}))
-        keys = {f"identity/{name}": identity / name for name in (KEY_FILE, TOKEN_FILE)}
-        blobs = ((f"blobs/{digest}", store.path(digest)) for digest in digests)
-        for name, path in itertools.chain({_INDEX: index, _REGISTRY: copy, **keys}.items(), blobs):
-            member = tarfile.TarInfo(name)
-            member.size, member.mtime, member.mode = path.stat().st_size, int(path.stat().st_mtime), 0o600
-            yield member.tobuf()
-            yield from read_chunks(path)
-            yield bytes(-member.size % tarfile.BLOCKSIZE)
-        yield bytes(2 * tarfile.BLOCKSIZE)
+        index = Index(format=backup_file.FORMAT)
+        with contextlib.closing(Registry(copy := Path(folder) / REGISTRY)) as snapshot:
+            with store.unswept():
+                snapshot.custody.copy_from(registry.database, label=None)
+                for digest in (digests := snapshot.jobs.blobs_in_use()):
+                    hold.keep(digest)
+            for damage in assess(snapshot, store, store.lost(digests)):
+                index.lacking.setdefault(damage.digest, Gap(needed=bool(damage.harm), message=damage.message))
+        if index.losses and not partial:
+            raise DamagedError(index.losses[0])
+        paths = {REGISTRY: copy, **{f"identity/{n}": identity / n for n in _KEYS if (identity / n).exists()}}
+        index.files = {name: hash_file(path) for name, path in paths.items()}
+        for digest in sorted(digests - index.lacking.keys()):
+            index.files[f"blobs/{digest}"], paths[f"blobs/{digest}"] = digest, store.folder / digest
+        yield from backup_file.chunks_of(index, paths)
 
 
 def save_stopped(home: CoordinatorHome, places: Places, identity: Path, file: Path) -> None:
-    if not (identity / KEY_FILE).exists():
-        raise PotluckError(f"the key is not in {identity}. Give its folder with --identity.")
-    home.scratch.mkdir(exist_ok=True)
+    home.empty_scratch()
     with opened(home, places) as (registry, store), replacing(file, private=True) as output:
-        output.writelines(archive(registry, store, identity, home.scratch))
+        output.writelines(archive(registry, store, identity, home.scratch, partial=True))
 
 
-def restore(file: Path, home: CoordinatorHome) -> None:
-    """Nothing enters the home until all of the backup has been checked."""
-    if any(path.exists() for path in (home.registry, home.identity, home.blobs)):
+def restore(file: Path, home: CoordinatorHome) -> Index:
+    """Nothing enters the home until all of the backup has been checked. A restore that is cut off can be
+    run again."""
+    parts, marker = (home.identity, home.blobs, home.registry), home.path / home.RESTORE
+    if not marker.exists() and any(path.exists() for path in parts):
         raise PotluckError(f"{home.path} already holds a coordinator's state. Give a new folder with --home.")
-    with tempfile.TemporaryDirectory(dir=home.path) as folder:
-        staged = CoordinatorHome(Path(folder))
-        staged.identity.mkdir(mode=0o700)
-        staged.blobs.mkdir()
-        try:
-            _extract(file, staged.path)
-            if not all(
-                p.exists()
-                for p in (staged.registry, staged.identity / KEY_FILE, staged.identity / TOKEN_FILE)
-            ):
-                raise ValueError("it is cut short")
-            for digest in _blobs_named_in(staged.registry):
-                if not (staged.blobs / digest).exists() or hash_file(staged.blobs / digest) != digest:
-                    raise ValueError(f"the blob {digest[:12]} is missing or damaged")
-        except (tarfile.TarError, ValueError, KeyError, EOFError) as error:
-            raise PotluckError(
-                f"{file} is not a whole backup: {first_line(error).rstrip(':')}. Try another."
-            ) from None
-        for part in (staged.identity, staged.blobs, staged.registry):
-            part.rename(home.path / part.name)
+    home.empty_scratch()
+    with tempfile.TemporaryDirectory(dir=home.scratch) as folder:
+        index = _unpack(file, staged := CoordinatorHome(Path(folder)))
+        home.write_json(home.RESTORE, {})
+        for part in parts:
+            delete(part)  # what an earlier try had put there
+            (staged.path / part.name).rename(part)
+    marker.unlink()
+    return index
 
 
-def _extract(file: Path, folder: Path) -> None:
-    if not tarfile.is_tarfile(file):
-        raise ValueError("it is not a tar archive")
-    with tarfile.open(file) as tar:
-        index = tar.extractfile(_INDEX)
-        if index is None or json.load(index)["format"] > _FORMAT:
-            raise PotluckError(f"{file} was written by a newer Potluck. Upgrade this one.")
+def _unpack(file: Path, staged: CoordinatorHome) -> Index:
+    staged.identity.mkdir(mode=0o700)
+    staged.blobs.mkdir()
+    with backup_file.checked(file) as (tar, index):
         for member in tar:
             if member.isfile() and _MEMBER.fullmatch(member.name) and (source := tar.extractfile(member)):
-                with replacing(folder / member.name, private=True) as target:
+                with replacing(staged.path / member.name, private=True) as target:
                     shutil.copyfileobj(source, target)
-
-
-def _blobs_named_in(database: Path) -> set[str]:
-    with contextlib.closing(Registry(database)) as registry:
-        return registry.jobs.blobs_in_use()
+        if not all(
+            p.exists() for p in (staged.registry, staged.identity / KEY_FILE, staged.identity / TOKEN_FILE)
+        ):
+            raise ValueError("it is cut short")
+        with contextlib.closing(Registry(staged.registry)) as registry:
+            for digest in Store(staged.blobs).lost(registry.jobs.blobs_in_use() - index.lacking.keys()):
+                raise ValueError(f"the blob {digest[:12]} is missing or damaged")
+    return index

@@ -30,7 +30,7 @@ async def _sweep(parts: Parts) -> None:
         parts.registry.custody.confirm_lead()  # a successor's newest blobs are not in the registry yet
         return blobs
 
-    while parts.sweeps:
+    while True:
         await _attempt(lambda: parts.store.sweep(in_use))
         await asyncio.sleep(_SWEEP_SECONDS)
         with contextlib.suppress(TimeoutError):

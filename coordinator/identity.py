@@ -7,14 +7,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from potluck.coordinator_home import TOKEN_FILE
+from potluck.coordinator_home import KEY_FILE, TOKEN_FILE
 from potluck.errors import PotluckError
 from potluck.files import write_file
 from potluck.transport.certificates import certify, key_pem
 from potluck.transport.pinning import SERVER_NAME, Certificate
 from potluck.transport.tokens import Kind, Token
 
-KEY_FILE = "coordinator.pem"
 INVITE_FILE = "fleet.invite"
 
 
@@ -34,7 +33,7 @@ class Identity:
             if token_file.exists():
                 raise PotluckError(
                     f"{pem_file} is missing, and devices trust no other key. Restore it from a backup, "
-                    f"or delete {token_file} to start with a new key and invite everyone again."
+                    f"or delete {token_file} and serve with --replace-key, to invite everyone again."
                 )
             write_file(pem_file, _new_pem(), private=True)
         try:

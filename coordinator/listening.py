@@ -23,6 +23,7 @@ class Options:
     http: Address
     public_address: str | None
     identity: Path | None
+    replace_key: bool
     auto_approve: bool
     http_auth: bool
     allowed_code: list[str]

@@ -12,12 +12,12 @@ from pathlib import Path
 from rich.progress import track
 
 from coordinator.backends import open_registry, open_store, pair
+from coordinator.damage import assess
 from coordinator.listening import Places
 from coordinator.registry import Registry
-from coordinator.store.blobs import Store
+from coordinator.store.blobs import LostBlobError, Store
 from potluck.coordinator_home import CoordinatorHome
-from potluck.errors import PotluckError
-from potluck.files import hash_file
+from potluck.errors import DamagedError, PotluckError
 from potluck.terminal import err
 
 _COPIES_AT_ONCE = 8
@@ -46,7 +46,7 @@ def move(home: CoordinatorHome, source: Places, target: Places) -> list[str]:
                 raise PotluckError(f"{new.database.backend.name} is not empty. Give a new database.")
             home.write_json(home.MOVE, {"label": label, "to": names})
             if new_store.name != old_store.name:
-                _copy_blobs(old.jobs.blobs_in_use(), old_store, new_store)
+                _copy_blobs(old, old_store, new_store)
             new.custody.set_label(label) if new is old else new.custody.copy_from(old.database, label)
         new_store.set_label(label)
     if target.database and not source.database:
@@ -57,14 +57,17 @@ def move(home: CoordinatorHome, source: Places, target: Places) -> list[str]:
     return names
 
 
-def _copy_blobs(digests: set[str], source: Store, target: Store) -> None:
+def _copy_blobs(registry: Registry, source: Store, target: Store) -> None:
+    digests = registry.jobs.blobs_in_use()
     if target.label() or target.digests() - digests:
         raise PotluckError(f"{target.name} holds other blobs. Give a new prefix or folder.")
 
     def copy(digest: str) -> None:
-        if not (path := source.path(digest)).exists() or hash_file(path) != digest:
-            raise PotluckError(f"the blob {digest[:12]} in {source.name} is damaged. Restore a backup.")
-        target.copy_in(path, digest)
+        try:
+            target.copy_in(source.path(digest), digest)
+        except LostBlobError:
+            if (worst := assess(registry, source, [digest])[0]).harm:
+                raise DamagedError(worst.message) from None
 
     with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
         copies = pool.map(copy, sorted(digests))

@@ -1,13 +1,11 @@
 """The parts of a running coordinator, wired together."""
 
-import shutil
-
 from coordinator.api.downloads import Downloads
 from coordinator.api.links import Links
 from coordinator.api.roster import Roster
 from coordinator.api.stream import Streams
 from coordinator.api.updates import Updates
-from coordinator.backends import in_step
+from coordinator.backends import spare_if_out_of_step
 from coordinator.identity import Identity
 from coordinator.jobs.models import Models
 from coordinator.jobs.submission import Submissions
@@ -26,9 +24,8 @@ class Parts:
     ) -> None:
         self.home, self.identity, self.options = home, identity, options
         self.registry, self.store = registry, store
-        shutil.rmtree(home.scratch, ignore_errors=True)
-        home.scratch.mkdir()
-        self.sweeps = in_step(registry, store)
+        home.empty_scratch()
+        spare_if_out_of_step(registry, store)
         self.uploads = Uploads(home.scratch)
         trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
         self.models = Models(self.registry, self.store, home.scratch, trust)

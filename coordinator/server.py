@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import socket
+from pathlib import Path
 
 import torch
 
@@ -12,14 +13,17 @@ from coordinator.api.device_service import DeviceService, device_server
 from coordinator.api.owner_service import OwnerServer
 from coordinator.backends import opened
 from coordinator.housekeeping import keep_house
-from coordinator.identity import KEY_FILE, Identity
+from coordinator.identity import Identity
 from coordinator.listening import Options, Places
 from coordinator.parts import Parts
+from coordinator.registry import Registry
+from coordinator.states import Admission
 from potluck.allocator import keep_freed_memory
-from potluck.coordinator_home import CoordinatorHome
+from potluck.coordinator_home import KEY_FILE, CoordinatorHome
 from potluck.errors import PotluckError, StorageError
 from potluck.terminal import stop_signal
 from potluck.transport.address import Address
+from potluck.units import count
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +35,29 @@ async def serve(home: CoordinatorHome, options: Options, http_socket: socket.soc
     _allow_many_connections()
     folder = (options.identity or home.identity).absolute()
     with opened(home, options.places) as (registry, store):
-        if not (folder / KEY_FILE).exists() and registry.devices.admissions():
-            log.warning(
-                "%s has no key, so a new one is made, which the registry's devices do not trust. "
-                "To keep them, stop now and give the old key's folder as --identity",
-                folder,
-            )
-        identity = Identity.open(folder)
+        identity = _trusted_identity(folder, registry, options.replace_key)
         if identity.standing_invite:
             registry.invites.add_standing(identity.standing_invite.secret)
         await _run(Parts(home, identity, options, registry, store), http_socket, stop)
+
+
+def _trusted_identity(folder: Path, registry: Registry, replace_key: bool) -> Identity:
+    """Devices trust one key, so serving with any other would lock them all out."""
+    members = sum(n for state, n in registry.devices.admissions().items() if state != Admission.PENDING)
+    refusal = (
+        f"the registry has {count(members, 'device')}, and the key that devices trust is not in {folder}. "
+        "Give its folder with --identity, or restore a backup. If it is lost for good, add --replace-key, "
+        "and invite everyone again."
+    )
+    guarded = members and not replace_key
+    if guarded and not (folder / KEY_FILE).exists():
+        raise PotluckError(refusal)
+    identity = Identity.open(folder)
+    pin = identity.certificate.pin.hex()
+    if guarded and registry.custody.pin() not in (None, pin):
+        raise PotluckError(refusal)
+    registry.custody.set_pin(pin)
+    return identity
 
 
 async def _run(parts: Parts, http_socket: socket.socket, stop: asyncio.Event) -> None:

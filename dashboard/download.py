@@ -1,6 +1,7 @@
 """A job's model, for a visitor."""
 
 import contextlib
+import hashlib
 import os
 import re
 import tempfile
@@ -11,12 +12,15 @@ import streamlit as st
 from coordinator.registry.tables import JobRow
 from dashboard.live import Live
 from potluck.client.http import Client, job_path
+from potluck.errors import DamagedError
 
 
 def model_bytes(live: Live, job: JobRow) -> bytes:
     """Only the coordinator can write an export, so while it is down this gives the bare weights."""
     if not live.pulse.running and (weights := _weights(live, job)):
-        return weights.read_bytes()
+        if hashlib.sha256(content := weights.read_bytes()).hexdigest() != weights.name:
+            raise DamagedError(f'the model of "{job.name}" is damaged. `coordinator serve` says what to do.')
+        return content
     client = Client.find(live.home.path, os.environ.get("POTLUCK_URL"), os.environ.get("POTLUCK_TOKEN"))
     with contextlib.closing(client), tempfile.TemporaryDirectory() as folder:
         client.download(job_path(job.id, "model"), path := Path(folder) / "model")

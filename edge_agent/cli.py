@@ -3,6 +3,7 @@
 import asyncio
 import math
 import platform
+from collections import Counter
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
@@ -16,7 +17,7 @@ from edge_agent.doctor import examine
 from edge_agent.home import AgentHome
 from edge_agent.inspection import described, inspect_data
 from edge_agent.resting import parse_hours
-from edge_agent.settings import Settings, parse_accelerators, parse_data, parse_exports
+from edge_agent.settings import Settings, amended, parse_accelerators, parse_data, parse_exports
 from edge_agent.visits import visit
 from potluck.errors import PotluckError
 from potluck.importing import lasting_imports
@@ -42,7 +43,7 @@ def join(
     data: Optional[List[str]] = typer.Option(
         None,
         metavar="NAME=PATH",
-        help='Data to train on here. Repeat it for more; "none" withdraws all. Also POTLUCK_DATA.',
+        help='Adds data to train on here. NAME=none withdraws one, and "none" all. Also POTLUCK_DATA.',
     ),
     accelerator: Optional[str] = setting("accelerator", None, "auto, cpu, cuda:0, mps, all, or a list."),
     threads: Optional[int] = setting("threads", None, "CPU threads for training.", min=1, max=1024),
@@ -60,7 +61,7 @@ def join(
     export: Optional[List[str]] = typer.Option(
         None,
         metavar="JOB=PATH",
-        help='Keep the job\'s newest model in a .safetensors or .pt file; "none" stops. Also POTLUCK_EXPORT.',
+        help="Keep a job's newest model in a .safetensors or .pt file; JOB=none stops. Also POTLUCK_EXPORT.",
     ),
     allow_code: Optional[List[str]] = typer.Option(
         None,
@@ -100,7 +101,6 @@ def join(
     given = {
         "coordinator": str(Address.parse(coordinator)) if coordinator else None,
         "name": name,
-        "data": parse_data(offers) if offers else None,
         "accelerator": ",".join(parse_accelerators(accelerator)) if accelerator else None,
         "threads": threads,
         "gpu_memory": parse_size(gpu_memory) if gpu_memory else None,
@@ -108,7 +108,6 @@ def join(
         "hours": hours,
         "max_temperature": max_temperature,
         "on_battery": on_battery,
-        "export": parse_exports(exports) if exports else None,
         "allow_code": [package for package in packages if package != "none"] if packages else None,
         "allow_unsandboxed_models": allow_unsandboxed_models,
         "data_cache": parse_cache(data_cache) if data_cache else None,
@@ -118,6 +117,11 @@ def join(
     state = AgentHome(home)
     with state.occupied():
         settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)
+        settings.data = amended(settings.data, offers, parse_data, "--data")
+        settings.export = amended(settings.export, exports, parse_exports, "--export")
+        for path, jobs in Counter(settings.export.values()).items():
+            if jobs > 1:
+                raise PotluckError(f"--export has several jobs for {path}. Stop the others with JOB=none.")
 
         async def work() -> None:
             await Agent(state, settings, token).run(patience, idle_limit)

@@ -118,6 +118,7 @@ class Connection:
                 if error.code() in (
                     StatusCode.INVALID_ARGUMENT,
                     StatusCode.UNIMPLEMENTED,
+                    StatusCode.DATA_LOSS,
                 ):
                     raise PassingError(details)
                 if error.code() == StatusCode.RESOURCE_EXHAUSTED:

@@ -64,16 +64,12 @@ class DataCache:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             self._warn(f"it is passed by, since SHA256SUMS cannot be fetched ({first_line(error)})")
             return False
-        fetched = self._get(path, target, digest, _FILE_PATIENCE, None)
-        if fetched and not digest:
-            self._warn(
-                f"{target.name} is taken on trust, since no SHA256SUMS beside it at the origin lists it"
-            )
-        return fetched
+        if not digest:
+            self._warn(f"it is passed by for {target.name}, since no SHA256SUMS beside that lists it")
+            return False
+        return self._get(path, target, digest, _FILE_PATIENCE, None)
 
-    def _get(
-        self, path: str, target: Path, digest: str | None, patience: httpx.Timeout, size: int | None
-    ) -> bool:
+    def _get(self, path: str, target: Path, digest: str, patience: httpx.Timeout, size: int | None) -> bool:
         if time.monotonic() < self._avoided_until:
             return False
         hasher = hashlib.sha256()
@@ -87,7 +83,7 @@ class DataCache:
                         file.write(chunk)
                         if size is not None and file.tell() > size:
                             break
-                    if digest not in (None, hasher.hexdigest()):
+                    if digest != hasher.hexdigest():
                         raise ValueError("its copy does not match the hash")
             return True
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:

@@ -50,7 +50,7 @@ class Exports:
         newest = await self._connection.call(ask, _ignore)
         if not newest.job and job not in self._troubles:
             self._troubles[job] = "absent"
-            log.info('no job "%s" has a trained model yet; %s is written once one has', job, path)
+            log.info('%s is written once this device has helped to train a job "%s"', path, job)
         if not newest.job or (self._written.get(job) == (newest.job, newest.model_version) and path.exists()):
             return
         if self._refused.get(job) == newest.job:

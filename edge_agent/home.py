@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import contextlib
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -11,8 +11,16 @@ from pydantic import ValidationError
 
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
-from potluck.files import write_file
+from potluck.files import LEFTOVER, delete_named_like, write_file
 from potluck.home import Home
+
+# The names that the agent gives to what it keeps in each folder. It deletes nothing else.
+CONTENTS = {
+    "cache/blobs": r"[0-9a-f]{64}(\.part)?",
+    "cache/jobs": r"[0-9a-f]{16}-[0-9]{1,2}",
+    "cache/fetched": r"[0-9]{1,3}",
+    "outbox": r"[0-9]+\.(update|header)",
+}
 
 
 class AgentHome(Home):
@@ -20,9 +28,12 @@ class AgentHome(Home):
     format = 1
     SETTINGS = "settings.json"
 
+    names = ("cache", "outbox", SETTINGS, "paused", "stop", "status.asked", "status.json")
+    key_name = "device.key"
+
     @property
     def key_file(self) -> Path:
-        return self.path / "device.key"
+        return self.path / self.key_name
 
     @property
     def cache(self) -> Path:
@@ -46,8 +57,11 @@ class AgentHome(Home):
 
     def forget(self) -> None:
         """Deletes only what the agent put here."""
-        for folder in (self.cache, self.outbox):
-            shutil.rmtree(folder, ignore_errors=True)
+        for folder, pattern in CONTENTS.items():
+            delete_named_like(self.path / folder, f"{pattern}|{LEFTOVER}")
+        for folder in (*CONTENTS, "cache"):
+            with contextlib.suppress(OSError):  # the user has put something there
+                (self.path / folder).rmdir()
         for file in (self.key_file, self.path / self.SETTINGS):
             file.unlink(missing_ok=True)
 

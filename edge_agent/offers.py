@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import logging
-import shutil
 from pathlib import Path
 from typing import Iterator, Mapping
 
+from edge_agent.home import CONTENTS
 from edge_agent.settings import Settings
 from potluck.data.labels import listed
 from potluck.data.loading import Facts, load
@@ -16,6 +16,7 @@ from potluck.data.reading import Reading
 from potluck.data.remote import Shortcut, is_url
 from potluck.data.sources import locate
 from potluck.errors import Code, PassingError, PotluckError
+from potluck.files import delete_named_like
 from potluck.job.features import FEATURES
 from potluck.sandbox import kinds
 from potluck.text import printable
@@ -43,7 +44,7 @@ class LocalData:
     def __init__(self, sources: Mapping[str, str], downloads: Path, shortcut: Shortcut | None = None) -> None:
         self.sources = sources
         self._fetched: dict[str, list[Path]] = {}
-        shutil.rmtree(downloads, ignore_errors=True)
+        delete_named_like(downloads, CONTENTS["cache/fetched"])
         for number, (name, source) in enumerate(sources.items()):
             if is_url(source):
                 (downloads / str(number)).mkdir(parents=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from potluck.files import TEMPORARY_SUFFIX, hash_file, write_file
+from edge_agent.home import CONTENTS
+from potluck.files import LEFTOVER, delete_named_like, hash_file, named_like, write_file
 from protos.v1.device_pb2 import Blob, Report, UploadHeader
 
 
@@ -15,8 +16,7 @@ class Outbox:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(exist_ok=True)
-        for leftover in folder.glob(f"*{TEMPORARY_SUFFIX}"):
-            leftover.unlink()
+        delete_named_like(folder, LEFTOVER)
         self.wanted: set[int] = set()  # `sweep` deletes the files of all other assignments
 
     def update(self, assignment: int) -> Path:
@@ -43,7 +43,7 @@ class Outbox:
     def sweep(self) -> None:
         """Not at the moment that work ends: a worker may still be writing, or Windows have the file open."""
         wanted = set(map(str, self.wanted))
-        for path in (*self._folder.glob("*.header"), *self._folder.glob("*.update")):
+        for path in named_like(self._folder, CONTENTS["outbox"]):
             if path.stem not in wanted:
                 with contextlib.suppress(OSError):
                     path.unlink()

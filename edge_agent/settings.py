@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Callable, Dict, List, Mapping, Optional
 
 from pydantic import BaseModel, Field
 
 from potluck.data.remote import is_url
 from potluck.data.sources import locate
 from potluck.errors import PotluckError
+from potluck.export_files import check_replaceable
+from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
+
+log = logging.getLogger(__name__)
+Parse = Callable[[List[str]], Dict[str, str]]
 
 
 class Settings(BaseModel):
@@ -38,9 +44,18 @@ class Settings(BaseModel):
         return bytes.fromhex(self.pin) if self.pin else None
 
 
+def amended(saved: Mapping[str, str], given: list[str], parse: Parse, option: str) -> dict[str, str]:
+    """What was saved, with what is given. NAME=none withdraws one, and none all."""
+    withdrawn = [wish[: -len("=none")] for wish in given if wish.endswith("=none")]
+    kept = {name: value for name, value in saved.items() if name not in withdrawn and "none" not in given}
+    for name in (name for name in withdrawn if name not in saved):
+        log.warning('%s has no "%s" to withdraw. %s', option, name, suggest(name, saved) if saved else "")
+    return {**kept, **parse([wish for wish in given if wish != "none" and not wish.endswith("=none")])}
+
+
 def parse_data(offers: list[str]) -> dict[str, str]:
     data = {}
-    for offer in [] if offers == ["none"] else offers:
+    for offer in offers:
         name, _, source = offer.partition("=")
         if not source or not re.fullmatch(r"[\w.-]{1,64}", name):
             raise PotluckError(f'--data takes NAME=PATH, such as photos=train.npz, not "{offer}".')
@@ -56,15 +71,16 @@ def parse_data(offers: list[str]) -> dict[str, str]:
 
 def parse_exports(wishes: list[str]) -> dict[str, str]:
     exports: dict[str, str] = {}
-    for wish in [] if wishes == ["none"] else wishes:
+    for wish in wishes:
         job, _, target = wish.partition("=")
         path = Path(target).expanduser().absolute()
         if not job or path.suffix.lower() not in (".pt", ".safetensors"):
             raise PotluckError(f'--export takes JOB=PATH, ending in .safetensors or .pt, not "{wish}".')
         if not path.parent.is_dir():
             raise PotluckError(f"--export: the folder {path.parent} does not exist. Make it first.")
-        if job in exports or str(path) in exports.values():
-            raise PotluckError(f'--export names the job or the file of "{wish}" twice. Give each once.')
+        if job in exports:
+            raise PotluckError(f'--export names the job "{job}" twice. Give each once.')
+        check_replaceable(path)
         exports[job] = str(path)
     return exports
 

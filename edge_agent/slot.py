@@ -16,6 +16,7 @@ from edge_agent.connection import GoneError
 from edge_agent.offers import LocalData
 from edge_agent.transfers import Transfers
 from potluck.errors import Code, PassingError, PotluckError
+from potluck.export_files import replacing_export
 from potluck.job.features import lack
 from potluck.job.recipe import Recipe
 from potluck.text import printable
@@ -114,8 +115,9 @@ class Slot:
         with self._occupied(followed) as folder:
             _, replica = await self._load(followed, transfers, folder)
             await self._catch_up(followed, replica, Work("export"), transfers, folder)
-            task = Export(torchscript=output.suffix.lower() == ".pt", output=str(output))
-            await self.worker.call(WorkerRequest(export=task))
+            with replacing_export(output) as fresh:
+                task = Export(torchscript=output.suffix.lower() == ".pt", output=str(fresh))
+                await self.worker.call(WorkerRequest(export=task))
 
     @contextlib.contextmanager
     def _occupied(self, assignment: Assignment) -> Iterator[Path]:

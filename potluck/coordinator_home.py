@@ -1,10 +1,11 @@
 """The coordinator's state folder. docs/formats.md lists what is in it."""
 
+import shutil
 from pathlib import Path
 
 from potluck.home import Home
 
-TOKEN_FILE = "owner.token"  # in the identity folder
+KEY_FILE, TOKEN_FILE = "coordinator.pem", "owner.token"  # in the identity folder
 DASHBOARD_HOME = "_POTLUCK_DASHBOARD_HOME"  # the variable that tells the pages whose home to show
 
 
@@ -15,6 +16,11 @@ class CoordinatorHome(Home):
     SERVER = "server.json"
     # Where a `coordinator move` that has not ended was going.
     MOVE = "move.json"
+    # There while `coordinator restore` has put only a part of a backup in place.
+    RESTORE = "restore.json"
+
+    names = ("registry.db", "blobs", "bucket-copies", SERVER, MOVE, RESTORE)
+    key_name = f"identity/{KEY_FILE}"
 
     @property
     def registry(self) -> Path:
@@ -40,5 +46,9 @@ class CoordinatorHome(Home):
 
     @property
     def scratch(self) -> Path:
-        """Emptied at every start."""
-        return self.path / "scratch"
+        """It is emptied at every start, so it has a name that no folder of the user's has."""
+        return self.path / "potluck-scratch"
+
+    def empty_scratch(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()

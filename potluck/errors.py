@@ -84,6 +84,12 @@ class MalformedError(PotluckError):
     """Bytes from another machine are not what their format promises."""
 
 
+class DamagedError(PotluckError):
+    """What was stored is missing, or is no longer what was written."""
+
+    code = Code.DAMAGED
+
+
 class DivergedError(PotluckError):
     """Training gave numbers that are not finite."""
 

@@ -5,17 +5,38 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import secrets
+import shutil
 from pathlib import Path
 from typing import BinaryIO, Iterator
 
-TEMPORARY_SUFFIX = ".tmp"
+# The names of files that were being written when a process died.
+LEFTOVER = r"\..+\.[0-9a-f]{8}\.tmp"
+
+
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+
+
+def named_like(folder: Path, pattern: str) -> list[Path]:
+    """What we delete, we pick by the names that we give, since a user's files may lie beside ours."""
+    return [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]
+
+
+def delete(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
+def delete_named_like(folder: Path, pattern: str) -> None:
+    for path in named_like(folder, pattern):
+        delete(path)
 
 
 @contextlib.contextmanager
 def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends without an error."""
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}{TEMPORARY_SUFFIX}")
+    temporary = temporary_beside(path)
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     try:
         with os.fdopen(os.open(temporary, flags, 0o600 if private else 0o666), "wb") as file:

@@ -17,6 +17,9 @@ from potluck.files import write_file
 class Home:
     program: str
     format: int
+    # What the program writes here, and the file that shows a home to be ours even with no marker.
+    names: tuple[str, ...]
+    key_name: str
 
     def __init__(self, path: Path | None = None) -> None:
         default = platformdirs.user_data_path("potluck", appauthor=False) / self.program
@@ -28,10 +31,11 @@ class Home:
         if self.path.is_file():
             raise PotluckError(f"{self.path} is a file. Give --home a folder.")
         marker = self.read_json("home.json")
-        if marker and marker.get("program") != self.program:
-            raise PotluckError(
-                f"{self.path} is the home of the {marker.get('program')}. Give another --home."
-            )
+        if marker is None:
+            self._check_free()
+        elif marker.get("program") != self.program:
+            other = marker.get("program", "other program")
+            raise PotluckError(f"{self.path} is the home of the {other}. Give another --home.")
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = filelock.FileLock(self.path / "lock")
@@ -52,7 +56,8 @@ class Home:
 
     @property
     def in_use(self) -> bool:
-        if not (self.path / "lock").exists():
+        # Trying a lock empties its file, which in a folder that is no home would be the user's.
+        if not all((self.path / name).exists() for name in ("home.json", "lock")):
             return False
         try:
             with filelock.FileLock(self.path / "lock", timeout=0):
@@ -75,3 +80,13 @@ class Home:
     def write_json(self, name: str, content: dict[str, Any]) -> None:
         text = json.dumps({"format": self.format, **content}, indent=2)
         write_file(self.path / name, f"{text}\n".encode(), private=True)
+
+    def _check_free(self) -> None:
+        if (self.path / self.key_name).exists():
+            return
+        for path in (self.path / name for name in ("lock", *self.names)):
+            if any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size:
+                raise PotluckError(
+                    f'{self.path} is no home of Potluck\'s, and has a "{path.name}" of its own, which the '
+                    f"{self.program} would write to. Give a new --home, such as {self.path / 'potluck'}."
+                )

@@ -16,13 +16,14 @@ from pydantic import ValidationError
 from torch import nn
 
 from potluck.errors import PotluckError, first_line
+from potluck.export_files import ABOUT_FILE, ABOUT_KEY
 from potluck.job.model_names import check_allowed
 from potluck.models.hub import load_tokenizer
 from potluck.models.language import Adapted
 from potluck.models.layout import Layout
 from potluck.models.torchscript import load_script
 from potluck.models.vetting import check_script
-from potluck.training.exports import ABOUT_FILE, ABOUT_KEY, SCRIPT_KEY, About, Prepared
+from potluck.training.exports import SCRIPT_KEY, About, Prepared
 from potluck.training.model import model_for
 
 

@@ -12,11 +12,14 @@ def mean_buffers(
     layout: Layout, master: Weights, updates: Sequence[Update], weights: Sequence[float]
 ) -> Weights:
     moves: Weights = {}
+    unbounded = [name for name, entry in layout.entries.items() if entry.unbounded]
     for update, weight in zip(updates, weights, strict=True):
         for name, values in update.buffers(layout):
+            if name in unbounded:
+                continue
             move = (values.double() - master[name].double()) * (weight / sum(weights))
             moves[name] = moves[name] + move if name in moves else move
-    buffers = {}
+    buffers = median_buffers(layout, master, updates, unbounded) if unbounded else {}
     for name, move in moves.items():
         value = master[name].double() + move
         value = value if master[name].is_floating_point() else value.round()
@@ -24,13 +27,15 @@ def mean_buffers(
     return buffers
 
 
-def median_buffers(layout: Layout, master: Weights, updates: Sequence[Update]) -> Weights:
-    """Beside a robust strategy, a mean would be a way round it."""
-    sent = [dict(update.buffers(layout)) for update in updates]
+def median_buffers(
+    layout: Layout, master: Weights, updates: Sequence[Update], names: Sequence[str]
+) -> Weights:
+    """Beside a robust strategy, a mean would be a way round it. And a mean with an infinity is of no use."""
+    sent = [{name: values for name, values in update.buffers(layout) if name in names} for update in updates]
     return {
         name: torch.stack([one.get(name, master[name]).double() for one in sent])
-        .median(0)
+        .nanmedian(0)
         .values.to(master[name].dtype)
-        for name in layout.names("buffer")
+        for name in names
         if any(name in one for one in sent)
     }

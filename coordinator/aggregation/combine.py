@@ -47,7 +47,8 @@ class Combiner:
         else:
             each = self._by_slices if feed == Feed.SLICES else self._by_replies
             stepped = each(strategy, updates, coefficients)
-            buffers = {} if self.spec.privacy else median_buffers(self.layout, self.master, updates)
+            names = [] if self.spec.privacy else self.layout.names("buffer")
+            buffers = median_buffers(self.layout, self.master, updates, names)
         if stepped is None:
             return None
         return {**self.master, **stepped, **buffers}, save_state(strategy, self.layout.names("parameter"))

@@ -1,126 +1,108 @@
-"""No update is trusted: each is checked on arrival, and against the others before they are summed."""
+"""Compares a round's updates with each other, before they are summed. docs/rounds.md states the rules."""
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import torch
-
 from coordinator.aggregation.update import Update
-from coordinator.aggregation.weighting import MOST_STRETCH
-from potluck.codecs.delta import Change, read_delta
-from potluck.errors import DivergedError, MalformedError
+from coordinator.aggregation.weighting import stretches
+from potluck.job.recipe import Recipe
 from potluck.job.spec import TrainSpec
-from potluck.models.layout import Layout, Weights
-from protos.v1.device_pb2 import Report
 
-_LARGEST_COUNT = 10**12
-_LARGEST_NORM = 1.8e19  # its square is the end of float32
 _NORM_LIMIT = 10.0
+# Steps are only a claim, so they excuse no update past this many times the model's norm.
+_MOST_EXCUSED = 4.0
+_HARMLESS = 0.01  # of the model's norm
 _MODEL_LIMIT = 100.0
 _BUFFER_LIMIT = 100.0
 _CLAIM_LIMIT, _BELIEVABLE_CLAIM = 1000.0, 10**8
 # With fewer than three values there is no majority, so only a far wider gap is held against one.
 _NO_MAJORITY = 20.0
-_MOST_STEP_ALLOWANCE = 5.0
 
 
 class Reference(NamedTuple):
-    """The master's norms, and the usual norm of the updates that made it."""
+    """The master's norms, the usual norm of the updates that made it, and the highest that has been usual."""
 
     norm: float
     buffer_norm: float
-    update_norm: float | None
+    update_norm: float | None = None
+    peak_norm: float | None = None
+
+
+class _Usual(NamedTuple):
+    value: float
+    leeway: float
 
     @classmethod
-    def of(cls, layout: Layout, master: Weights, update_norm: float | None) -> "Reference":
-        return cls(*_norms(layout, master.items()), update_norm)
+    def of(cls, updates: Sequence[Update], values: Sequence[float], earlier: float | None = None) -> "_Usual":
+        """Each device has one vote, however many GPUs it has."""
+        by_device = defaultdict(list)
+        for update, value in zip(updates, values, strict=True):
+            by_device[update.device].append(value)
+        votes = [vote for vote in (*map(statistics.median_low, by_device.values()), earlier) if vote]
+        return cls(statistics.median_low(votes or [math.inf]), 1 if len(votes) >= 3 else _NO_MAJORITY)
+
+    def passes(self, value: float, limit: float) -> bool:
+        return value <= limit * self.leeway * self.value
+
+    def beside(self, value: float) -> str:
+        return f"{value / self.value:,.0f} times the usual"
 
 
-def check_report(
-    report: Report, train: TrainSpec, assigned: int | None, evaluate_only: bool, own_loss: bool = False
-) -> None:
-    """`assigned` is the number of served samples, or None for local data. An own loss may be negative."""
-    least = -1e30 if own_loss else 0
-    score = report.holdout
-    if not math.isfinite(report.train_loss + score.loss):
-        raise DivergedError("its loss is not finite")
-    if max(report.samples, report.trained, report.steps, score.samples) > _LARGEST_COUNT:
-        raise MalformedError("it claims an impossible number of samples")
-    times = (report.download_seconds, report.train_seconds)
-    if not (
-        all(0 <= time < 1e9 for time in times) and 0 <= score.accuracy <= 1 and least <= score.loss < 1e30
-    ):
-        raise MalformedError("its report holds impossible figures")
-    if evaluate_only:
-        return
-    if not (report.samples and 0 < report.steps <= report.trained and 0 < report.completed <= 1):
-        raise MalformedError("it reports no training")
-    planned = (
-        train.epochs * report.samples if train.epochs else (train.local_steps or math.inf) * train.batch_size
-    )
-    if assigned is not None and report.trained > 1.5 * (planned + train.batch_size) + 1:
-        raise MalformedError("it claims more training than was assigned")
-    if report.train_loss < least:
-        raise MalformedError("its loss is negative")
-    if assigned is not None and report.samples != assigned:
-        raise MalformedError(f"it claims {report.samples:,} samples, and {assigned:,} were assigned")
-
-
-def measure(layout: Layout, path: Path, base_version: int) -> tuple[float, float]:
-    """Decodes a whole update, and returns the norms of its parameters and of its buffers."""
-    with path.open("rb") as file:
-        return _norms(layout, read_delta(layout, file, base_version))
-
-
-def _norms(layout: Layout, tensors: Iterable[tuple[str, Change]]) -> tuple[float, float]:
-    squares = {"parameter": 0.0, "buffer": 0.0, "frozen": 0.0}
-    for name, values in tensors:
-        entry = layout.entries[name]
-        norm = float(values.float().norm()) if isinstance(values, torch.Tensor) else values.norm()
-        if not norm < _LARGEST_NORM:
-            raise DivergedError(f"{name} is not finite")
-        if name.endswith("running_var") and isinstance(values, torch.Tensor) and bool((values < 0).any()):
-            raise MalformedError(f"{name} is negative")
-        if entry.dtype.is_floating_point:
-            squares[entry.role] += norm**2
-    return math.sqrt(squares["parameter"]), math.sqrt(squares["buffer"])
-
-
-def screen(updates: Sequence[Update], reference: Reference, local: bool) -> dict[int, str]:
+def screen(updates: Sequence[Update], reference: Reference, recipe: Recipe) -> dict[int, str]:
     """The updates that are out of all proportion to the rest, each with the reason."""
-    rejected: dict[int, str] = {}
-    usual_steps = statistics.median_low(update.steps for update in updates)
+    few, rejected = len({update.device for update in updates}) < 3, dict[int, str]()
+    for update, reason in (
+        *(_by_claim(updates) if recipe.local and not few else ()),
+        *_by_norm(updates, reference, recipe, few),
+        *_by_buffers(updates, reference),
+    ):
+        rejected.setdefault(update.assignment, reason)
+    return rejected
 
-    def paced_norm(update: Update) -> float:
-        # More steps go further. The allowance is bounded, since the steps are only a claim.
-        # A delta of few steps will be stretched, and is judged at that length.
-        pace = min(update.steps / usual_steps, _MOST_STEP_ALLOWANCE) * (update.completed if local else 1)
-        return update.norm / max(pace, 1 / MOST_STRETCH)
 
-    def compare(
-        value: Callable[[Update], float], earlier: float | None, limit: float, floor: float, what: str
-    ) -> None:
-        votes = [vote for vote in (*map(value, updates), earlier) if vote]
-        limit *= 1 if len(votes) >= 3 else _NO_MAJORITY
-        for update in updates if votes else ():
-            times = value(update) / statistics.median_low(votes)
-            if times > limit and value(update) > floor:
-                rejected.setdefault(update.assignment, f"{what} is {times:,.0f} times the usual")
+def _by_claim(updates: Sequence[Update]) -> Iterator[tuple[Update, str]]:
+    usual = _Usual.of(updates, [update.samples for update in updates])
+    for update in updates:
+        if update.samples > _BELIEVABLE_CLAIM and not usual.passes(update.samples, _CLAIM_LIMIT):
+            yield update, f"its count of samples is {usual.beside(update.samples)}"
 
-    # One of two could get the other rejected by sending next to nothing. So with no majority, an
-    # update must also be large beside the model itself.
-    few = len(updates) < 3
-    if local and not few:
-        compare(lambda update: update.samples, None, _CLAIM_LIMIT, _BELIEVABLE_CLAIM, "its count of samples")
-    compare(paced_norm, reference.update_norm, _NORM_LIMIT, few * reference.norm, "its norm")
+
+def _by_norm(
+    updates: Sequence[Update], reference: Reference, recipe: Recipe, few: bool
+) -> Iterator[tuple[Update, str]]:
+    # A delta that will be stretched is judged at that length.
+    norms = [u.norm * max(1.0, s) for u, s in zip(updates, stretches(updates, recipe), strict=True)]
+    rates = [update.norm / _reach(update, recipe.train) for update in updates]
+    usual, usual_rate = _Usual.of(updates, norms, reference.update_norm), _Usual.of(updates, rates)
+    # Most devices may have nothing left to learn, so what has been usual before is never too much. And one
+    # of two could get the other rejected by sending next to nothing.
+    floor = max(_HARMLESS * reference.norm, min(reference.peak_norm or 0.0, reference.norm))
+    floor = reference.norm if few else floor
+    for update, norm, rate in zip(updates, norms, rates, strict=True):
+        excused = rate <= _NORM_LIMIT * usual_rate.value and update.norm <= _MOST_EXCUSED * reference.norm
+        if not (update.norm <= floor or usual.passes(norm, _NORM_LIMIT) or excused):
+            yield update, f"its norm is {usual.beside(norm)}"
+        elif few and update.norm > _MODEL_LIMIT * reference.norm > 0:
+            yield update, f"the update's norm is {update.norm / reference.norm:,.0f} times the model's"
+
+
+def _reach(update: Update, train: TrainSpec) -> float:
+    """How far its steps can have gone, in lengths of the first. Only those that the job asks for count."""
+    steps = float(min(update.steps, train.local_steps or math.inf))
+    if train.epochs:
+        steps = min(steps, math.ceil(train.epochs * math.ceil(update.samples / train.batch_size)))
+    momentum = train.momentum if train.optimizer == "sgd" and not train.keep_optimizer else 0.0
+    return float(steps - momentum * (1 - momentum**steps) / (1 - momentum)) / (1 - momentum)
+
+
+def _by_buffers(updates: Sequence[Update], reference: Reference) -> Iterator[tuple[Update, str]]:
     # The first model's buffers say nothing of the data, so they have no vote.
     earlier = reference.buffer_norm if reference.update_norm is not None else None
-    floor = _BUFFER_LIMIT * reference.buffer_norm
-    compare(lambda update: update.buffer_norm, earlier, _BUFFER_LIMIT, floor, "the norm of its buffers")
-    for update in updates if few and reference.norm else ():
-        if (times := update.norm / reference.norm) > _MODEL_LIMIT:
-            rejected.setdefault(update.assignment, f"the update's norm is {times:,.0f} times the model's")
-    return rejected
+    usual = _Usual.of(updates, [update.buffer_norm for update in updates], earlier)
+    for update in updates:
+        norm = update.buffer_norm
+        if norm > _BUFFER_LIMIT * reference.buffer_norm and not usual.passes(norm, _BUFFER_LIMIT):
+            yield update, f"the norm of its buffers is {usual.beside(norm)}"

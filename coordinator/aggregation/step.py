@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from coordinator.aggregation.arrival import norms
 from coordinator.aggregation.combine import Combiner
 from coordinator.aggregation.screening import Reference, screen
 from coordinator.aggregation.strategies import is_own
@@ -24,6 +25,7 @@ class Step:
     rejected: dict[int, str]
     checkpoint: CheckpointRow | None = None
     train_loss: float = 0.0
+    snapshot_size: int = 0
 
 
 def device_config(
@@ -65,18 +67,19 @@ def take_step(
             r.train_loss,
             r.norm,
             r.buffer_norm,
+            r.device_id,
         )
         for r in rows
     ]
     combiner = _combiner(spec, layout, last, hold.store)
-    reference = Reference.of(layout, combiner.master, last.update_norm)
+    reference = Reference(*norms(layout, combiner.master.items()), last.update_norm, last.peak_norm)
     # Clipping bounds a private job's updates. Judging them by each other would tell on them.
-    rejected = {} if spec.privacy else screen(updates, reference, local=bool(recipe.local))
+    rejected = {} if spec.privacy else screen(updates, reference, recipe)
     updates = [update for update in updates if update.assignment not in rejected]
     if len(updates) < min_updates:
         return Step(rejected)
 
-    version = last.version + 1
+    version, usual = last.version + 1, statistics.median_high(update.norm for update in updates)
     combined = combiner.combine(updates, coefficients(updates, recipe, last.version))
     if combined is None:
         return Step(rejected)
@@ -100,9 +103,11 @@ def take_step(
             strategy_state=hold.put(*weight_pieces(state)).digest if state else None,
             delta=hold.put(delta).digest,
             delta_size=len(delta),
-            update_norm=statistics.median_high(update.norm for update in updates),
+            update_norm=usual,
+            peak_norm=max(usual, last.peak_norm or 0.0),
             master=master_blob.result().digest,
             published=published_blob.result().digest,
         )
     weights = shares([update.samples for update in updates], local=bool(recipe.local))
-    return Step(rejected, checkpoint, statistics.fmean([update.loss for update in updates], weights))
+    loss = statistics.fmean([update.loss for update in updates], weights)
+    return Step(rejected, checkpoint, loss, published_blob.result().size)

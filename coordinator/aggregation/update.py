@@ -21,6 +21,7 @@ class Update:
     loss: float = 1.0
     norm: float = 0.0
     buffer_norm: float = 0.0
+    device: str = ""
 
     def parameters(self, layout: Layout) -> Iterator[tuple[str, Change]]:
         with self.path.open("rb") as file:

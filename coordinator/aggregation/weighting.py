@@ -8,7 +8,7 @@ from coordinator.aggregation.update import Update
 from potluck.job.recipe import Recipe
 
 _CLAIM_CAP = 20  # times the median claim
-MOST_STRETCH = 4.0
+_MOST_STRETCH = 4.0
 _MOST_TOTAL = 1.25
 
 
@@ -20,18 +20,25 @@ def shares(claims: Sequence[float], local: bool) -> list[float]:
     return [claim / total for claim in capped]
 
 
-def coefficients(updates: Sequence[Update], recipe: Recipe, version: int) -> list[float]:
-    """What each delta is multiplied by. With equal work and no late updates, these are FedAvg's weights."""
-    # Served data is shuffled, so the part that a device did not get to is no reason to count it more.
-    claims = [update.samples * (1 if recipe.local else update.completed) for update in updates]
-    weights = shares(claims, local=bool(recipe.local))
-    # A device that got further because it is faster would otherwise count twice, by its samples and
-    # by its longer delta. So deltas are brought to a common length (FedNova; Wang et al., 2020).
-    # A delta grows more slowly than its steps, hence the two bounds.
+def stretches(updates: Sequence[Update], recipe: Recipe) -> list[float]:
+    """A device that got further because it is faster would count twice, by its samples and by its longer
+    delta. So deltas are brought to a common length (FedNova; Wang et al., 2020)."""
     by_speed = recipe.train.local_seconds or not recipe.local
     paces = [update.steps if by_speed else update.completed for update in updates]
-    usual = sum(weight * pace for weight, pace in zip(weights, paces, strict=True))
-    weights = [weight * min(usual / pace, MOST_STRETCH) for weight, pace in zip(weights, paces, strict=True)]
+    usual = sum(weight * pace for weight, pace in zip(_weights(updates, recipe), paces, strict=True))
+    # A delta grows more slowly than its steps, hence this bound and that on the total.
+    return [min(usual / pace, _MOST_STRETCH) for pace in paces]
+
+
+def _weights(updates: Sequence[Update], recipe: Recipe) -> list[float]:
+    # Served data is shuffled, so the part that a device did not get to is no reason to count it more.
+    claims = [update.samples * (1 if recipe.local else update.completed) for update in updates]
+    return shares(claims, local=bool(recipe.local))
+
+
+def coefficients(updates: Sequence[Update], recipe: Recipe, version: int) -> list[float]:
+    """What each delta is multiplied by. With equal work and no late updates, these are FedAvg's weights."""
+    weights = [w * s for w, s in zip(_weights(updates, recipe), stretches(updates, recipe), strict=True)]
     shrink = min(1.0, _MOST_TOTAL / sum(weights))
     # FedBuff's discount for staleness.
     return [

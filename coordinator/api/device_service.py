@@ -58,8 +58,7 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
 
     async def Follow(self, request: device_pb2.FollowRequest, context: Context) -> device_pb2.Assignment:
         async with self._refusing(context):
-            self._caller(context)
-            return await asyncio.to_thread(self._downloads.follow, request.job)
+            return await self._downloads.follow(self._caller(context), request.job)
 
     def _caller(self, context: Context) -> Link:
         metadata: Any = context.invocation_metadata()

@@ -9,9 +9,11 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from coordinator.api.views import JobStatus, JobSummary, RoundView, Submitted
+from coordinator.damage import explained
 from coordinator.jobs.submission import Submission
 from coordinator.parts import Parts
 from coordinator.registry.tables import JobRow
+from coordinator.store.blobs import LostBlobError
 
 
 async def submit_job(parts: Parts, submission: Submission) -> Submitted:
@@ -37,10 +39,12 @@ async def latest_loss(parts: Parts, job: JobRow) -> float | None:
 
 async def job_status(parts: Parts, job: JobRow, since: int = 1) -> JobStatus:
     rounds = await asyncio.to_thread(parts.registry.rounds.since, job.id, since)
+    best = await asyncio.to_thread(parts.registry.rounds.best, job.id)
     summary = JobSummary.of(job, parts.driver)
     return JobStatus(
         **summary.model_dump(),
         train_loss=await latest_loss(parts, job),
+        best_round=best.number if best else None,
         stalled=summary.state != job.state,
         left_out=parts.driver.scheduler.left_out(job.id, time.monotonic()),
         settings=job.settings,
@@ -51,10 +55,19 @@ async def job_status(parts: Parts, job: JobRow, since: int = 1) -> JobStatus:
 
 async def model_file(parts: Parts, job: JobRow, number: int, torchscript: bool) -> FileResponse:
     output = parts.home.scratch / f"export-{secrets.token_hex(8)}"
-    await parts.models.export(job, number, torchscript, output)
+    try:
+        await parts.models.export(job, number, torchscript, output)
+    except LostBlobError as error:
+        raise await asyncio.to_thread(explained, job.id, error, parts.registry, parts.store) from None
     return FileResponse(
         output,
         headers={"X-Potluck-Round": str(number)},
         media_type="application/octet-stream",
         background=BackgroundTask(output.unlink),
     )
+
+
+def has_lost_blobs(parts: Parts, job: JobRow) -> bool:
+    """This blocks."""
+    uses = parts.registry.jobs.uses(parts.registry.jobs.blobs_in_use())
+    return bool(parts.store.lost(use.digest for use in uses if use.job.id == job.id))

@@ -7,13 +7,13 @@ from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from coordinator.api.job_desk import job_status, model_file, submit_job
+from coordinator.api.job_desk import has_lost_blobs, job_status, model_file, submit_job
 from coordinator.api.views import AssignmentView, JobStatus, JobSummary, Submitted
 from coordinator.jobs.submission import Submission, check_code
 from coordinator.parts import Parts
 from coordinator.registry.tables import JobRow
 from coordinator.rounds import events
-from coordinator.states import JobState
+from coordinator.states import JobCode, JobState
 from potluck.errors import PotluckError, StorageError
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import Count
@@ -89,6 +89,12 @@ def job_routes(parts: Parts) -> APIRouter:
 
     @router.post("/jobs/{job}/cancel")
     async def cancel(job: Job) -> JobSummary:
+        """A job that has finished or failed can be cancelled if it has lost a blob, to give that up."""
+        revivable = job.state in (JobState.FINISHED, JobState.FAILED)
+        if revivable and await asyncio.to_thread(has_lost_blobs, parts, job):
+            ending = JobState.CANCELLED, "cancelled by the owner", JobCode.DAMAGED
+            await asyncio.to_thread(registry.jobs.save, job.id, *ending, job.target, job.rounds)
+            return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), driver)
         return await change(job, events.JobCancelled(job.id), not JobState(job.state).ended)
 
     @router.get("/jobs/{job}/model", response_class=FileResponse)

@@ -94,10 +94,10 @@ class OwnerServer(uvicorn.Server):
         v1.include_router(fleet_routes(parts, advertised))
 
         @v1.get("/backup", response_class=StreamingResponse)
-        def download_backup() -> StreamingResponse:
-            """A tar archive for `coordinator restore`."""
+        def download_backup(partial: bool = False) -> StreamingResponse:
+            """A tar archive for `coordinator restore`. If a job has lost a blob, it takes `partial`."""
             chunks = backup.archive(
-                parts.registry, parts.store, parts.identity.pem_file.parent, parts.home.scratch
+                parts.registry, parts.store, parts.identity.pem_file.parent, parts.home.scratch, partial
             )
             first = next(chunks)  # a failure so far can still be told as one
             return StreamingResponse(itertools.chain([first], chunks), media_type="application/x-tar")

@@ -1,11 +1,13 @@
 """GET /shards/SHA256, for data caches. It needs no token: only a job's devices are told the hashes."""
 
 import asyncio
+import contextlib
 
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from coordinator.parts import Parts
+from coordinator.store.blobs import LostBlobError
 from potluck.errors import NotFoundError
 
 PREFIX = "/shards/"
@@ -17,11 +19,10 @@ def shard_routes(parts: Parts) -> APIRouter:
     @router.get(PREFIX + "{digest}", response_class=FileResponse)
     async def shard(digest: str) -> FileResponse:
         """A shard of training data of a job that has not ended. Only with `serve --share-shards`."""
-        if not (
-            parts.options.share_shards and any(digest in r.shard_digests for r in parts.driver.runs.values())
-        ):
-            raise NotFoundError("there is no such shard, or `coordinator serve` lacks --share-shards.")
-        path = await asyncio.to_thread(parts.store.path, digest)
-        return FileResponse(path, media_type="application/octet-stream")
+        if parts.options.share_shards and any(digest in r.shard_digests for r in parts.driver.runs.values()):
+            with contextlib.suppress(LostBlobError):  # the device then asks for it itself, and the job stops
+                path = await asyncio.to_thread(parts.store.path, digest)
+                return FileResponse(path, media_type="application/octet-stream")
+        raise NotFoundError("there is no such shard, or `coordinator serve` lacks --share-shards.")
 
     return router

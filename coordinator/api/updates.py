@@ -1,14 +1,13 @@
 """Updates on their way in: received in chunks, checked, stored durably, and only then acknowledged."""
 
 import asyncio
-import re
 from pathlib import Path
 from typing import Any
 
 import grpc
 from grpc import StatusCode
 
-from coordinator.aggregation.screening import check_report, measure
+from coordinator.aggregation.arrival import check_report, measure
 from coordinator.api.downloads import open_assignment
 from coordinator.api.links import Link, Refusal
 from coordinator.jobs.run import Run
@@ -21,7 +20,7 @@ from coordinator.states import Outcome
 from coordinator.store.blobs import Store
 from potluck.codecs.delta import largest_delta
 from potluck.errors import DivergedError, MalformedError
-from potluck.files import hash_file
+from potluck.files import hash_file, named_like
 from protos.v1.device_pb2 import UploadHeader, UploadOffsetRequest, UploadReply, UploadRequest
 
 Context = grpc.aio.ServicerContext[UploadRequest, UploadReply]
@@ -68,8 +67,8 @@ class Updates:
         await asyncio.shield(taking)
 
     def forget_abandoned(self) -> None:
-        for path in self._folder.iterdir():
-            number = int(match[1]) if (match := re.match(r"(\d+)-", path.name)) else 0
+        for path in named_like(self._folder, r"[0-9]+-[0-9a-f]{64}"):
+            number = int(path.name.partition("-")[0])
             if not (
                 self._driver.scheduler.find(number) or number in self._receiving or number in self._taking
             ):

@@ -27,6 +27,9 @@ class RoundView(View):
     test_accuracy: float | None
     metrics: dict[str, float] | None
     score_due: bool
+    scored_samples: int | None
+    scored_devices: int | None  # null for the coordinator's own test set
+    short: bool  # fewer took part than min_devices
     bytes_up: int
     bytes_down: int
     bytes_data: int
@@ -70,6 +73,7 @@ class JobSummary(View):
 
 class JobStatus(JobSummary):
     train_loss: float | None  # the latest, which moves during a round
+    best_round: int | None
     stalled: bool  # paused by storage trouble, and goes on by itself
     left_out: list[str]  # devices that are online and cannot take part, with the reason
     settings: dict[str, Any]

@@ -1,11 +1,11 @@
 """Commands that save, restore and move a coordinator's state."""
 
-import tarfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from coordinator import backup_file
 from coordinator.cli.options import (
     DatabaseOption,
     HomeOption,
@@ -18,8 +18,9 @@ from coordinator.listening import Places
 from potluck.client.http import Client
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
-from potluck.terminal import out
-from potluck.units import format_size
+from potluck.files import move_durably, temporary_beside
+from potluck.terminal import out, warn
+from potluck.units import count, format_size
 
 FileArgument = Annotated[Path, typer.Argument(help="A tar archive.")]
 
@@ -34,20 +35,45 @@ def backup(
     identity: IdentityOption = None,
 ) -> None:
     """Save all of a coordinator's state in one file. If it is running, jobs go on meanwhile."""
-    if file.is_file() and file.stat().st_size and not tarfile.is_tarfile(file):
-        raise PotluckError(f"{file} exists, and is not a backup. Give another name.")
-    state = CoordinatorHome(home)
+    if file.is_dir() or not file.parent.is_dir():
+        raise PotluckError(f"cannot write {file}. Give the path of a file, in a folder that exists.")
+    _check_replaceable(file)
+    state, fresh = CoordinatorHome(home), temporary_beside(file)
     has_state = database or state.registry.exists() or state.moved_registry.exists()
-    if url is None and has_state and not state.in_use:
-        from coordinator.backup import save_stopped  # loads SQLAlchemy
+    try:
+        if url is None and has_state and not state.in_use:
+            from coordinator.backup import save_stopped  # loads SQLAlchemy
 
-        with state.occupied():
-            save_stopped(state, Places(database, store), identity or state.identity, file)
-    else:
-        Client.find(home, url, token).download("backup", file, private=True)
-    out.print(
-        f"Wrote {file} ({format_size(file.stat().st_size)}). It holds the coordinator's key: keep it private."
-    )
+            with state.occupied():
+                save_stopped(state, Places(database, store), identity or state.identity, fresh)
+        else:
+            Client.find(home, url, token).download("backup", fresh, private=True, partial=True)
+        with backup_file.checked(fresh) as (_, index):
+            # An older backup may hold the only copy of what is lost now.
+            target = file.with_name(f"{file.stem}.partial{file.suffix}") if index.losses else file
+        _check_replaceable(target, backup_file.key_hash(fresh))
+        move_durably(fresh, target)
+    finally:
+        fresh.unlink(missing_ok=True)
+    if index.losses:
+        more = f" {count(len(index.losses) - 1, 'more blob')} too." if index.losses[1:] else ""
+        raise PotluckError(
+            f"{index.losses[0]}{more} So {file} was not written, and all else is in {target}. "
+            "Once such a job is cancelled, it holds up no backup."
+        )
+    size = format_size(file.stat().st_size)
+    out.print(f"Wrote {file} ({size}). It holds the coordinator's key: keep it private.")
+    if index.lacking:
+        out.print(f"It leaves out {count(len(index.lacking), 'lost blob')}, which no job needs.")
+
+
+def _check_replaceable(file: Path, key: str | None = None) -> None:
+    if not (file.is_file() and file.stat().st_size):
+        return
+    if not backup_file.is_backup(file):
+        raise PotluckError(f"{file} exists, and is not a backup. Give another name.")
+    if key and backup_file.key_hash(file) not in (None, key):
+        raise PotluckError(f"{file} is the backup of another coordinator. Give another name.")
 
 
 def restore(file: FileArgument, home: HomeOption = None) -> None:
@@ -56,7 +82,8 @@ def restore(file: FileArgument, home: HomeOption = None) -> None:
 
     state = CoordinatorHome(home)
     with state.occupied():
-        backup.restore(file, state)
+        for loss in backup.restore(file, state).losses:
+            warn(loss)
     out.print(
         f"Restored into {state.path}. Run `coordinator serve` on it, at the address that the devices know."
     )

@@ -17,6 +17,7 @@ from coordinator.cli.watching import watch
 from potluck.client.http import Client, job_path
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
+from potluck.export_files import check_replaceable, replacing_export
 from potluck.terminal import EXIT_WITH_INPUT, out
 from potluck.units import count
 
@@ -26,6 +27,7 @@ _STARTING_SECONDS = 300
 
 def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashboard: bool) -> None:
     started, model_format = time.monotonic(), export_format(output)
+    check_replaceable(output)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)  # so that the children are stopped too
     with contextlib.ExitStack() as stack:
@@ -36,7 +38,8 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashbo
             raise PotluckError(f"another demo is running in {folder}. Give another --home.")
 
         out.print(f"Starting a coordinator and {count(agents, 'agent')} on this machine.")
-        (home.path / home.SERVER).unlink(missing_ok=True)
+        with home.occupied():
+            (home.path / home.SERVER).unlink(missing_ok=True)
         children.start(
             "coordinator", "coordinator", "serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
         )
@@ -44,7 +47,7 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashbo
 
         if dashboard:
             children.start("dashboard", "coordinator", "dashboard", "--port", "0", home="coordinator")
-            log = folder / "dashboard.log"
+            log = children.log("dashboard")
             children.wait_until(lambda: "\n" in log.read_text())
             out.print(log.read_text().splitlines()[0])
 
@@ -72,7 +75,8 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashbo
 
         watch(lambda: Client.find(home.path), job["id"], 1, None, out, children.check)
         results = client.get(job_path(job["id"]))["rounds"]
-        client.download(job_path(job["id"], "model"), output, format=model_format)
+        with replacing_export(output) as fresh:
+            client.download(job_path(job["id"], "model"), fresh, format=model_format)
         out.print(traffic_line(results))
         out.print(
             f"Test accuracy: {results[-1]['test_accuracy']:.1%}, "
@@ -107,10 +111,13 @@ class _Children:
                     process.kill()
                     process.wait()
 
+    def log(self, name: str) -> Path:
+        return self._folder / f"potluck-demo-{name}.log"
+
     def start(self, name: str, module: str, *arguments: str, home: str = "", **variables: str) -> None:
         # The user's own POTLUCK_ settings are for their real federation.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("POTLUCK_")}
-        with (self._folder / f"{name}.log").open("wb") as log:
+        with self.log(name).open("wb") as log:
             self._processes[name] = subprocess.Popen(
                 [
                     sys.executable,
@@ -130,7 +137,7 @@ class _Children:
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:
-                lines = (self._folder / f"{name}.log").read_text(errors="replace").splitlines()
+                lines = self.log(name).read_text(errors="replace").splitlines()
                 raise PotluckError(
                     f"the demo's {name} stopped: {lines[-1] if lines else 'it gave no reason'}"
                 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coordinator.cli.tables import print_table
+from coordinator.cover import breadth
 from coordinator.jobs.grid import Point, shown
 from coordinator.states import has_diverged
 from potluck.files import write_file
@@ -17,9 +18,8 @@ Result = dict[str, Any]
 
 def result_of(point: Point, status: dict[str, Any]) -> Result:
     rounds = status.get("rounds", [])
-    scored = [round_ for round_ in rounds if round_["test_loss"] is not None]
     last: Result = rounds[-1] if rounds else {}
-    best = min(scored, key=_demerit, default=last)
+    best = next((round_ for round_ in rounds if round_["number"] == status["best_round"]), last)
     diverged = has_diverged(status.get("code", ""), last.get("test_loss"), last.get("metrics"))
     return {
         "name": point.spec.name,
@@ -27,7 +27,7 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
         **point.values,
         "state": "diverged" if diverged else status["state"],
         "best_round": best.get("number"),
-        **{key: best.get(key) for key in ("test_accuracy", "test_loss", "train_loss")},
+        **{key: best.get(key) for key in ("test_accuracy", "test_loss", "train_loss", "scored_devices")},
         "seconds": round(sum(round_["seconds"] for round_ in rounds), 1),
         "reason": status["reason"],
     }
@@ -35,7 +35,8 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
 
 def _demerit(scores: dict[str, Any]) -> tuple[float, ...]:
     losses = (math.inf if scores[key] is None else scores[key] for key in ("test_loss", "train_loss"))
-    return -(scores["test_accuracy"] or 0), *losses
+    # A score by fewer devices may have been easier to get.
+    return -breadth(scores["scored_devices"]), -(scores["test_accuracy"] or 0), *losses
 
 
 def ranked(results: list[Result]) -> list[Result]:
@@ -51,8 +52,15 @@ def print_ranking(results: list[Result], axes: list[str]) -> None:
         return format(value, form) if form else printable(shown(value))
 
     keys = ["rank", "name", *axes, "state", "test_accuracy", "test_loss", "train_loss", "best_round"]
+    keys += ["scored_devices"] if any(result["scored_devices"] for result in results) else []
     header = [key if key in axes else key.replace("test_a", "a").replace("_", " ") for key in keys]
     print_table(header, [[cell(result, key) for key in keys] for result in results])
+
+
+def holds_results(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = file.readline(100_000)
+    return header.startswith("rank,name,id,") and ",best_round," in header
 
 
 def write_csv(results: list[Result], path: Path) -> None:

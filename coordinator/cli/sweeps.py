@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
-from coordinator.cli.ranking import Result, print_ranking, ranked, result_of, write_csv
+from coordinator.cli.ranking import Result, holds_results, print_ranking, ranked, result_of, write_csv
 from coordinator.cli.submitting import JobFile, Located, describe
 from coordinator.cli.watching import Statuses
 from coordinator.jobs.grid import Point, grid_of
@@ -49,6 +49,8 @@ def sweep(
     output = output or _unused(file)
     if not output.parent.is_dir() or output.is_dir():
         raise PotluckError(f"cannot write {output}. Give the path of a file, in a folder that exists.")
+    if output.exists() and output.stat().st_size and not holds_results(output):
+        raise PotluckError(f"{output} exists, and holds no sweep's results. Give another name.")
     console, connect = err if as_json else out, functools.partial(Client.find, home, url, token)
     try:
         results = ranked(

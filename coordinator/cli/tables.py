@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from coordinator.cover import cover_text
 from potluck.terminal import out
 from potluck.units import format_duration, format_size
 
@@ -18,7 +19,11 @@ ROUND_HEADER = _ROUND_COLUMNS.format(
 
 def round_line(round_: dict[str, Any]) -> str:
     absent = "..." if round_["score_due"] else "-"
-    metrics = ", ".join(f"{name} {value:.4g}" for name, value in (round_["metrics"] or {}).items())
+    notes = [
+        ", ".join(f"{name} {value:.4g}" for name, value in (round_["metrics"] or {}).items()),
+        "fewer devices than min_devices" * round_["short"],
+        cover_text(round_["scored_devices"], round_["scored_samples"]),
+    ]
     line = _ROUND_COLUMNS.format(
         round_["number"],
         round_["devices"],
@@ -30,7 +35,7 @@ def round_line(round_: dict[str, Any]) -> str:
         f"{round_['bytes_uncompressed'] / max(1, round_['bytes_up'] + round_['bytes_down']):.0f}x",
         format_duration(round_["seconds"]),
     )
-    return f"{line}  {metrics}" if metrics else line
+    return f"{line}  {'; '.join(filter(None, notes))}".rstrip()
 
 
 def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:

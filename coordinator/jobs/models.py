@@ -61,9 +61,8 @@ class Models:
             done = reply.initialised
             layout = Layout.model_validate_json(done.layout)
             check_memory(spec, layout.parameter_count)
-            if spec.privacy and any(
-                layout.entries[n].dtype.is_floating_point for n in layout.names("buffer")
-            ):
+            buffers = [layout.entries[name] for name in layout.names("buffer")]
+            if spec.privacy and any(e.dtype.is_floating_point and not e.unbounded for e in buffers):
                 raise PotluckError(
                     f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. "
                     "Use a model with none, such as mlp or lenet."

@@ -71,5 +71,3 @@ def _doubts(spec: JobSpec, data: Dataset, facts: Facts) -> Iterator[str]:
                 f"the labels count as class numbers, so the model has {facts.classes:,} outputs for "
                 f"{present} classes. To use them as names, list them in [data] classes"
             )
-    if facts.pixels and spec.data.transform and max(spec.data.transform.mean or [0]) > 1:
-        yield "[data] transform: mean is above 1, and pixels have been divided by 255 by then"

@@ -5,11 +5,12 @@ import time
 from dataclasses import dataclass
 
 from coordinator.aggregation import strategies
+from coordinator.damage import explained
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
 from coordinator.states import JobState, Outcome
-from coordinator.store.blobs import Blob, Store
+from coordinator.store.blobs import Blob, LostBlobError, Store
 from potluck.job.features import features_for
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
@@ -47,17 +48,23 @@ class Run:
     script: Blob | None = None
 
     @classmethod
-    def load(cls, row: JobRow, store: Store) -> "Run":
-        manifest = store.blob(row.train_manifest) if row.train_manifest else None
-        return cls(
-            row.id,
-            parse_spec(row.settings),
-            manifest,
-            read_manifest(store, row.train_manifest),
-            bool(row.test_manifest),
-            Model.load(row, store),
-            script_of(row, store),
-        )
+    def load(cls, row: JobRow, registry: Registry, store: Store) -> "Run":
+        try:
+            if last := registry.rounds.checkpoint(row.id, row.committed):
+                # Found out now, and not once the devices have trained a round for nothing.
+                for digest in filter(None, (last.master, last.published, last.strategy_state)):
+                    store.path(digest)
+            return cls(
+                row.id,
+                parse_spec(row.settings),
+                store.blob(row.train_manifest) if row.train_manifest else None,
+                read_manifest(store, row.train_manifest),
+                bool(row.test_manifest),
+                Model.load(row, store),
+                script_of(row, store),
+            )
+        except LostBlobError as error:
+            raise explained(row.id, error, registry, store) from None
 
     @property
     def prepared(self) -> Model:

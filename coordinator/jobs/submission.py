@@ -142,7 +142,7 @@ class Submissions:
 def _keep_model_files(files: dict[str, list[Path]], checked: Checked, hold: Hold) -> None:
     for path in files["model"]:
         try:
-            checked.notices += check_script(path.read_bytes())
+            checked.notices += check_script(path.read_bytes(), to_train=True)
         except PotluckError as error:
             raise PotluckError(f"{path.name}: {error}") from None
     for key in ("model", "weights"):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import exists, func, select, update
 
 from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, DeviceRow, JobRow
@@ -41,6 +41,16 @@ class Assignments:
 
     def of_round(self, job: str, number: int) -> list[AssignmentRow]:
         return self._where((AssignmentRow.job_id == job) & (AssignmentRow.round == number))
+
+    def jobs_of(self, device: str) -> list[JobRow]:
+        """Those that have accepted work from it, the newest first."""
+        accepted = exists().where(
+            AssignmentRow.device_id == device,
+            AssignmentRow.outcome == Outcome.ACCEPTED,
+            AssignmentRow.job_id == JobRow.id,
+        )
+        with self._database.reading() as session:
+            return list(session.scalars(select(JobRow).where(accepted).order_by(JobRow.created_at.desc())))
 
     def cancel_orphans(self) -> None:
         """Those that a crash left open in a job that had just ended, or on a device that had just gone."""

@@ -1,4 +1,4 @@
-"""The registry as a whole: which store is its own, and copies of it."""
+"""The registry as a whole: which store and which key are its own, and copies of it."""
 
 from sqlalchemy import insert, select, update
 
@@ -20,6 +20,14 @@ class Custody:
         with self._database.writing() as session:
             session.execute(update(CustodyRow).values(label=label))
 
+    def pin(self) -> str | None:
+        with self._database.reading() as session:
+            return session.scalar(select(CustodyRow.pin))
+
+    def set_pin(self, pin: str) -> None:
+        with self._database.writing() as session:
+            session.execute(update(CustodyRow).values(pin=pin))
+
     def confirm_lead(self) -> None:
         with self._database.writing() as session:
             session.execute(select(CustodyRow.id))
@@ -36,5 +44,5 @@ class Custody:
                 rows = old.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE)).mappings()
                 for batch in rows.partitions():
                     new.execute(insert(table), [dict(row) for row in batch])
-            new.execute(update(CustodyRow).values(label=label))
+            new.execute(update(CustodyRow).values(label=label, pin=old.scalar(select(CustodyRow.pin))))
             self._database.backend.after_copy(new.connection())

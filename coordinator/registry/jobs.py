@@ -1,13 +1,21 @@
 """Jobs, and the blobs that they keep alive."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
-from sqlalchemy import delete, select, union, update
+from sqlalchemy import delete, literal, null, select, union, update
 
 from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, ShardRow
 from coordinator.states import JobCode, JobState, Outcome
 from potluck.errors import NotFoundError, PotluckError
+
+
+class Use(NamedTuple):
+    digest: str
+    job: JobRow
+    kind: str  # the column that names it, a shard's split, or "update"
+    round: int | None
 
 
 class Jobs:
@@ -58,15 +66,30 @@ class Jobs:
         return found[0]
 
     def blobs_in_use(self) -> set[str]:
-        columns = (
-            *(ShardRow.blob, JobRow.recipe, JobRow.layout, JobRow.train_manifest, JobRow.test_manifest),
-            *(
-                CheckpointRow.master,
-                CheckpointRow.published,
-                CheckpointRow.strategy_state,
-                CheckpointRow.delta,
-            ),
-        )
-        updates = select(AssignmentRow.update_blob).filter_by(outcome=Outcome.RECEIVED)
         with self._database.reading() as session:
-            return set(filter(None, session.scalars(union(updates, *(select(column) for column in columns)))))
+            return set(filter(None, session.scalars(union(*(select(blob) for blob, *_ in _naming())))))
+
+    def uses(self, digests: Collection[str]) -> list[Use]:
+        uses = []
+        with self._database.reading() as session:
+            jobs = {job.id: job for job in session.scalars(select(JobRow))}
+            for blob, job, kind, number in _naming():
+                rows = session.execute(select(blob, job, kind, number).where(blob.is_not(None)))
+                uses += [Use(row[0], jobs[row[1]], *row[2:]) for row in rows if row[0] in digests]
+        return uses
+
+
+def _naming() -> list[tuple[Any, Any, Any, Any]]:
+    """Wherever a blob is named: the columns for a `Use`."""
+    of_job = ("recipe", "layout", "train_manifest", "test_manifest")
+    of_round = ("master", "published", "strategy_state", "delta")
+    waiting = select(AssignmentRow).filter_by(outcome=Outcome.RECEIVED).subquery().c
+    return [
+        (ShardRow.blob, ShardRow.job_id, ShardRow.split, null()),
+        *((getattr(JobRow, kind), JobRow.id, literal(kind), null()) for kind in of_job),
+        *(
+            (getattr(CheckpointRow, kind), CheckpointRow.job_id, literal(kind), CheckpointRow.version)
+            for kind in of_round
+        ),
+        (waiting.update_blob, waiting.job_id, literal("update"), waiting.round),
+    ]

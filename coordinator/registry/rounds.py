@@ -1,11 +1,13 @@
 """Committed rounds, and the bounded history of checkpoints behind them."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Select, func, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
+from coordinator.cover import alike, best_of
 from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, RoundRow
 from coordinator.states import Outcome
@@ -29,16 +31,10 @@ class Rounds:
             session.execute(update(JobRow).filter_by(id=round_.job_id).values(committed=round_.number))
             _prune(session, round_.job_id, snapshot_size)
 
-    def score(
-        self,
-        job: str,
-        number: int,
-        loss: float | None,
-        accuracy: float | None,
-        metrics: dict[str, float] | None = None,
-    ) -> None:
+    def score(self, job: str, number: int, scores: Mapping[str, Any]) -> None:
+        """`scores` are columns."""
         with self._database.writing() as session:
-            values = {"test_loss": loss, "test_accuracy": accuracy, "metrics": metrics, "score_due": False}
+            values = {**scores, "score_due": False}
             session.execute(update(RoundRow).filter_by(job_id=job, number=number).values(values))
             _prune(session, job, math.inf)
 
@@ -53,14 +49,15 @@ class Rounds:
 
     def best(self, job: str) -> RoundRow | None:
         with self._database.reading() as session:
-            best: RoundRow | None = session.scalar(_best(job))
-            return best
+            number = best_of(_kept(session, job))
+            return None if number is None else session.get(RoundRow, (job, number))
 
     def since_best(self, job: str) -> tuple[int, int]:
-        """The best round, and how many have been scored after it."""
-        best = self.best(job)
-        later = self.since(job, best.number + 1) if best else []
-        return best.number if best else 0, sum(row.test_loss is not None for row in later)
+        """The best round, and how many scores of its cover have come after it, if the latest is one."""
+        if not (best := self.best(job)):
+            return 0, 0
+        later = [alike(row, best) for row in self.since(job, best.number + 1) if row.test_loss is not None]
+        return best.number, sum(later) if later and later[-1] else 0
 
     def checkpoints(self, job: str) -> dict[int, CheckpointRow]:
         with self._database.reading() as session:
@@ -79,11 +76,12 @@ class Rounds:
             return session.get(CheckpointRow, (job, version))
 
 
-def _best(job: str) -> Select[Any]:
-    """By accuracy if the job has classes, and else by loss, which also settles a tie."""
-    merit = func.coalesce(RoundRow.test_accuracy, -RoundRow.test_loss)
-    scored = select(RoundRow).where(RoundRow.job_id == job, merit.is_not(None))
-    return scored.order_by(merit.desc(), RoundRow.test_loss.nulls_last(), RoundRow.number).limit(1)
+def _kept(session: Session, job: str) -> Sequence[RoundRow]:
+    """The rounds whose model can be exported."""
+    versions = select(CheckpointRow.version).filter_by(job_id=job).where(CheckpointRow.master.is_not(None))
+    return session.scalars(
+        select(RoundRow).where(RoundRow.job_id == job, RoundRow.number.in_(versions))
+    ).all()
 
 
 def _prune(session: Session, job: str, snapshot_size: float) -> None:
@@ -91,11 +89,16 @@ def _prune(session: Session, job: str, snapshot_size: float) -> None:
         select(CheckpointRow).filter_by(job_id=job).order_by(CheckpointRow.version.desc())
     ).all()
     latest = rows[0].version
-    masters = {row.number for row in session.scalars(_best(job))}
-    masters.update(session.scalars(select(RoundRow.number).filter_by(job_id=job, score_due=True)))
-    in_training = set(
-        session.scalars(select(AssignmentRow.round - 1).filter_by(job_id=job, outcome=Outcome.WORKING))
+    under_way = select(AssignmentRow.round - 1, AssignmentRow.outcome).where(
+        AssignmentRow.job_id == job, AssignmentRow.outcome.in_([Outcome.WORKING, Outcome.RECEIVED])
     )
+    bases = session.execute(under_way.distinct()).all()
+    in_training = {version for version, outcome in bases if outcome == Outcome.WORKING}
+    # A late update brings its device's score of the model that it started from, which can change the best.
+    kept, unsettled = _kept(session, job), {version for version, _ in bases}
+    unsettled &= {row.number for row in kept if row.scored_devices or row.test_loss is None}
+    masters = {best_of(kept), best_of(row for row in kept if row.number not in unsettled), *unsettled}
+    masters.update(row.number for row in kept if row.score_due)
     chain = 0
     for row in rows:
         chain += row.delta_size

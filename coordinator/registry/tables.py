@@ -53,6 +53,8 @@ class CustodyRow(Table):
     label: Mapped[str | None]
     # The coordinator that last took PostgreSQL's lock.
     leader: Mapped[str | None]
+    # Of the key that its devices trust, in hex.
+    pin: Mapped[str | None]
 
 
 class InviteRow(Table):
@@ -153,6 +155,12 @@ class RoundRow(Table):
     test_accuracy: Mapped[float | None]
     metrics: Mapped[dict[str, Any] | None]
     score_due: Mapped[bool]
+    # What the scores cover. The coordinator's own test set has no devices, and a crowd no ids.
+    scored_samples: Mapped[Big | None]
+    scored_devices: Mapped[int | None]
+    scored_by: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    # Fewer took part in it than [round] min_devices.
+    short: Mapped[bool] = mapped_column(default=False, server_default=false())
     bytes_up: Mapped[Big]
     bytes_down: Mapped[Big]
     bytes_data: Mapped[Big]
@@ -176,6 +184,8 @@ class CheckpointRow(Table):
     delta_size: Mapped[Big] = mapped_column(default=0)
     # The typical norm of the updates that made it, which the next ones are compared with.
     update_norm: Mapped[float | None]
+    # The highest of those so far.
+    peak_norm: Mapped[float | None]
 
 
 class AssignmentRow(Table):

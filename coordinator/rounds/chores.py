@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from coordinator.aggregation.step import take_step
+from coordinator.damage import Harm, damage_to, explained
 from coordinator.jobs.models import Models
 from coordinator.jobs.offers import common_facts, facts_in, question_for
 from coordinator.jobs.recipes import recipe_for
@@ -15,10 +16,10 @@ from coordinator.rounds import events
 from coordinator.rounds.actions import Aggregate, Prepare
 from coordinator.rounds.failures import outcome_of, reason_of
 from coordinator.rounds.mailbox import Mailbox
-from coordinator.rounds.scores import Scores
+from coordinator.rounds.scores import score_columns
 from coordinator.states import JobCode, Outcome
 from coordinator.storage import Storage
-from coordinator.store.blobs import Store
+from coordinator.store.blobs import LostBlobError, Store
 from potluck.data.loading import Facts
 from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
 from potluck.job.parsing import parse_spec
@@ -53,8 +54,10 @@ class Chores:
     def heed_patience(self, job: str, spec: JobSpec) -> None:
         self._start(job, lambda: self._heed_patience(job, spec))
 
-    def fail(self, job: str, error: Exception) -> None:
+    async def fail(self, job: str, error: Exception) -> None:
         """One job's trouble must not stop the others."""
+        if isinstance(lost := error, LostBlobError):
+            error = await self._storage.insist(lambda: explained(job, lost, self._registry, self._store))
         reason = str(error)
         if not isinstance(error, PotluckError):
             log.error("job %s failed", job[:8], exc_info=error)
@@ -74,7 +77,7 @@ class Chores:
             try:
                 await self._storage.persist(work)
             except Exception as error:
-                self.fail(job, error)
+                await self.fail(job, error)
 
         task = asyncio.create_task(guarded())
         self._tasks.add(task)
@@ -123,6 +126,10 @@ class Chores:
         last = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, action.round - 1)
         rows = await asyncio.to_thread(self._registry.assignments.get, action.assignments)
         assert last
+        if lost := await asyncio.to_thread(self._store.lost, [str(row.update_blob) for row in rows]):
+            gone = frozenset(row.id for row in rows if row.update_blob in lost)
+            self._mailbox.post(events.Aggregated(run.id, stepped=False, lost=gone))
+            return
         model, least = run.prepared, run.rules.min_updates
         with self._store.holding() as hold:
             try:
@@ -141,17 +148,22 @@ class Chores:
 
     async def _evaluate(self, job: str, number: int) -> None:
         row = await asyncio.to_thread(self._registry.jobs.find, job)
-        spec, scores = parse_spec(row.settings), Scores()
+        spec, scores = parse_spec(row.settings), {}
         for _ in range(_EVALUATION_TRIES):
             try:
-                score = await self._models.evaluate(row, number)
-                scores = Scores.of(spec, score.loss, score.accuracy, score.metrics)
+                scores = score_columns(spec, await self._models.evaluate(row, number))
                 break
             except OutageError:
                 raise
+            except LostBlobError as error:
+                damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
+                if damage.harm == Harm.STOP:
+                    raise
+                log.warning("%s: cannot evaluate round %d: %s", row.name, number, damage.message)
+                break
             except PotluckError as error:  # the training is worth more than one score, so it goes on
                 log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
-        await asyncio.to_thread(self._registry.rounds.score, job, number, *scores)
+        await asyncio.to_thread(self._registry.rounds.score, job, number, scores)
         await self._heed_patience(job, spec)
         self._mailbox.post(events.Evaluated(job, number))
 

@@ -51,7 +51,8 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
         hurry_at = min(hurry_at, current.quorum_at + grace)
         close_at = min(close_at, current.quorum_at + grace + max(_SHORTEST_UPLOAD, grace))
 
-    if enough and (not awaited or now >= close_at or done >= (job.rules.round.max_devices or math.inf)):
+    full = not job.at_target and done >= (job.rules.round.max_devices or math.inf)
+    if enough and (not awaited or now >= close_at or full):
         return Verdict(close=True)
     if now >= close_at:
         clock = "; the deadline has passed"

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 from google.protobuf.message import DecodeError
 
+from coordinator.damage import Harm, damage_to
 from coordinator.jobs.models import Models
 from coordinator.jobs.run import Run, restore_job
 from coordinator.jobs.submission import check_code
@@ -28,7 +29,7 @@ from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Assignment
 from coordinator.states import Admission, JobCode, JobState, Outcome
 from coordinator.storage import Storage
-from coordinator.store.blobs import Store
+from coordinator.store.blobs import LostBlobError, Store
 from potluck.errors import PotluckError
 from potluck.text import printable
 from potluck.units import count, format_duration
@@ -57,29 +58,32 @@ class Driver:
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self.blobs_released = asyncio.Event()
-        self._recorder = Recorder(registry, store)
+        self._recorder = Recorder(registry)
         self._chores = Chores(registry, store, self.storage, models, self.mailbox, ask)
 
     async def restore(self) -> None:
         """Queues everything that was going on when the coordinator last ran."""
         await self.storage.insist(self._registry.assignments.cancel_orphans)
         self.mailbox.post(events.Restarted(await self.storage.insist(self._registry.devices.recover)))
+        loaded = set()
         for row in await self.storage.insist(self._registry.jobs.all):
             if not JobState(row.state).ended:
                 try:
                     await self.load(row)
-                except (FileNotFoundError, ValueError, DecodeError, PotluckError) as error:
-                    reason = f"it cannot be loaded ({printable(str(error), 200)}). Restore a backup."
+                    loaded.add(row.id)
+                except (ValueError, DecodeError, PotluckError) as error:
+                    reason = f"it cannot be loaded: {printable(str(error), 1000)}"
                     log.warning("%s: %s", row.name, reason)
                     self._registry.jobs.save(
                         row.id, JobState.FAILED, reason, JobCode.DAMAGED, row.target, row.rounds
                     )
         for round_ in await self.storage.insist(self._registry.rounds.unscored):
-            self._chores.evaluate(round_.job_id, round_.number)
+            if round_.job_id not in loaded:
+                self._chores.evaluate(round_.job_id, round_.number)
         await self.mailbox.deliver(events.Tick())
 
     async def load(self, row: JobRow) -> Letter:
-        run = await self.storage.insist(lambda: Run.load(row, self._store))
+        run = await self.storage.insist(lambda: Run.load(row, self._registry, self._store))
         job = await self.storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
         try:
             await asyncio.to_thread(check_code, run.spec, self._allowed_code)
@@ -91,7 +95,17 @@ class Driver:
                     job.id, job.state, job.reason, job.code, job.target, job.rounds
                 )
             )
-        return self.mailbox.post(events.JobAdded(job), run)
+        letter = self.mailbox.post(events.JobAdded(job), run)
+        for number in sorted(job.unscored) if run.tested else ():
+            self._chores.evaluate(job.id, number)
+        return letter
+
+    async def notice_loss(self, job: str, error: LostBlobError) -> Harm:
+        """Returns once the job has stopped, if it must, so that no device is blamed for the loss."""
+        damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
+        if damage.harm == Harm.STOP:
+            await self.mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
+        return damage.harm
 
     async def run(self) -> None:
         try:
@@ -147,13 +161,8 @@ class Driver:
                 self.storage.note_progress()
                 self.meter.round(row)
                 took = format_duration(row.seconds)
-                log.info(
-                    "%s: round %d took %s on %s",
-                    run.spec.name,
-                    row.number,
-                    took,
-                    count(row.devices, "device"),
-                )
+                devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
+                log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
                 if action.score_due:
                     self._chores.evaluate(action.job, action.round)
                 elif run.rules.holdout:
@@ -183,7 +192,7 @@ class Driver:
                 lambda: brief(run, assignments, names, rounds, self._registry, self._store)
             )
         except Exception as error:  # a user's own strategy has run
-            self._chores.fail(run.id, error)
+            await self._chores.fail(run.id, error)
             return
         for assignment, message in zip(assignments, messages, strict=True):
             self._send(assignment.worker.device, ConnectReply(assignment=message))

@@ -129,6 +129,8 @@ class Aggregated:
     job: str
     rejected: dict[int, str] = field(default_factory=dict)
     stepped: bool = True
+    # Updates that our own disk has lost. With any of these there is no step.
+    lost: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,10 @@ class Fleet:
     def workers(self, job: Job) -> list[Worker]:
         """In an order that does not depend on who connected first."""
         devices = sorted(self.devices.values(), key=lambda device: (device.name, device.id))
-        # Two workers on one device would train the same local data twice.
-        return [Worker(d.id, slot) for d in devices for slot in range(1 if job.rules.local else d.slots)]
+        # Two workers on one device would train the same local data twice. And a strategy that counts updates
+        # as votes, or hides each among the others, must get one from each machine.
+        single = job.rules.local or job.rules.equal_work
+        return [Worker(d.id, slot) for d in devices for slot in range(1 if single else d.slots)]
 
     def obstacle(self, job: Job, worker: Worker, now: float) -> str | None:
         """Why the worker cannot take part in the job, or None if it can."""

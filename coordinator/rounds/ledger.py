@@ -43,8 +43,9 @@ class Ledger:
             assignment.hurried = True
             self.actions.append(Hurry(assignment))
 
-    def strike(self, worker: Worker, reason: str) -> None:
-        if self.fleet.strike(worker.device):
+    def strike(self, job: Job, worker: Worker, reason: str) -> None:
+        """One bad round counts once against a device, however many GPUs it has."""
+        if job.struck.setdefault(worker.device, worker) == worker and self.fleet.strike(worker.device):
             self.actions.append(Quarantine(worker, f"it kept sending bad updates, last: {reason}"))
 
     def move(self, job: Job, state: JobState, reason: str = "", code: JobCode = JobCode.NONE) -> None:

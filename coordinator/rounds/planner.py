@@ -210,7 +210,8 @@ class Planner:
         }
         if not live and (not free or len(taking_part - elsewhere) < needed):
             return "waiting for devices to finish their work for another job"
-        size = cohort_size(job, self._fleet, free) if free else 0
+        # The last score covers every device, so that there is one to trust.
+        size = cohort_size(job, self._fleet, free) if free and not job.at_target else len(free)
         if asynchronous and job.rules.round.max_devices:
             size = max(0, min(size, job.rules.round.max_devices - len(live)))
         chosen = select(job, self._fleet, free, size) if size else []

@@ -1,24 +1,21 @@
 """Writes the scheduler's decisions into the registry. Every method blocks."""
 
-import statistics
 import time
 from collections import Counter
 from typing import Any
 
 from coordinator.aggregation.step import Step
-from coordinator.aggregation.weighting import shares
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, RoundRow
 from coordinator.rounds.actions import Assign, Commit, RecordScores, Settle
-from coordinator.rounds.scores import Scores
+from coordinator.rounds.scores import holdout_columns
 from coordinator.states import Outcome
-from coordinator.store.blobs import Store
 
 
 class Recorder:
-    def __init__(self, registry: Registry, store: Store) -> None:
-        self._registry, self._store = registry, store
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def assign(self, action: Assign) -> None:
         rows = [
@@ -43,7 +40,7 @@ class Recorder:
         self._registry.assignments.change(action.assignment.id, {**traffic, **_ending(action)})
 
     def commit(self, run: Run, action: Commit, step: Step) -> RoundRow:
-        assert step.checkpoint and step.checkpoint.published
+        assert step.checkpoint
         rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
         accepted = [row for row in rows if row.id not in step.rejected]
         self._score(run, accepted)
@@ -54,6 +51,7 @@ class Recorder:
             samples=sum(row.trained for row in accepted),
             train_loss=step.train_loss,
             score_due=action.score_due,
+            short=run.rules.round.mode == "sync" and len(accepted) < run.rules.round.min_devices,
             bytes_up=sum(row.bytes_up for row in rows),
             bytes_down=sum(row.bytes_down for row in rows),
             bytes_data=sum(row.bytes_data for row in rows),
@@ -61,9 +59,7 @@ class Recorder:
             seconds=action.seconds,
         )
         outcomes = [{"id": s.assignment.id, "counted_in": action.round, **_ending(s)} for s in action.settled]
-        self._registry.rounds.commit(
-            round_, step.checkpoint, outcomes, self._store.blob(step.checkpoint.published).size
-        )
+        self._registry.rounds.commit(round_, step.checkpoint, outcomes, step.snapshot_size)
         return round_
 
     def scores(self, run: Run, action: RecordScores) -> None:
@@ -81,16 +77,7 @@ class Recorder:
             ]
             latest = {row.device_id: row for row in (*earlier, *accepted) if row.round == number}
             if rows := [row for row in latest.values() if row.holdout_samples]:
-                weights = shares([row.holdout_samples for row in rows], local=True)
-                loss = statistics.fmean([row.holdout_loss for row in rows], weights)
-                accuracy = statistics.fmean([row.holdout_accuracy for row in rows], weights)
-                reports = [row.holdout_metrics or {} for row in rows]
-                metrics = {
-                    name: statistics.fmean([report[name] for report in reports], weights)
-                    for name in reports[0]
-                    if all(name in report for report in reports)
-                }
-                self._registry.rounds.score(run.id, number - 1, *Scores.of(run.spec, loss, accuracy, metrics))
+                self._registry.rounds.score(run.id, number - 1, holdout_columns(run.spec, rows))
 
 
 def _ending(action: Settle) -> dict[str, Any]:

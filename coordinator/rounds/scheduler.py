@@ -193,7 +193,7 @@ class Scheduler:
         if outcome == Outcome.DIVERGED:
             job.diverged[assignment.worker] = reason
         elif outcome == Outcome.REJECTED:
-            self._ledger.strike(assignment.worker, reason)
+            self._ledger.strike(job, assignment.worker, reason)
 
     @staticmethod
     def _set_back(job: Job, worker: Worker, outcome: Outcome, reason: str, now: float) -> None:
@@ -204,6 +204,10 @@ class Scheduler:
 
     def _commit(self, job: Job, event: events.Aggregated, now: float) -> None:
         taken, job.aggregating = [job.assignments[number] for number in job.aggregating], ()
+        if event.lost:
+            for assignment in (assignment for assignment in taken if assignment.id in event.lost):
+                self._ledger.settle(assignment, Outcome.CANCELLED, "it was damaged on the coordinator's disk")
+            return
         if not event.stepped:
             # Too few passed. They stay, and the round goes on.
             for assignment in taken:
@@ -238,7 +242,7 @@ class Scheduler:
         # Diverging is held against a device only now that others have trained the same model well.
         rejected = {a.worker: event.rejected[a.id] for a in taken if a.id in event.rejected}
         for worker, reason in {**job.diverged, **rejected}.items():
-            self._ledger.strike(worker, reason)
+            self._ledger.strike(job, worker, reason)
         for worker in job.diverged:
             job.record(worker).retry_at = 0.0
         full = sum(a.id in job.round.cohort for a in taken) >= (job.rules.round.max_devices or len(taken) + 1)
@@ -246,7 +250,7 @@ class Scheduler:
             if full and job.rules.round.mode == "sync" and assignment.id in job.round.cohort:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "the round was full")
         job.durations.append(seconds)
-        job.committed, job.round, job.diverged = number, None, {}
+        job.committed, job.round, job.diverged, job.struck = number, None, {}, {}
         self._drop_outdated(job)
 
     def _drop_outdated(self, job: Job) -> None:

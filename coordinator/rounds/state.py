@@ -130,6 +130,7 @@ class Job:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
+    struck: dict[str, Worker] = field(default_factory=dict)  # likewise: each device's first worker at fault
 
     @property
     def at_target(self) -> bool:

@@ -6,17 +6,27 @@ import hashlib
 import json
 import shutil
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from coordinator.store.bucket import DIGEST, Bucket
-from potluck.errors import PotluckError
-from potluck.files import TEMPORARY_SUFFIX, move_durably, replacing, write_file
+from potluck.errors import DamagedError, PotluckError
+from potluck.files import LEFTOVER, delete_named_like, hash_file, move_durably, replacing, write_file
 from protos.v1 import device_pb2
 
 _LABEL, _FORMAT = "store.json", 1
+# A file that has not changed is hashed again after this long, and not for each device that fetches it.
+_TRUSTED_SECONDS = 60.0
+_CLOCK_TICK = 0.05  # two changes to a file within this may get the same time
+
+
+class LostBlobError(DamagedError):
+    def __init__(self, digest: str, store: str) -> None:
+        super().__init__(f"the blob {digest} in {store} is missing or damaged")
+        self.digest = digest
 
 
 class Blob(NamedTuple):
@@ -32,19 +42,32 @@ class Store:
         self.folder, self.bucket = folder, bucket
         self.name = bucket.name if bucket else str(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-            leftover.unlink()
+        delete_named_like(folder, LEFTOVER)
+        self._reading = [threading.Lock() for _ in range(256)]
+        self._whole: dict[str, tuple[int, float]] = {}  # when the file last changed, and when it was hashed
         self._lock = threading.Lock()
         self._sweeping = threading.Lock()
         self._holds = Counter[str]()
         self._spared: set[str] = set()
 
     def path(self, digest: str) -> Path:
-        """This blocks while the blob is fetched from the bucket."""
-        path = self.folder / digest
-        if self.bucket and not path.exists():
-            self.bucket.download(digest, path)
-        return path
+        """Of a blob that is whole. This blocks while it is checked, or fetched from the bucket."""
+        with self._reading[int(digest[:2], 16)]:
+            if not self._is_whole(digest):
+                if self.bucket:
+                    self.bucket.download(digest, self.folder / digest)
+                if not (self.bucket and self._is_whole(digest)):
+                    raise LostBlobError(digest, self.name)
+        return self.folder / digest
+
+    def lost(self, digests: Iterable[str]) -> set[str]:
+        lost = set()
+        for digest in digests:
+            try:
+                self.path(digest)
+            except LostBlobError:
+                lost.add(digest)
+        return lost
 
     def blob(self, digest: str) -> Blob:
         return Blob(digest, self.path(digest).stat().st_size)
@@ -102,14 +125,34 @@ class Store:
                 with self._lock, contextlib.suppress(PermissionError):  # open on Windows
                     if digest not in self._spared:
                         (self.folder / digest).unlink()
+                        self._whole.pop(digest, None)
             if self.bucket:
                 for digest in self.bucket.digests() - kept:
                     self.bucket.delete(digest, self._spared.__contains__)
 
+    def _is_whole(self, digest: str) -> bool:
+        path, now = self.folder / digest, time.monotonic()
+        try:
+            status = path.stat()
+            changed = max(status.st_mtime_ns, status.st_ctime_ns)
+            then, hashed = self._whole.get(digest, (None, now))
+            if then == changed and now - hashed < _TRUSTED_SECONDS:
+                return True
+            settled = time.time() - changed / 1e9 > _CLOCK_TICK
+            whole = hash_file(path) == digest
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EIO):
+                raise
+            return False
+        if whole and settled:
+            self._whole[digest] = changed, now
+        return whole
+
     def _in_folder(self) -> set[str]:
         return {path.name for path in self.folder.iterdir() if DIGEST.fullmatch(path.name)}
 
-    def _keep(self, digest: str) -> None:
+    def spare(self, digest: str) -> None:
+        """For as long as this process runs, unless a hold ends it."""
         with self._lock:
             self._holds[digest] += 1
             self._spared.add(digest)
@@ -121,7 +164,7 @@ class Hold:
         self.digests: list[str] = []
 
     def keep(self, digest: str) -> None:
-        self.store._keep(digest)
+        self.store.spare(digest)
         self.digests.append(digest)
 
     def put(self, *pieces: bytes | memoryview) -> Blob:
@@ -129,7 +172,8 @@ class Hold:
         for piece in pieces:
             hasher.update(piece)
         self.keep(digest := hasher.hexdigest())
-        if not (path := self.store.folder / digest).exists():
+        path = self.store.folder / digest
+        if not self.store._is_whole(digest):
             with replacing(path) as file:
                 file.writelines(pieces)
         if self.store.bucket:
@@ -139,6 +183,7 @@ class Hold:
     def adopt(self, source: Path, digest: str) -> Blob:
         """Moves in a file whose hash the caller has checked. A failure leaves it in place."""
         self.keep(digest)
+        size = source.stat().st_size
         if self.store.bucket:
             self.store.bucket.upload(digest, source)
         try:
@@ -148,7 +193,7 @@ class Hold:
                 raise
             _copy(source, self.store.folder / digest)
             source.unlink()
-        return self.store.blob(digest)
+        return Blob(digest, size)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,10 +1,8 @@
 """Blobs in S3, or in a server that speaks its protocol. Every method blocks."""
 
 import contextlib
-import logging
 import os
 import re
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,9 +10,7 @@ from pathlib import Path
 
 from potluck.data.remote import without_secrets
 from potluck.errors import OutageError, PotluckError, first_line
-from potluck.files import TEMPORARY_SUFFIX, hash_file, move_durably
-
-log = logging.getLogger(__name__)
+from potluck.files import hash_file, move_durably, temporary_beside
 
 DIGEST = re.compile("[0-9a-f]{64}")
 _DOUBT_SECONDS = 60.0
@@ -43,6 +39,7 @@ class Bucket:
         self._root = self.name.removeprefix("s3://")
         self._turns = [threading.Lock() for _ in range(256)]
         self._denied: dict[str, float] = {}
+        self._damaged: set[str] = set()
         # False for a blob that may or may not be there, since its upload or deletion failed.
         self._stored = dict.fromkeys(filter(DIGEST.fullmatch, self._list()), True)
 
@@ -51,16 +48,17 @@ class Bucket:
 
     def upload(self, digest: str, source: Path) -> None:
         with self._turn(digest):
-            if not self._stored.setdefault(digest, False):
+            if not self._stored.setdefault(digest, False) or digest in self._damaged:
                 with _outage():
                     self._files.put_file(str(source), f"{self._root}/{digest}")
                 self._stored[digest] = True
+                self._damaged.discard(digest)
 
     def download(self, digest: str, target: Path) -> None:
-        """Leaves no file if the blob is missing or damaged."""
-        partial = target.with_name(f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}")
+        """Leaves `target` as it is if the blob is missing or damaged."""
+        partial = temporary_beside(target)
         with self._turn(digest):
-            if target.exists() or not self._stored.get(digest):
+            if not self._stored.get(digest):
                 return
             try:
                 if not self._get(digest, partial):
@@ -68,7 +66,7 @@ class Bucket:
                 elif hash_file(partial) == digest:
                     move_durably(partial, target)
                 else:
-                    log.warning("the blob %s in %s is damaged", digest[:12], self.name)
+                    self._damaged.add(digest)
             finally:
                 partial.unlink(missing_ok=True)
 

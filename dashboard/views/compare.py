@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
+from coordinator.cover import breadth, cover_text
 from coordinator.jobs.grid import shown as as_text
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
@@ -22,11 +23,21 @@ class Entry(NamedTuple):
     best: RoundRow | None  # or the last, if none was scored
 
     @property
-    def demerit(self) -> tuple[float, ...]:
+    def data(self) -> str | None:
+        local: str | None = self.job.settings["data"].get("local")
+        return local
+
+    @property
+    def breadth(self) -> int:
+        return breadth(self.best.scored_devices if self.best else None)
+
+    def demerit(self, widest: int) -> tuple[float, ...]:
+        """A score by fewer devices than the `widest` on the same data may have been easier to get."""
         if self.best is None:
             return (2,)
         loss = math.inf if self.best.test_loss is None else self.best.test_loss
-        return self.state == "diverged", -(self.best.test_accuracy or 0), loss, self.best.train_loss
+        narrow = 0 < self.breadth < widest
+        return self.state == "diverged", narrow, -(self.best.test_accuracy or 0), loss, self.best.train_loss
 
 
 @live_page
@@ -46,7 +57,10 @@ def page(live: Live) -> None:
         Entry(job, live.job_state(job), live.registry.rounds.best(job.id) or live.last_round(job))
         for job in chosen
     ]
-    entries.sort(key=lambda entry: entry.demerit)
+    widest: dict[str | None, int] = {}
+    for entry in entries:
+        widest[entry.data] = max(entry.breadth, widest.get(entry.data, 0))
+    entries.sort(key=lambda entry: entry.demerit(widest[entry.data]))
     _curves(live, entries)
     with st.container(border=True):
         markup.title(
@@ -133,7 +147,7 @@ def _ranking(live: Live, entries: list[Entry]) -> None:
                 shown(best.test_loss if best else None, ".4g"),
                 shown(best.train_loss if best else None, ".4g"),
                 *(flat.get(key, ABSENT) for key in differing),
-                shown(best.number if best else None, ","),
+                _best_round(best) if best else ABSENT,
                 format_size(live.registry.progress.traffic(job.id).moved),
             )
             for rank, ((job, state, best), flat) in enumerate(
@@ -141,3 +155,7 @@ def _ranking(live: Live, entries: list[Entry]) -> None:
             )
         ],
     )
+
+
+def _best_round(best: RoundRow) -> str:
+    return ", ".join(filter(None, [f"{best.number:,}", cover_text(best.scored_devices, best.scored_samples)]))

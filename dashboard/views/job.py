@@ -5,6 +5,7 @@ import statistics
 
 import streamlit as st
 
+from coordinator.cover import alike, cover_text
 from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobCode, JobState
@@ -78,6 +79,12 @@ def _trend(rounds: list[RoundRow], key: str) -> str:
     return f"{change} in {count(rounds[-1].number - rounds[0].number, 'round')}"
 
 
+def _remark(scored: list[RoundRow], key: str) -> str:
+    latest = scored[-1]
+    trend = _trend([row for row in scored if alike(row, latest)], key)
+    return "; ".join(filter(None, [trend, cover_text(latest.scored_devices, latest.scored_samples)]))
+
+
 def _figures(live: Live, job: JobRow, recent: list[RoundRow]) -> None:
     scored, last = live.registry.progress.last_scored(job.id, _RECENT)[::-1], recent[-1] if recent else None
     figures = [
@@ -85,19 +92,20 @@ def _figures(live: Live, job: JobRow, recent: list[RoundRow]) -> None:
         _time_left(live, job, recent),
     ]
     if scored and scored[-1].test_accuracy is not None:
-        figures.append(("Test accuracy", f"{scored[-1].test_accuracy:.2%}", _trend(scored, "test_accuracy")))
+        figures.append(("Test accuracy", f"{scored[-1].test_accuracy:.2%}", _remark(scored, "test_accuracy")))
     elif scored:
-        figures.append(("Test loss", shown(scored[-1].test_loss, ".4g"), _trend(scored, "test_loss")))
+        figures.append(("Test loss", shown(scored[-1].test_loss, ".4g"), _remark(scored, "test_loss")))
     for name, value in list((scored[-1].metrics or {}).items() if scored else ())[:4]:
         figures.append((name, f"{value:.4g}", f"in round {scored[-1].number:,}"))
     figures.append(
         ("Training loss", shown(last.train_loss if last else None, ".4g"), _trend(recent, "train_loss"))
     )
+    short = ", fewer than min_devices" if last and last.short else ""
     figures.append(
         (
             "Devices",
             f"{last.devices:,}" if last else ABSENT,
-            f"in the last round; {len(live.online):,} online",
+            f"in the last round{short}; {len(live.online):,} online",
         )
     )
     moved, plain = live.registry.progress.traffic(job.id)

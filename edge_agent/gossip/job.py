@@ -84,7 +84,7 @@ def open_job(
     data, facts = _read(spec, base, offers, scratch)
     recipe = pinned(fitted_recipe(spec, facts))
     script = locate_file(spec.model.file, base, scratch).read_bytes() if spec.model.file else b""
-    for notice in check_script(script) if spec.model.file else ():
+    for notice in check_script(script, to_train=True) if spec.model.file else ():
         log.warning("%s", notice)
     start = locate_file(spec.model.weights, base, scratch) if spec.model.weights else None
     if start:

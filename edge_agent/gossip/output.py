@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Sequence
 
 from edge_agent.gossip.job import Job
 from potluck.errors import PotluckError
+from potluck.export_files import move_aside
 from potluck.files import write_file
 from potluck.inference import read_export
 from potluck.training.exports import About
@@ -49,15 +49,7 @@ class Output:
     def write(self, job: Job, rounds: int) -> None:
         about, weights = About(format=1, round=rounds, recipe=job.recipe), job.engine.layout.read(job.model)
         content = job.engine.export(weights, about, self.path.suffix.lower() == ".pt")
-        job.engine.layout.write(job.model, weights)  # exporting leaves a scripted model at zero
         if self._foreign and self.path.exists():
-            names = (
-                self.path.with_name(f"{self.path.stem}.{n}{self.path.suffix}") for n in itertools.count(1)
-            )
-            log.info(
-                "moved the earlier %s to %s",
-                self.path,
-                self.path.rename(next(n for n in names if not n.exists())),
-            )
+            move_aside(self.path)
         self._foreign = False
         write_file(self.path, content)

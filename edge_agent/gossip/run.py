@@ -147,7 +147,7 @@ class _Run:
                 raise DivergedError(
                     f"training diverged in round {self._done + 1}: the loss is not finite. Lower [train] lr."
                 )
-            peer.update_wait(loss)  # before the optimiser's step, of which averaging would keep only a part
+            peer.update_wait(loss)
             stepper.update(min(1.0, peer.shared_progress()))
             share = 1 / planned if planned else (time.monotonic() - started) / (spec.train.local_seconds or 1)
             peer.advance(share / spec.rounds)

@@ -79,11 +79,6 @@ class Client:
         return str(self._json(self._send("POST", "uploads", content=chunks))["sha256"])
 
     def download(self, path: str, target: Path, *, private: bool = False, **query: Any) -> httpx.Headers:
-        if not target.parent.is_dir() or target.is_dir():
-            problem = (
-                f"{target} is a folder" if target.is_dir() else f"the folder {target.parent} does not exist"
-            )
-            raise PotluckError(f"{problem}. Give the path of a file to write.")
         response = self._send("GET", path, params=query, stream=True)
         try:
             with replacing(target, private=private) as file:

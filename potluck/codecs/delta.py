@@ -37,7 +37,7 @@ def encode_delta(
     parameters = {name: t for name, t in changes.items() if layout.entries[name].role == "parameter"}
     tensors = list(encode_parameters(parameters, codec, ratio, seed))
     for name in [name for name in changes if name not in parameters]:
-        if not changes[name].isfinite().all():
+        if not (layout.entries[name].unbounded or changes[name].isfinite().all()):
             raise DivergedError(f"{name} is no longer finite")
         tensors.append(Encoded(name, "none", raw.encode(changes[name])))
     return frame_delta(base_version, [(tensor, layout.entries[tensor.name].shape) for tensor in tensors])

@@ -29,6 +29,10 @@ class Snapshot:
         gpus = {tensor.device for tensor in tensors.values() if tensor.is_cuda}
         self._copied = {gpu: torch.cuda.current_stream(gpu).record_event() for gpu in gpus}
 
+    def like(self, name: str, own: Tensor) -> Tensor:
+        with self._lock:
+            return self._tensors[name].to(own)
+
     def weights(self) -> Weights:
         with self._lock, contextlib.ExitStack() as streams:
             while self._copied:
@@ -50,10 +54,7 @@ class LocalModel:
         entries = Layout.of(model).entries
         for name in (name for name in entries if state[name].is_complex() or state[name].is_meta):
             raise PotluckError(f'"{name}" is complex or on the meta device, which gossip cannot average.')
-        # A buffer that starts out infinite is a mask or a bound, and a mean of two would be NaN.
-        self.layout = Layout(
-            entries={n: e for n, e in entries.items() if e.role != "buffer" or state[n].isfinite().all()}
-        )
+        self.layout = Layout(entries={name: entry for name, entry in entries.items() if not entry.unbounded})
         if not self.layout.parameter_count:
             raise PotluckError("the model has no parameter to train. Check requires_grad.")
         self.moving = [name for name, entry in self.layout.entries.items() if entry.role != "frozen"]
@@ -102,6 +103,16 @@ class LocalModel:
                 else:
                     wide = torch.promote_types(own.dtype, theirs.dtype)
                     own.copy_(own.to(wide).lerp(theirs.to(wide), share))
+
+    @torch.no_grad()
+    def step_since(self, snapshot: Snapshot) -> Weights:
+        parameters = self._tensors(self.layout.names("parameter"))
+        return {name: own - snapshot.like(name, own) for name, own in parameters.items()}
+
+    @torch.no_grad()
+    def add(self, step: Weights, share: float) -> None:
+        for name, own in self._tensors(step).items():
+            own.add_(step[name], alpha=share)
 
     @torch.no_grad()
     def take(self, weights: Weights) -> None:

@@ -21,7 +21,7 @@ from potluck.gossip.contact import Contact, Pulled
 from potluck.gossip.finishing import await_stage, mean_of
 from potluck.gossip.interpolation import Standing, factor, far_behind
 from potluck.gossip.joining import find_start, greet
-from potluck.gossip.local import LocalModel
+from potluck.gossip.local import LocalModel, Snapshot
 from potluck.gossip.members import Members
 from potluck.gossip.service import Published, Service
 from potluck.transport.direct import Listener
@@ -55,6 +55,7 @@ class Peer:
         self._members = Members(config, node, lambda name, address: Contact(name, address, secret, local))
         self._pulls: dict[str, concurrent.futures.Future[Pulled]] = {}
         self._awaited: tuple[str, float] | None = None
+        self._sent: Snapshot | None = None  # the model at `update_send`, until it is averaged
         self._greeting_seconds = max(config.timeout_ms / 1000, _GREETING_SECONDS)
         self._listener: Listener | None = None
         try:
@@ -102,6 +103,7 @@ class Peer:
         self._check_open()
         self._loss, self.clock = _number(loss), self.clock + 1
         self._service.published = published = self._now()
+        self._sent = published.snapshot
         if self._chance.random() < self._config.fetch_probability and (
             picked := self._members.pick(self._pulls)
         ):
@@ -118,14 +120,19 @@ class Peer:
         self._loss, awaited, self._awaited = _number(loss), self._awaited, None
         if awaited and not concurrent.futures.wait([self._pulls[awaited[0]]], awaited[1]).done:
             self._members.late(awaited[0])
-        before = self.exchanges
+        before, arrived = self.exchanges, []
         for name in [name for name, pull in self._pulls.items() if pull.done()]:
             pull = self._pulls.pop(name)
             if error := pull.exception():
                 self._members.failed(name, error)
             else:
                 self._members.answered(pull.result())
-                self._average(pull.result())
+                arrived.append(pull.result())
+        if any(pulled.weights is not None for pulled in arrived):
+            # If the optimiser has stepped already, averaging would take a part of that step away.
+            step, self._sent = self._local.step_since(self._sent) if self._sent else {}, None
+            self._local.add(step, 1 - math.prod(1 - self._average(pulled) for pulled in arrived))
+        self.bytes_pulled += sum(pulled.size for pulled in arrived)
         return self.exchanges > before
 
     def finish(self, timeout: float | None = None) -> list[str]:
@@ -190,10 +197,11 @@ class Peer:
             else:
                 self._members.failed(contact.name, answer, starting)
 
-    def _average(self, pulled: Pulled) -> None:
-        self.bytes_pulled += pulled.size
+    def _average(self, pulled: Pulled) -> float:
+        """Gives the share of the other's model that was taken."""
         if pulled.weights is None:
-            return
+            return 0.0
+        share = 1.0
         if self._service.newcomer and far_behind(self.clock, pulled.card.clock):
             self._start_from(pulled)
             self._service.published = self._now()
@@ -203,6 +211,7 @@ class Peer:
             self._local.mix(pulled.weights, share)
             self.clock += share * (theirs.clock - self.clock)
         self._service.newcomer, self.exchanges = False, self.exchanges + 1
+        return share
 
     def _start_from(self, pulled: Pulled) -> None:
         if pulled.weights is not None:

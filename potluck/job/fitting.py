@@ -40,6 +40,11 @@ def read_splits(
                 raise error.at(f"[data] {split}") from None
             reading = reading.for_more(facts[split].class_names)
     if any(found.pixels for found in facts.values()):
+        if max(transform.mean or [0]) > 1:
+            raise PotluckError(
+                "[data] transform: mean is above 1, and pixels have been divided by 255 by then. "
+                "Divide mean and std by 255."
+            )
         for split in (split for split in data if not facts[split].pixels and data[split].x.max() > 100):
             raise PotluckError(
                 f"[data] {split} has values over 100, which reach the model as they are, while the other "

@@ -10,10 +10,17 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 Weights = Dict[str, Tensor]
+_HUGE = 1e15  # a sum of such squares may pass the end of float32
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).split(".")[1]
+
+
+def is_unbounded(tensor: Tensor) -> bool:
+    if not tensor.is_floating_point() or tensor.is_meta:
+        return False
+    return not bool((tensor.float().abs() < _HUGE).all())
 
 
 class Entry(BaseModel, frozen=True):
@@ -22,6 +29,8 @@ class Entry(BaseModel, frozen=True):
     role: Literal["parameter", "buffer", "frozen"]
     # Floats are held as float32 whatever the model computes in, so that small steps add up.
     dtype_name: str
+    # A buffer that starts with infinite or huge values, as a mask does. It has neither a norm nor a mean.
+    unbounded: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -50,6 +59,7 @@ class Layout(BaseModel, frozen=True):
                 shape=tuple(tensor.shape),
                 role="parameter" if tensor.requires_grad else "frozen" if frozen else "buffer",
                 dtype_name="float32" if tensor.is_floating_point() else dtype_name(tensor.dtype),
+                unbounded=not (tensor.requires_grad or frozen) and is_unbounded(tensor),
             )
         return cls(entries=entries)
 

@@ -15,7 +15,7 @@ from potluck.data.labels import listed
 from potluck.data.reading import name_key
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
-from potluck.models.layout import Weights
+from potluck.models.layout import Weights, is_unbounded
 from potluck.text import printable
 
 _ORDERED = ("columns", "columns"), ("classes", "class_names")
@@ -71,7 +71,7 @@ def overlay(weights: Weights, path: Path) -> list[str]:
         tensor = given.get(name, given.get(f"module.{name}"))  # as DataParallel names them
         if tensor is not None and tensor.shape == own.shape:
             weights[name] = tensor.to(own.dtype, copy=True) + (0.0 if own.is_floating_point() else False)
-            if not weights[name].isfinite().all():
+            if not (weights[name].isfinite().all() or is_unbounded(own)):
                 raise PotluckError(f"[model] weights: {name} holds NaN or infinity. Use another checkpoint.")
         elif name.rpartition(".")[0] == head and not all(other.startswith(head) for other in weights):
             fresh = True

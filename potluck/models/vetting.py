@@ -13,7 +13,7 @@ import pickletools
 import re
 import zipfile
 import zlib
-from typing import Iterator
+from typing import Iterator, Sequence
 
 import torch
 
@@ -26,6 +26,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 _HOW = "Save the model with torch.jit.script(model).save(path)."
+_TRACED = "the model was traced, which turns off dropout and freezes BatchNorm. torch.jit.script does not"
 _LARGEST_CODE = 20_000_000
 _LARGEST_TENSORS = 16_000_000_000
 _GLOBALS = re.compile(
@@ -66,7 +67,7 @@ _DAMAGE = (
 _SPACES = ("torch", "ops")
 
 
-def check_script(content: bytes) -> list[str]:
+def check_script(content: bytes, to_train: bool = False) -> list[str]:
     """Gives notices for the owner."""
     if content[:1] == b"\x80":
         raise PotluckError(f"it is a pickled checkpoint, which is never loaded. {_HOW}")
@@ -84,7 +85,7 @@ def check_script(content: bytes) -> list[str]:
                 _check_pickle(archive.read(member))
             trees = [ast.parse(archive.read(member)) for member in code]
             forbidden = next((name for tree in trees for name in _forbidden(tree)), None)
-            traced = any(map(_is_traced, trees))
+            modes = {mode for tree in trees for mode in _fixed_modes(tree)}
     except _DAMAGE:
         raise PotluckError(f"it is cut short, or is not TorchScript. {_HOW}") from None
     if forbidden:
@@ -92,11 +93,12 @@ def check_script(content: bytes) -> list[str]:
             f"it uses {printable(forbidden, 80)}, which is not allowed: a model may only compute on tensors. "
             "Take that out."
         )
-    if traced:
-        return [
-            "the model was traced, which fixes dropout and BatchNorm in one mode. torch.jit.script does not"
-        ]
-    return []
+    if to_train and "training" in modes:
+        raise PotluckError(
+            "its dropout or BatchNorm is fixed in training mode, as tracing does, so its scores and "
+            f"predictions would be random. {_HOW}"
+        )
+    return [_TRACED] if modes else []
 
 
 def _check_kind(names: list[str]) -> None:
@@ -170,14 +172,19 @@ def _forbidden(tree: ast.AST) -> Iterator[str]:
                 yield f"{space}::{name}"
 
 
-def _is_traced(tree: ast.AST) -> bool:
-    places = {"torch.dropout": 2, "torch.batch_norm": 5}
-    calls = [
-        (node, places.get(".".join(_dotted(node.func))))
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call)
-    ]
-    return any(
-        place and any(isinstance(a, ast.Constant) for a in call.args[place : place + 1])
-        for call, place in calls
-    )
+def _fixed_modes(tree: ast.AST) -> Iterator[str]:
+    """Tracing leaves a constant where a scripted layer asks whether it is training."""
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        name = ".".join(_dotted(call.func))
+        given = [argument.value if isinstance(argument, ast.Constant) else ... for argument in call.args]
+        fixed: Sequence[object] = []
+        if re.fullmatch(r"torch\.((\w+_)?dropout_?|lstm|gru|rnn_tanh|rnn_relu)", name):
+            # The mode follows the rate, and at a rate of 0 it makes no difference.
+            fixed = [mode for rate, mode in zip(given, given[1:]) if isinstance(rate, float) and rate > 0]
+        elif name in ("torch.batch_norm", "torch.instance_norm") and given[3:4] != [None]:
+            fixed = given[5:6]  # with no running statistics, both modes are the same
+        elif name in ("torch.rrelu", "torch.rrelu_"):
+            fixed = given[3:4]
+        elif name == "torch.scaled_dot_product_attention":
+            fixed = [True for rate in given[4:5] if isinstance(rate, float) and rate > 0]
+        yield from ("training" if mode else "eval" for mode in fixed if isinstance(mode, bool))

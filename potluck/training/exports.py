@@ -11,13 +11,14 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from potluck.errors import PotluckError
+from potluck.export_files import ABOUT_FILE, ABOUT_KEY
 from potluck.job.recipe import Recipe
 from potluck.models.language import Adapted
 from potluck.models.torchscript import dump_script, is_scripted
 from potluck.models.weights import weight_pieces
 from potluck.training.inputs import Inputs
 
-ABOUT_KEY, SCRIPT_KEY, ADAPTER_KEY, ABOUT_FILE = "potluck", "potluck.script", "adapter_config", "potluck.json"
+SCRIPT_KEY, ADAPTER_KEY = "potluck.script", "adapter_config"
 
 
 class About(BaseModel, frozen=True):
@@ -56,14 +57,18 @@ def export_torchscript(model: nn.Module, about: About) -> bytes:
 
 
 def export_safetensors(model: nn.Module, about: About) -> bytes:
-    """A scripted model's tensors are left at zero."""
     metadata = {"format": "pt", ABOUT_KEY: about.dump()}
-    # Copies, since a scripted model's own are zeroed below.
+    # Copies, since a scripted model's own are zeroed for a moment below.
     state = {n: t.clone(memory_format=torch.contiguous_format) for n, t in model.state_dict().items()}
     if isinstance(model, Adapted):
         metadata[ADAPTER_KEY] = model.adapter_config()
     if is_scripted(model):  # its architecture is its code. Zeros make the rest of its archive shrink away.
-        for tensor in model.state_dict().values():
-            tensor.zero_()
-        metadata[SCRIPT_KEY] = base64.b64encode(zstandard.compress(dump_script(model))).decode()
+        live = model.state_dict()
+        try:
+            for tensor in live.values():
+                tensor.zero_()
+            metadata[SCRIPT_KEY] = base64.b64encode(zstandard.compress(dump_script(model))).decode()
+        finally:
+            for name, tensor in live.items():
+                tensor.copy_(state[name])
     return b"".join(weight_pieces(state, metadata))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import unicodedata
 
@@ -12,8 +11,6 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from potluck.errors import PotluckError
 from potluck.transport.certificates import authority, certify, key_pem
 from potluck.transport.pinning import Certificate
-
-log = logging.getLogger(__name__)
 
 PEER_NAME = "potluck-peer"
 _ISSUER = "potluck-secret"
@@ -31,7 +28,9 @@ class Secret:
                 f"there is no secret. Give every machine the same one, in {where} or in {variable}. {_HOW}"
             )
         if len(text) < _SHORT:
-            log.warning("the secret is so short that whoever reaches this port may guess it. %s", _HOW)
+            raise PotluckError(
+                f"the secret has under {_SHORT} characters, so whoever reaches the port may guess it. {_HOW}"
+            )
         # The public key shows in every handshake, so each guess at the secret is made costly.
         stretch = Scrypt(b"potluck shared secret 1", length=48, n=1 << 15, r=8, p=1)
         number = int.from_bytes(stretch.derive(text.encode(errors="surrogateescape")), "big")

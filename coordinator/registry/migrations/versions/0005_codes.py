@@ -1,4 +1,6 @@
-"""A code beside each job's reason, and a state for devices that have left."""
+"""Codes beside jobs' reasons, the state `left`, the pin that devices trust, and what each score covers."""
+
+import itertools
 
 import sqlalchemy as sa
 from alembic import op
@@ -7,7 +9,18 @@ revision = "0005"
 down_revision = "0004"
 
 
+_CROWD = 20
+
+
 def upgrade() -> None:
+    op.add_column("custody", sa.Column("pin", sa.Text()))
+    op.add_column("checkpoints", sa.Column("peak_norm", sa.Double()))
+    op.execute("UPDATE checkpoints SET peak_norm = update_norm")
+    op.add_column("rounds", sa.Column("scored_samples", sa.BigInteger()))
+    op.add_column("rounds", sa.Column("scored_devices", sa.Integer()))
+    op.add_column("rounds", sa.Column("scored_by", sa.JSON()))
+    op.add_column("rounds", sa.Column("short", sa.Boolean(), nullable=False, server_default=sa.false()))
+    _fill_in_rounds(op.get_bind())
     op.add_column("jobs", sa.Column("code", sa.Text(), nullable=False, server_default=""))
     # Until now only the wording told these apart.
     op.execute("UPDATE jobs SET code = 'diverged' WHERE state = 'failed' AND reason LIKE '%diverged%'")
@@ -18,3 +31,27 @@ def upgrade() -> None:
         "UPDATE devices SET admission = 'left' "
         "WHERE admission = 'revoked' AND reason = 'it left the federation'"
     )
+
+
+def _fill_in_rounds(connection: sa.Connection) -> None:
+    tables = sa.MetaData()
+    jobs, rounds, work = (
+        sa.Table(name, tables, autoload_with=connection) for name in ("jobs", "rounds", "assignments")
+    )
+    for job, settings in connection.execute(sa.select(jobs.c.id, jobs.c.settings)).all():
+        accepted = (work.c.job_id == job) & (work.c.outcome == "accepted")
+        of_job, rules = rounds.update().where(rounds.c.job_id == job), settings.get("round", {})
+        if rules.get("mode") != "async":
+            counted = sa.select(work.c.counted_in).where(accepted).group_by(work.c.counted_in)
+            few = counted.having(sa.func.count() < rules.get("min_devices", 1))
+            connection.execute(of_job.where(rounds.c.number.in_(few)).values(short=True))
+        # Devices score the model that they start from.
+        query = sa.select(work.c.round - 1, work.c.device_id, work.c.holdout_samples)
+        scores = connection.execute(
+            query.where(accepted, work.c.holdout_samples > 0).order_by(work.c.round, work.c.id)
+        )
+        for number, rows in itertools.groupby(scores.all(), lambda row: row[0]):
+            samples = {device: held_out for _, device, held_out in rows}
+            cover = {"scored_devices": len(samples), "scored_samples": sum(samples.values())}
+            ids = {"scored_by": sorted(samples)} if len(samples) < _CROWD else {}
+            connection.execute(of_job.where(rounds.c.number == number).values(**cover, **ids))

@@ -1,0 +1,52 @@
+"""Whose data a score was taken on. Only scores of like cover are compared."""
+
+import math
+from collections.abc import Iterable
+from typing import Protocol
+
+from potluck.units import count
+
+# So many devices are a fair sample of a fleet, whichever they are.
+CROWD = 20
+_SAMPLES_BAND = 1.1
+
+
+class Scored(Protocol):
+    number: int
+    test_loss: float | None
+    test_accuracy: float | None
+    scored_devices: int | None
+    scored_samples: int | None
+    scored_by: list[str] | None
+
+
+def breadth(devices: int | None) -> int:
+    """0 for the coordinator's own test set."""
+    return min(devices or 0, CROWD)
+
+
+def alike(one: Scored, other: Scored) -> bool:
+    if breadth(one.scored_devices) != breadth(other.scored_devices):
+        return False
+    if not 0 < breadth(one.scored_devices) < CROWD:
+        return True
+    fewer, more = sorted((one.scored_samples or 0, other.scored_samples or 0))
+    return one.scored_by == other.scored_by and more <= _SAMPLES_BAND * fewer
+
+
+def best_of(rounds: Iterable[Scored]) -> int | None:
+    """Among those that are like the latest of the widest: by accuracy if there is one, and then by loss."""
+    scored = [row for row in rounds if row.test_loss is not None or row.test_accuracy is not None]
+    if not scored:
+        return None
+    widest = max(scored, key=lambda row: (breadth(row.scored_devices), row.number))
+    return min((row for row in scored if alike(row, widest)), key=_demerit).number
+
+
+def _demerit(row: Scored) -> tuple[float, float, int]:
+    return -(row.test_accuracy or 0), math.inf if row.test_loss is None else row.test_loss, row.number
+
+
+def cover_text(devices: int | None, samples: int | None) -> str:
+    """Empty for the coordinator's own test set, which is the same in every round."""
+    return f"scored by {count(devices, 'device')} on {count(samples or 0, 'sample')}" if devices else ""

@@ -1,0 +1,89 @@
+"""Writes an export where a file may be already, and loses nothing. This needs no torch."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import json
+import logging
+import zipfile
+from pathlib import Path
+from typing import Any, Iterator
+
+import safetensors
+
+from potluck.errors import PotluckError
+from potluck.files import move_durably, read_chunks, temporary_beside
+
+log = logging.getLogger(__name__)
+
+# Where an export describes itself: in safetensors' metadata, and among TorchScript's extra files.
+ABOUT_KEY, ABOUT_FILE = "potluck", "potluck.json"
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        problem = f"{path} is a folder" if path.is_dir() else f"the folder {path.parent} does not exist"
+        raise PotluckError(f"{problem}. Give the path of a file to write.")
+    if path.exists() and path.stat().st_size and _about(path) is None:
+        raise PotluckError(f"{path} exists, and is no export of Potluck's. Move it, or give another name.")
+
+
+@contextlib.contextmanager
+def replacing_export(path: Path) -> Iterator[Path]:
+    """Gives the file to write. It replaces an earlier round of the same recipe, and no other model."""
+    check_replaceable(path)
+    fresh = temporary_beside(path)
+    try:
+        yield fresh
+        if path.exists() and path.stat().st_size and not _supersedes(fresh, path):
+            move_aside(path)
+        move_durably(fresh, path)
+    finally:
+        fresh.unlink(missing_ok=True)
+
+
+def move_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
+    log.info("moved the earlier %s to %s", path, path.rename(next(n for n in names if not n.exists())))
+
+
+def _supersedes(fresh: Path, earlier: Path) -> bool:
+    new, old = _about(fresh), _about(earlier)
+    if not (new and old and new["recipe"] == old["recipe"]):
+        return False
+    return bool(new["round"] > old["round"]) or _tensors_hash(fresh) == _tensors_hash(earlier)
+
+
+def _about(path: Path) -> dict[str, Any] | None:
+    try:
+        if _is_safetensors(path):
+            with safetensors.safe_open(str(path), framework="numpy") as file:
+                about = json.loads(file.metadata()[ABOUT_KEY])
+        else:
+            with zipfile.ZipFile(path) as archive:
+                (name,) = (name for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}"))
+                about = json.loads(archive.read(name))
+        return {"round": int(about["round"]), "recipe": about["recipe"]}
+    except (safetensors.SafetensorError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
+        return None
+
+
+def _is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def _tensors_hash(path: Path) -> bytes:
+    """Not of the whole file, since TorchScript is not saved as the same bytes each time."""
+    digest = hashlib.sha256()
+    if _is_safetensors(path):
+        header = int.from_bytes(next(read_chunks(path, 8)), "little")
+        for chunk in read_chunks(path, offset=8 + header):
+            digest.update(chunk)
+    else:
+        with zipfile.ZipFile(path) as archive:
+            for name in sorted(name for name in archive.namelist() if "/data/" in name):
+                digest.update(archive.read(name))
+    return digest.digest()
