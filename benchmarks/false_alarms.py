@@ -1,11 +1,12 @@
 """How often screening rejects an honest update, over fleets that differ in size, labels, speed and optimiser.
 
-The agents' trainers and the coordinator's step run in this process, so that a fleet takes seconds.
+The agents' trainers and the coordinator's step run in one process, so that a fleet takes seconds.
 """
 
 import itertools
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,12 +106,15 @@ def rejections(data: Dataset, fleet: Fleet, folder: Path, hold: Hold) -> Iterato
         last = step.checkpoint or last
 
 
-def main(seeds: tuple[int, ...] = (0, 1)) -> None:
+def verdicts_of(fleet: Fleet) -> tuple[str, list[str]]:
     torch.set_num_threads(1)
-    data, verdicts = fashion.load(fashion.TRAIN), {}
-    for fleet in itertools.chain(*map(fleets, seeds)):
-        with tempfile.TemporaryDirectory() as folder, Store(Path(folder) / "blobs").holding() as hold:
-            verdicts[str(fleet)] = list(rejections(data, fleet, Path(folder), hold))
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder) / "blobs").holding() as hold:
+        return str(fleet), list(rejections(fashion.load(fashion.TRAIN), fleet, Path(folder), hold))
+
+
+def main(seed: int = 0) -> None:
+    with ProcessPoolExecutor() as pool:
+        verdicts = dict(pool.map(verdicts_of, fleets(seed)))
     alarms = {fleet: list(filter(None, reasons)) for fleet, reasons in verdicts.items() if any(reasons)}
     figures = {"fleets": len(verdicts), "updates": sum(map(len, verdicts.values()))}
     report("false_alarms", {**figures, "rejected": sum(map(len, alarms.values())), "alarms": alarms})

@@ -17,7 +17,7 @@ from edge_agent.doctor import examine
 from edge_agent.home import AgentHome
 from edge_agent.inspection import described, inspect_data
 from edge_agent.resting import parse_hours
-from edge_agent.settings import Settings, amended, parse_accelerators, parse_data, parse_exports
+from edge_agent.settings import Amendment, Settings, parse_accelerators, parse_data, parse_exports
 from edge_agent.visits import visit
 from potluck.errors import PotluckError
 from potluck.importing import lasting_imports
@@ -96,7 +96,8 @@ def join(
     set_log_format(log_format)
     token, patience = Token.parse("invite", invite) if invite else None, parse_duration(connect_timeout)
     idle_limit = parse_duration(exit_when_idle) if exit_when_idle else math.inf
-    offers, exports = split_commas(data, "data"), split_commas(export, "export")
+    offers = Amendment.of(split_commas(data, "data"), parse_data)
+    exports = Amendment.of(split_commas(export, "export"), parse_exports)
     packages = split_commas(allow_code, "allow-code")
     given = {
         "coordinator": str(Address.parse(coordinator)) if coordinator else None,
@@ -117,8 +118,7 @@ def join(
     state = AgentHome(home)
     with state.occupied():
         settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)
-        settings.data = amended(settings.data, offers, parse_data, "--data")
-        settings.export = amended(settings.export, exports, parse_exports, "--export")
+        settings.data, settings.export = offers.applied(settings.data), exports.applied(settings.export)
         for path, jobs in Counter(settings.export.values()).items():
             if jobs > 1:
                 raise PotluckError(f"--export has several jobs for {path}. Stop the others with JOB=none.")

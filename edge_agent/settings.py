@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, Optional
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional
 
 from pydantic import BaseModel, Field
 
@@ -17,7 +17,6 @@ from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
 
 log = logging.getLogger(__name__)
-Parse = Callable[[List[str]], Dict[str, str]]
 
 
 class Settings(BaseModel):
@@ -44,13 +43,25 @@ class Settings(BaseModel):
         return bytes.fromhex(self.pin) if self.pin else None
 
 
-def amended(saved: Mapping[str, str], given: list[str], parse: Parse, option: str) -> dict[str, str]:
-    """What was saved, with what is given. NAME=none withdraws one, and none all."""
-    withdrawn = [wish[: -len("=none")] for wish in given if wish.endswith("=none")]
-    kept = {name: value for name, value in saved.items() if name not in withdrawn and "none" not in given}
-    for name in (name for name in withdrawn if name not in saved):
-        log.warning('%s has no "%s" to withdraw. %s', option, name, suggest(name, saved) if saved else "")
-    return {**kept, **parse([wish for wish in given if wish != "none" and not wish.endswith("=none")])}
+class Amendment(NamedTuple):
+    """A repeated option that adds to what was saved. NAME=none withdraws one, and none all."""
+
+    added: Dict[str, str]
+    withdrawn: List[str]
+    afresh: bool
+
+    @classmethod
+    def of(cls, given: list[str], parse: Callable[[list[str]], dict[str, str]]) -> Amendment:
+        withdrawn = [wish[: -len("=none")] for wish in given if wish.endswith("=none")]
+        return cls(
+            parse([w for w in given if w != "none" and not w.endswith("=none")]), withdrawn, "none" in given
+        )
+
+    def applied(self, saved: Mapping[str, str]) -> dict[str, str]:
+        for name in (name for name in self.withdrawn if name not in saved):
+            log.warning('there is no "%s" to withdraw. %s', name, suggest(name, saved) if saved else "")
+        kept = {} if self.afresh else {n: value for n, value in saved.items() if n not in self.withdrawn}
+        return {**kept, **self.added}
 
 
 def parse_data(offers: list[str]) -> dict[str, str]:

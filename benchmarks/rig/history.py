@@ -26,7 +26,9 @@ def write_history(
     start, devices = time.time() - length, [f"{number:016x}" for number in range(len(names))]
     jobs = [
         _job("a", "grid-1", 0.1, min(rounds, 20), state="finished", sweep="grid"),
-        _job("b", "grid-2", 1e9, 0, state="failed", reason="training diverged on every device", sweep="grid"),
+        _job(
+            "b", "grid-2", 1e9, 0, state="failed", reason="training diverged", code="diverged", sweep="grid"
+        ),
         _job("c", "long", 0.01, rounds, state="running"),
     ]
     hardware = {"accelerators": [{"name": "Orin"}], "memory": 8 * 10**9, "system": "Linux", "torch": "2.5"}

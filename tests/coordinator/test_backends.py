@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from coordinator.backends import in_step, opened
+from coordinator.backends import opened, spare_if_out_of_step
 from coordinator.listening import Places
 from coordinator.moving import move
 from coordinator.registry.tables import JobRow
@@ -96,12 +96,14 @@ def test_a_cut_move_is_not_finished_to_another_store_or_after_more_work(home, aw
         move(home, Places(), away)
 
 
-def test_an_older_copy_of_the_registry_is_out_of_step(home, away):
-    move(home, Places(), away)
-    with opened(home, away) as (registry, store):
-        assert in_step(registry, store)
-        store.sweep(set)  # as its newer self would have
-        assert not in_step(registry, store)
+def test_an_older_copy_of_the_registry_deletes_no_newer_blob(home):
+    with opened(home, Places()) as (registry, store):
+        with store.holding() as hold:
+            newer = hold.put(b"newer").digest
+        store.sweep(lambda: {newer})  # as its newer self would have
+        spare_if_out_of_step(registry, store)
+        store.sweep(registry.jobs.blobs_in_use)
+        assert store.digests() == {newer}
 
 
 @pytest.mark.parametrize(

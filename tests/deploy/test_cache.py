@@ -82,7 +82,9 @@ def test_a_wrong_copy_or_a_dead_cache_is_passed_by_and_no_other_host_is_reached(
     blob, target = Blob(sha256=hashlib.sha256(b"right").digest(), size=5), tmp_path / "a.npz"
     (folder / "a.npz").write_bytes(b"old")
     with Nginx(TEMPLATE, CACHE_ORIGINS=re.escape(host), CACHE_COORDINATOR=f"http://{host}") as cache:
-        assert DataCache(cache.url).file(f"http://{host}/a.npz", target) and "on trust" in caplog.text
+        assert not DataCache(cache.url).file(f"http://{host}/a.npz", target) and not target.exists()
+        publish_sums(folder)
+        assert DataCache(cache.url).file(f"http://{host}/a.npz", target)
         target.unlink()
         (folder / "a.npz").write_bytes(b"new")
         publish_sums(folder)

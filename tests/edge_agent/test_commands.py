@@ -39,7 +39,7 @@ def test_status_pause_resume_doctor_and_leave(served):
     served.agent_cli("mine", "leave").check_returncode()
     assert agent.wait() == 0 and own.exists()
     assert {path.name for path in (served.folder / "mine").iterdir()} <= {"home.json", "lock"}
-    assert served.devices()["mine"]["reason"] == "it left the federation"
+    assert served.devices()["mine"]["state"] == "left"
     one_error(served.agent_cli("mine", "status"), "no device has joined")
 
 
@@ -51,6 +51,18 @@ def test_outside_its_hours_a_device_gets_no_work_and_says_when_it_will(served):
     job = served.submit(samples.job())
     assert "resting (outside its hours)" in served.status(job)["reason"] and agent.stop() == 0
     assert served.agent_status("owl")["state"] == "stopped"
+
+
+def test_an_offer_stays_until_it_is_withdrawn(served):
+    def offers(*options):
+        agent = served.join("giver", *options)
+        agent.expect("online at")
+        assert agent.stop() == 0
+        return set(served.devices()["giver"]["data"])
+
+    own = samples.local_data(served.folder, 0, 10)
+    assert offers(f"--data=a={own}", f"--data=b={own}") == {"a", "b"}
+    assert offers(f"--data=c={own}", "--data=b=none") == {"a", "c"}
 
 
 def test_doctor_stops_at_the_first_broken_link(served):

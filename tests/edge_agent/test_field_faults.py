@@ -97,6 +97,16 @@ def test_a_killed_worker_costs_one_assignment_and_not_the_connection(served, age
     assert endings(served) == before
 
 
+@pytest.mark.slow
+def test_a_worker_that_is_always_killed_declines_the_job(served, agent):
+    job = served.submit(samples.job(1, train={**ENDLESS, "batch_size": 1}))
+    while "unable to run it" not in served.status(job)["reason"]:
+        if "training" in served.agent_status("far")["reason"]:
+            for worker in psutil.Process(agent.popen.pid).children():
+                worker.kill()
+    assert "does not fit in its memory" in served.assignments(job, 1)[-1]["reason"]
+
+
 def test_a_restarted_agent_keeps_its_identity_its_cache_and_its_finished_work(served, link, agent, _agent):
     job = served.submit(samples.job(2, train=ENDLESS))
     training(served)
@@ -121,8 +131,7 @@ def test_when_all_have_left_the_job_says_so_and_damaged_caches_mend_themselves(s
     cache = served.folder / "far" / "cache"
     (replica,) = cache.glob(f"jobs/{job[:16]}-0/replica-*")
     for path in (replica, *(cache / "blobs").iterdir()):
-        if path == replica or path.read_bytes().startswith(b"PLS1"):
-            path.write_bytes(path.read_bytes()[:-4] + b"junk")
+        path.write_bytes(path.read_bytes()[:-4] + b"junk")
     served.client.post(f"jobs/{job}/resume")
     until(lambda: "waiting for 1 device: 0 online" in served.status(job)["reason"])
     _agent.append(served.rejoin("far"))

@@ -5,8 +5,7 @@ its two agents, one of which had finished its update but not sent it. The keys i
 Their data is a few images from coordinator/sample, under the licence there.
 """
 
-import json
-import tarfile
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -15,15 +14,17 @@ from safetensors.torch import load_file
 
 from benchmarks.rig.federation import AGENT
 from benchmarks.rig.puppet import Puppet
+from coordinator.backup import restore
+from coordinator.registry import Registry
+from potluck.coordinator_home import CoordinatorHome
+from tests.homes.released import unpack
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_released_home_opens_whole_and_its_job_goes_on(federation, archive):
-    with tarfile.open(archive) as tar:
-        tar.extractall(federation.folder, filter="data")
-    expected = json.loads((federation.folder / "expected.json").read_text())
+    expected = unpack(federation.folder, archive)
     job = expected["job"]
 
     federation.serve()
@@ -51,6 +52,21 @@ def test_a_released_home_opens_whole_and_its_job_goes_on(federation, archive):
     )  # replicas were reused
     with Puppet(federation.address, "newcomer", expected["invite"]) as puppet:
         assert puppet.next("welcome").credential
+
+
+def test_what_the_release_told_by_wording_alone_is_migrated(tmp_path):
+    unpack(tmp_path)
+    with (restored := CoordinatorHome(tmp_path / "restored")).occupied():
+        restore(tmp_path / "backup.tar", restored)
+    for home in (CoordinatorHome(tmp_path / "coordinator"), restored):
+        with contextlib.closing(Registry(home.registry)) as registry:
+            jobs = {job.name: job for job in registry.jobs.all()}
+            codes = [jobs[name].code for name in ("diverged", "stopped early", "half done")]
+            assert codes == ["diverged", "stopped_early", ""]
+            states = {device.name: device.admission for device in registry.devices.all()}
+            assert (states["cellar"], states["den"]) == ("left", "revoked")
+            covers = [row.scored_devices for row in registry.rounds.since(jobs["held out"].id, 1)]
+            assert covers == [2, 2, 1] and registry.rounds.best(jobs["held out"].id).number < 3
 
 
 def same(left, right, tolerance):

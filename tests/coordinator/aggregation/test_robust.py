@@ -1,9 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 import torch
 from flwr.serverapp import strategy as flower
 
 from coordinator.aggregation import bridge, combine
+from coordinator.aggregation.arrival import measure, norms
 from coordinator.aggregation.strategies import check_memory, check_strategy, min_updates
 from coordinator.aggregation.update import Update
 from coordinator.jobs.recipes import recipe_for
@@ -95,6 +98,30 @@ def test_privacy_noise_has_the_stated_size_and_follows_no_seed(tmp_path):
         draws.append(flat(step(tmp_path, private(3.0), [{}, {}])) - flat(MASTER))
     assert float(draws[0].std()) == pytest.approx(3.0 * 2.0 / 2, rel=0.12)  # 7 standard errors
     assert not torch.equal(*draws)
+
+
+def test_privacy_noise_comes_from_the_systems_generator_alone(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(os, "urandom", lambda size: asked.append(size) or b"\xc0" * size)
+    moved = flat(step(tmp_path, private(3.0), [{}, {}])) - flat(MASTER)
+    assert sum(asked) >= 8 * len(moved) and float(moved.std()) < 1e-5 < float(moved.mean())
+
+
+@pytest.mark.parametrize("low", [-torch.inf, torch.finfo(torch.float32).min])
+def test_masks_and_bounds_pass_through_a_round(tmp_path, low):
+    model = torch.nn.Linear(2, 2)
+    for name in ("mask", "highest"):
+        model.register_buffer(name, torch.full((2, 2), low).triu(1))
+    layout, updates = Layout.of(model), []
+    for index in range(3):
+        changes = {"bias": torch.ones(2), "highest": torch.tensor([[index, low], [0, 0]])}
+        (path := tmp_path / str(index)).write_bytes(encode_delta(layout, changes, 0, "none"))
+        assert measure(layout, path, 0) == pytest.approx((2**0.5, 0))
+        updates.append(Update(index, path, 0, samples=1))
+    master = layout.read(model)
+    stepped, _ = combine.Combiner(spec_for(), layout, 1, master, {}, tmp_path).combine(updates, [1 / 3] * 3)
+    assert torch.equal(stepped["mask"], model.mask) and stepped["highest"][0].tolist() == [1, low]
+    assert norms(layout, stepped.items())[1] == 0
 
 
 def test_strategies_that_compare_updates_get_dense_ones_and_their_minimum():

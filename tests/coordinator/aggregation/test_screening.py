@@ -10,7 +10,7 @@ from potluck.data.loading import Facts
 from potluck.job.parsing import parse_spec
 from tests import samples
 
-FIRST = Reference(norm=20.0, buffer_norm=10.0, update_norm=None)
+FIRST = Reference(norm=20.0, buffer_norm=10.0)
 LATER = FIRST._replace(update_norm=1.0)
 LOCAL, SERVED = (
     recipe_for(parse_spec(samples.job(local=local)), Facts(samples=1, shape=(4,), classes=2))
@@ -22,7 +22,8 @@ def cohort(**columns):
     usual = {"base_version": 0, "samples": 100, "norm": 1.0}
     rows = zip(*columns.values(), strict=True)
     return [
-        Update(i, Path(), **{**usual, **dict(zip(columns, row, strict=True))}) for i, row in enumerate(rows)
+        Update(i, Path(), **{**usual, "device": str(i), **dict(zip(columns, row, strict=True))})
+        for i, row in enumerate(rows)
     ]
 
 
@@ -30,11 +31,22 @@ def cohort(**columns):
     ("updates", "reference", "rejected"),
     [
         (cohort(norm=[1, 2, 0.5, 1000, 1000]), FIRST, {3, 4}),
-        (cohort(norm=[1, 1, 30], steps=[10, 10, 500]), FIRST, set()),
-        (cohort(norm=[1, 1, 1000], steps=[10, 10, 10**9]), FIRST, {2}),
+        # A device with a hundred times the samples goes more than a hundred times as far.
+        (cohort(norm=[0.03, 0.03, 13], steps=[1, 1, 100], samples=[64, 64, 6400]), FIRST, set()),
+        # Claiming steps that its samples do not need buys nothing, and claiming both buys little.
+        (cohort(norm=[0.03, 0.03, 13], steps=[2, 2, 10**6]), FIRST, {2}),
+        (cohort(norm=[1, 1, 100], steps=[2, 2, 10**6], samples=[100, 100, 10**8]), FIRST, {2}),
+        # A small device is not held to the length of its step, unless that will be stretched.
+        (cohort(norm=[1, 1, 9], steps=[50, 50, 1], samples=[3200, 3200, 64]), FIRST, set()),
+        # Two devices have nothing left to learn.
+        (cohort(norm=[1e-4, 1e-4, 0.9]), FIRST._replace(update_norm=1e-4, peak_norm=1.0), set()),
+        (cohort(norm=[1e-4, 1e-4, 3]), FIRST._replace(update_norm=1e-4, peak_norm=1.0), {2}),
+        # One machine's GPUs neither hide their fault, nor get the others rejected.
+        (cohort(norm=[1, 1, 900, 900, 900], device="abccc"), FIRST, {2, 3, 4}),
+        (cohort(norm=[1, 1, 1e-3, 1e-3, 1e-3], device="abccc"), FIRST, set()),
         (cohort(samples=[50, 900, 60_000, 10**9, 700]), FIRST, {3}),
         (cohort(samples=[10, 10, 60_000]), FIRST, set()),
-        (cohort(norm=[1, 1, 9], steps=[50, 50, 1]), FIRST, {2}),
+        (cohort(norm=[1, 1, 9], steps=[50, 50, 1], completed=[1, 1, 0.02]), FIRST, {2}),
         (cohort(buffer_norm=[10, 11, 1e6]), FIRST, {2}),
         (cohort(buffer_norm=[1e6]), FIRST, set()),  # unscaled inputs have large variances
         (cohort(norm=[0, 0, 0]), FIRST, set()),
@@ -46,7 +58,7 @@ def cohort(**columns):
     ],
 )
 def test_screening(updates, reference, rejected):
-    assert screen(updates, reference, local=True).keys() == rejected
+    assert screen(updates, reference, LOCAL).keys() == rejected
 
 
 def test_honest_unequal_sizes_get_fedavgs_weights():

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import peft
 import pytest
@@ -7,6 +8,7 @@ import torch
 import transformers
 
 import potluck
+from benchmarks.rig.federation import free_port, run
 from tests import samples
 
 NAME, COMMIT = "tests/tiny", "a" * 40
@@ -69,3 +71,20 @@ def test_two_agents_adapt_a_language_model_on_their_own_text(base, federation, t
     torch.testing.assert_close(adapted(tokens).logits, ours(tokens).logits)
     lora = sum(parameter.numel() for name, parameter in adapted.named_parameters() if "lora_" in name)
     assert rounds[0]["bytes_uncompressed"] == 2 * 2 * 4 * lora
+
+
+def test_a_hub_that_is_away_is_worth_another_try(tmp_path):
+    pytest.importorskip("transformers")
+    program = (
+        "from potluck.models.hub import ModelSpec, model_folder\n"
+        "from potluck.transport.failures import failure_of\n"
+        "try: model_folder(ModelSpec(name='hf:some/model'))\n"
+        "except Exception as error: print(failure_of(error))"
+    )
+    away = {
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+        "HF_HOME": str(tmp_path),
+        "no_proxy": "127.0.0.1",
+    }
+    shown = run(sys.executable, "-c", program, variables=away).stdout
+    assert "hub_unreachable" in shown and "DECLINED" not in shown

@@ -180,6 +180,22 @@ def test_each_slot_gets_served_data_but_local_data_is_trained_once():
     assert len(local.job.working) == 1
 
 
+def test_a_strategy_that_counts_votes_gets_one_update_from_a_machine():
+    stage = Stage(rules={"shard_samples": (5,) * 4, "equal_work": True, "min_updates": 2})
+    stage.online("a", slots=4)
+    assert "waiting for 1 more device" in stage.job.reason
+    stage.online("b")
+    assert sorted(a.worker.device for a in stage.job.working) == ["a", "b"]
+
+
+def test_one_bad_round_on_many_gpus_is_one_strike():
+    stage = Stage(rules={"shard_samples": (5,) * 4})
+    stage.online("a", slots=4)
+    for assignment in stage.job.working:
+        stage.send(events.AssignmentFailed(assignment.id, Outcome.REJECTED, "bad"))
+    assert not stage.seen(actions.Quarantine)
+
+
 def test_sampling_follows_from_the_seed():
     def cohorts(devices, seed):
         stage = Stage(devices, rules={"seed": seed}, max_devices=2)

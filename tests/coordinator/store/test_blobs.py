@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.store.blobs import Store
+from coordinator.store.blobs import LostBlobError, Store
 from coordinator.store.bucket import Bucket
 from potluck.errors import PotluckError
 
@@ -41,8 +41,16 @@ def test_what_was_put_or_adopted_is_there_for_the_next_coordinator(reopen, tmp_p
     later = reopen()
     assert [later.path(blob.digest).read_bytes() for blob in blobs] == [b"in pieces", content]
     assert later.blob(blobs[1].digest) == blobs[1] and not file.exists()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(LostBlobError):
         later.blob("0" * 64)
+
+
+def test_a_damaged_blob_is_fetched_again_or_refused_and_writing_it_again_mends_it(reopen):
+    with (store := reopen()).holding() as hold:
+        store.path(digest := hold.put(b"whole").digest).write_bytes(b"wrong")
+        assert store.lost([digest]) == (set() if store.bucket else {digest})
+        hold.put(b"whole")
+    assert store.path(digest).read_bytes() == b"whole"
 
 
 def test_a_blob_can_come_back_after_it_was_swept(reopen):
@@ -68,7 +76,7 @@ def test_a_bucket_gives_no_damaged_blob_and_keeps_what_is_not_its_own(s3, tmp_pa
     for key in (f"{url}/{'0' * 64}", *others):
         client.pipe_file(key, b"something else")
     store = Store(tmp_path, Bucket(url))
-    assert not store.path("0" * 64).exists() and not list(tmp_path.iterdir())
+    assert store.lost(["0" * 64]) and not list(tmp_path.iterdir())
     store.sweep(set)
     assert all(map(client.exists, others)) and not client.exists(f"{url}/{'0' * 64}")
 
@@ -94,4 +102,5 @@ def test_a_bucket_that_cannot_be_used_says_why(s3, monkeypatch, url, variables, 
 def test_a_file_is_adopted_from_another_disk(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, Store(Path(folder)).holding() as hold:
         (file := tmp_path / "file").write_bytes(b"far")
-        assert hold.store.path(hold.adopt(file, "0" * 64).digest).read_bytes() == b"far" and not file.exists()
+        blob = hold.adopt(file, hashlib.sha256(b"far").hexdigest())
+        assert hold.store.path(blob.digest).read_bytes() == b"far" and not file.exists()

@@ -65,7 +65,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, label):
         (CLEAN.replace("Érable", "0.5"), "row 3 has the label 0.5.*mse"),
         (CLEAN.replace("width", "Length"), '2 columns named "length"'),
         (CLEAN.replace("species", "kind"), 'no column "species".*length, width, kind'),
-        (CLEAN.partition("\n")[2], "row 1 holds numbers, not names"),
+        (CLEAN.partition("\n")[2], "no header: row 1 looks like a record"),
         (CLEAN.partition("\n")[0], "no samples"),
         (b"\0\1\2", "not a text file"),
     ],
@@ -73,6 +73,19 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content, label):
 def test_what_is_wrong_or_ambiguous_is_named_with_its_row(tmp_path, content, cause):
     with pytest.raises(PotluckError, match=cause):
         load([saved(tmp_path, content)], Reading(label="species"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Ann Lee,Leeds,flu\nBo Ray,York,cold\nCy Orr,Hull,gout\n",
+        "Ann Lee,n/a,?,flu\nBo Ray,31,80,cold\nCy Orr,45,72,flu\n",
+        "Ann Lee,,flu\nBo Ray,31,cold\nCy Orr,45,flu\n",
+    ],
+)
+def test_a_record_is_never_taken_for_a_header(tmp_path, content):
+    with pytest.raises(PotluckError, match="no header"):
+        load([saved(tmp_path, content)], Reading("any", survey=True))
 
 
 def test_columns_and_classes_match_the_jobs_by_name(tmp_path):

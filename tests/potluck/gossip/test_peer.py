@@ -65,6 +65,22 @@ def test_weights_buffers_and_the_clock_are_mixed_by_the_same_share(group):
     assert (values(theirs), b.clock) == ({5.0}, 3)
 
 
+@pytest.mark.parametrize("step_first", [False, True])
+def test_the_whole_of_a_step_is_kept_in_either_order(group, step_first):
+    a, b = pair(group, ours := net(0), net(8))
+    exchange(b)
+    a.update_send(1.0)
+    ours[0].bias.data += step_first
+    assert a.update_wait(1.0)
+    ours[0].bias.data += not step_first
+    assert set(ours[0].bias.tolist()) == {5.0}
+
+
+def test_a_short_secret_is_refused(group):
+    with pytest.raises(PotluckError, match="under 16 characters"):
+        group.member("a", net(), "b", secret="fifteen letters")
+
+
 def test_a_peer_is_served_as_it_was_between_batches_with_its_loss(group):
     ours, theirs = net(0), net(8)
     a, b = pair(group, ours, theirs, interpolation="loss")

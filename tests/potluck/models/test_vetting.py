@@ -1,3 +1,4 @@
+import contextlib
 import io
 
 import pytest
@@ -34,13 +35,40 @@ def test_ordinary_models_pass():
         nn.AdaptiveAvgPool2d(1),
     )
     for model in (small_cnn(), Sequence(), mixed, build_vision_model("resnet18", {}, 2)):
-        assert check_script(dump_script(model)) == []
+        assert check_script(dump_script(model), to_train=True) == []
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_traced_model_passes_with_a_notice():
     traced = torch.jit.trace(small_cnn().eval(), torch.zeros(2, 1, 28, 28))
-    assert "traced" in check_script(dump_script(traced))[0]
+    assert "traced" in check_script(dump_script(traced), to_train=True)[0]
+
+
+class First(nn.Module):
+    def __init__(self, layer, inputs=1):
+        super().__init__()
+        self.layer, self.inputs = layer, inputs
+
+    def forward(self, x):
+        return self.layer(*[x] * self.inputs, **({"need_weights": False} if self.inputs > 1 else {}))[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("layer", "random"),
+    [
+        *((layer, True) for layer in (nn.Dropout(), nn.Dropout1d(), nn.AlphaDropout(), nn.RReLU())),
+        (nn.BatchNorm1d(4), True),
+        (First(nn.LSTM(4, 4, 2, dropout=0.1)), True),
+        (First(nn.MultiheadAttention(4, 2, dropout=0.1), 3), True),
+        *((layer, False) for layer in (nn.Dropout(0.0), nn.InstanceNorm1d(4), First(nn.GRU(4, 4)))),
+        (nn.BatchNorm1d(4, track_running_stats=False), False),
+    ],
+)
+def test_a_trace_in_training_mode_is_refused_where_the_mode_matters(layer, random):
+    traced = dump_script(torch.jit.trace(layer, torch.zeros(2, 4, 4), check_trace=False))
+    with pytest.raises(PotluckError, match="training mode") if random else contextlib.nullcontext():
+        assert check_script(traced, to_train=True) == []
 
 
 @pytest.mark.parametrize(
