@@ -76,6 +76,7 @@ def _job(letter: str, name: str, lr: float, committed: int, **more: str) -> Row:
         "settings": settings,
         "sources": {},
         "reason": "",
+        "code": "",
         "sweep": None,
         **sizes,
         **more,
