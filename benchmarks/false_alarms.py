@@ -19,7 +19,7 @@ from coordinator.aggregation.arrival import measure
 from coordinator.aggregation.step import take_step
 from coordinator.jobs.recipes import recipe_for
 from coordinator.registry.tables import AssignmentRow, CheckpointRow
-from coordinator.store.blobs import Hold, Store
+from coordinator.storage.blobs import Hold, Store
 from edge_agent.worker.trainer import Trainer
 from potluck.data.dataset import Dataset
 from potluck.data.loading import Facts

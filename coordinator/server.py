@@ -9,15 +9,15 @@ from pathlib import Path
 
 import torch
 
-from coordinator.api.device_service import DeviceService, device_server
-from coordinator.api.owner_service import OwnerServer
-from coordinator.backends import opened
+from coordinator.components import Components
+from coordinator.devices.service import DeviceService, device_server
 from coordinator.housekeeping import keep_house
+from coordinator.http.server import OwnerServer
 from coordinator.identity import Identity
 from coordinator.listening import Options, Places
-from coordinator.parts import Parts
 from coordinator.registry import Registry
 from coordinator.states import Admission
+from coordinator.storage.backends import opened
 from potluck.allocator import keep_freed_memory
 from potluck.coordinator_home import KEY_FILE, CoordinatorHome
 from potluck.errors import PotluckError, StorageError
@@ -38,7 +38,7 @@ async def serve(home: CoordinatorHome, options: Options, http_socket: socket.soc
         identity = _trusted_identity(folder, registry, options.replace_key)
         if identity.standing_invite:
             registry.invites.add_standing(identity.standing_invite.secret)
-        await _run(Parts(home, identity, options, registry, store), http_socket, stop)
+        await _run(Components(home, identity, options, registry, store), http_socket, stop)
 
 
 def _trusted_identity(folder: Path, registry: Registry, replace_key: bool) -> Identity:
@@ -54,32 +54,38 @@ def _trusted_identity(folder: Path, registry: Registry, replace_key: bool) -> Id
         raise PotluckError(refusal)
     identity = Identity.open(folder)
     pin = identity.certificate.pin.hex()
-    if guarded and registry.custody.pin() not in (None, pin):
+    if guarded and registry.metadata.pin() not in (None, pin):
         raise PotluckError(refusal)
-    registry.custody.set_pin(pin)
+    registry.metadata.set_pin(pin)
     return identity
 
 
-async def _run(parts: Parts, http_socket: socket.socket, stop: asyncio.Event) -> None:
-    home, options = parts.home, parts.options
-    service = DeviceService(parts.links, parts.streams, parts.downloads, parts.updates, parts.driver.storage)
+async def _run(components: Components, http_socket: socket.socket, stop: asyncio.Event) -> None:
+    home, options = components.home, components.options
+    service = DeviceService(
+        components.links,
+        components.streams,
+        components.downloads,
+        components.updates,
+        components.driver.storage,
+    )
     try:
-        devices, port = device_server(service, parts.identity, options.listen)
+        devices, port = device_server(service, components.identity, options.listen)
     except RuntimeError:
         raise PotluckError(f"cannot listen on {options.listen}. Choose another port with --listen.") from None
     listen = options.listen._replace(port=port)
     http = options.http._replace(port=http_socket.getsockname()[1])
     advertised = Address.parse(options.public_address, port) if options.public_address else listen
-    owners = OwnerServer(parts, advertised, authenticate=options.http_auth, tls=not http.is_loopback)
+    owners = OwnerServer(components, advertised, authenticate=options.http_auth, tls=not http.is_loopback)
 
     async def open_doors() -> None:
-        await parts.models.worker.start()
-        await parts.driver.restore()  # every job is back before anyone can ask
+        await components.models.worker.start()
+        await components.driver.restore()  # every job is back before anyone can ask
         await devices.start()
-        await parts.driver.storage.insist(lambda: _announce(parts, listen, http))
-        await asyncio.gather(keep_house(parts), owners.serve([http_socket]))
+        await components.driver.storage.insist(lambda: _announce(components, listen, http))
+        await asyncio.gather(keep_house(components), owners.serve([http_socket]))
 
-    tasks = [asyncio.ensure_future(work) for work in (stop.wait(), parts.driver.run(), open_doors())]
+    tasks = [asyncio.ensure_future(work) for work in (stop.wait(), components.driver.run(), open_doors())]
     try:
         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
             task.result()
@@ -92,22 +98,28 @@ async def _run(parts: Parts, http_socket: socket.socket, stop: asyncio.Event) ->
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        parts.roster.stop()
+        components.roster.stop()
         await devices.stop(grace=1)
-        await parts.roster.flush()
-        await parts.models.worker.stop()
+        await components.roster.flush()
+        await components.models.worker.stop()
         with contextlib.suppress(StorageError):
-            parts.registry.pulse.beat({}, {}, running=False)
+            components.registry.heartbeat.beat({}, {}, running=False)
 
 
-def _announce(parts: Parts, listen: Address, http: Address) -> None:
+def _announce(components: Components, listen: Address, http: Address) -> None:
     local = http._replace(host="127.0.0.1") if http.is_wildcard else http
     url = f"{'http' if http.is_loopback else 'https'}://{local}"
-    identity = str(parts.identity.pem_file.parent)
-    parts.home.write_json(parts.home.SERVER, {"url": url, "listen": str(listen), "identity": identity})
+    identity = str(components.identity.pem_file.parent)
+    components.home.write_json(
+        components.home.SERVER, {"url": url, "listen": str(listen), "identity": identity}
+    )
     log.info("listening on %s for devices, and on %s for you", listen, url)
-    at_home = parts.options.places == Places()
-    where = parts.home.path if at_home else f"{parts.registry.database.backend.name} and {parts.store.name}"
+    at_home = components.options.places == Places()
+    where = (
+        components.home.path
+        if at_home
+        else f"{components.registry.database.backend.name} and {components.store.name}"
+    )
     log.info("state is in %s. Next, in another terminal: coordinator invite", where)
 
 

@@ -17,7 +17,7 @@ from potluck.errors import DamagedError
 
 def model_bytes(live: Live, job: JobRow) -> bytes:
     """Only the coordinator can write an export, so while it is down this gives the bare weights."""
-    if not live.pulse.running and (weights := _weights(live, job)):
+    if not live.heartbeat.running and (weights := _weights(live, job)):
         if hashlib.sha256(content := weights.read_bytes()).hexdigest() != weights.name:
             raise DamagedError(f'the model of "{job.name}" is damaged. `coordinator serve` says what to do.')
         return content
@@ -35,14 +35,14 @@ def _weights(live: Live, job: JobRow) -> Path | None:
 
 
 def _within_reach(live: Live, job: JobRow) -> bool:
-    if not live.pulse.running:
+    if not live.heartbeat.running:
         return _weights(live, job) is not None
     return "POTLUCK_URL" in os.environ or not os.environ.get("POTLUCK_DATABASE") or live.home.in_use
 
 
 def download_button(live: Live, job: JobRow) -> None:
     st.download_button(
-        "Download model" if live.pulse.running else "Download weights",
+        "Download model" if live.heartbeat.running else "Download weights",
         lambda: model_bytes(live, job),
         re.sub(r"[^\w-]+", "-", job.name) + ".safetensors",
         "application/octet-stream",

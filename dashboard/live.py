@@ -10,7 +10,7 @@ from pathlib import Path
 import streamlit as st
 
 from coordinator.registry import Registry
-from coordinator.registry.tables import DeviceRow, JobRow, PulseRow, RoundRow
+from coordinator.registry.tables import DeviceRow, HeartbeatRow, JobRow, RoundRow
 from coordinator.states import Admission, has_diverged
 from dashboard.markup import notice
 from potluck.coordinator_home import DASHBOARD_HOME, CoordinatorHome
@@ -24,16 +24,16 @@ _REFRESH_SECONDS = 3
 class Live:
     home: CoordinatorHome
     registry: Registry
-    pulse: PulseRow
+    heartbeat: HeartbeatRow
 
     @property
     def now(self) -> float:
         """History ends where the coordinator stopped."""
-        return time.time() if self.pulse.running or not self.pulse.at else self.pulse.at
+        return time.time() if self.heartbeat.running or not self.heartbeat.at else self.heartbeat.at
 
     @functools.cached_property
     def online(self) -> set[str]:
-        return self.registry.churn.online() if self.pulse.running else set()
+        return self.registry.churn.online() if self.heartbeat.running else set()
 
     def device_state(self, device: DeviceRow) -> str:
         if device.admission != Admission.APPROVED:
@@ -42,7 +42,7 @@ class Live:
             "offline"
             if device.id not in self.online
             else "resting"
-            if device.id in self.pulse.resting
+            if device.id in self.heartbeat.resting
             else "online"
         )
 
@@ -86,16 +86,16 @@ def live_page(draw: Callable[[Live], None]) -> Callable[[], None]:
                 )
                 return
             registry = _open(url, 0) if url else _open(home.registry, home.registry.stat().st_ino)
-            pulse = registry.pulse.last()
-            if not pulse.running:
-                seen = f" It was last seen {ago(pulse.at)}." if pulse.at else ""
+            heartbeat = registry.heartbeat.last()
+            if not heartbeat.running:
+                seen = f" It was last seen {ago(heartbeat.at)}." if heartbeat.at else ""
                 with banner:
                     notice(
                         "bad",
                         f"The coordinator is down.{seen} `coordinator serve` starts it. "
                         "If it is running, it cannot use its storage: see `coordinator status`.",
                     )
-            draw(Live(home, registry, pulse))
+            draw(Live(home, registry, heartbeat))
         except (PotluckError, OSError) as error:
             notice("bad", f"The registry cannot be read: {error}")
 

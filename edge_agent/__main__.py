@@ -8,7 +8,7 @@ from potluck.importing import lasting_imports
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC reads this when it is imported
     with lasting_imports():
-        from edge_agent.cli import app
+        from edge_agent.cli.commands import app
         from potluck.terminal import run
 
     run(app)

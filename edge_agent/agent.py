@@ -11,22 +11,22 @@ from typing import Any
 
 import psutil
 
-from edge_agent.assignments import Assignments
-from edge_agent.cache import Cache
-from edge_agent.connection import Connection
 from edge_agent.control import Control
-from edge_agent.data_cache import DataCache
+from edge_agent.data.cache import Cache
+from edge_agent.data.offers import LocalData, device_features
+from edge_agent.data.site_cache import DataCache
 from edge_agent.display import status_line
-from edge_agent.exports import Exports
-from edge_agent.hardware import check_machine, describe_hardware, usable_cores
 from edge_agent.home import AgentHome
-from edge_agent.jetson import find_jetson, gpu_share
-from edge_agent.offers import LocalData, device_features
-from edge_agent.outbox import Outbox
-from edge_agent.resting import Readings, Rest, read_sensors, rest_for
+from edge_agent.link.connection import Connection
+from edge_agent.machine.hardware import check_machine, describe_hardware, usable_cores
+from edge_agent.machine.jetson import find_jetson, gpu_share
+from edge_agent.machine.limits import Readings, Rest, read_sensors, rest_for
 from edge_agent.settings import Settings, parse_accelerators
-from edge_agent.slot import Slot
 from edge_agent.threads import in_daemon_thread
+from edge_agent.work.assignments import Assignments
+from edge_agent.work.exports import Exports
+from edge_agent.work.outbox import Outbox
+from edge_agent.work.slot import Slot
 from potluck.terminal import stop_signal
 from potluck.text import printable
 from potluck.transport.address import Address

@@ -20,7 +20,7 @@ jobs:
       - run: python -m pip install -e ".[dev]"
       - name: What needs no signals and no sandbox
         run: >-
-          python -m pytest tests/edge_agent/worker tests/edge_agent/test_cache.py tests/edge_agent/test_resting.py
+          python -m pytest tests/edge_agent/worker tests/edge_agent/data/test_cache.py tests/edge_agent/machine/test_limits.py
           tests/potluck/codecs tests/potluck/job tests/potluck/transport/test_text_forms.py
       - run: edge-agent doctor --accelerator cpu # hosted Macs have a GPU that does not work
       - name: Real agents train with a real coordinator

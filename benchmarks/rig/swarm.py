@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from edge_agent.connection import AssignmentEndedError, Connection, GoneError
-from edge_agent.session import Session
+from edge_agent.link.connection import AssignmentEndedError, Connection, GoneError
+from edge_agent.link.session import Session
 from potluck.codecs import int8, raw
 from potluck.codecs.delta import frame_delta
 from potluck.codecs.policy import Encoded, encode_parameters

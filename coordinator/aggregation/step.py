@@ -12,7 +12,7 @@ from coordinator.aggregation.strategies import is_own
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients, shares
 from coordinator.registry.tables import AssignmentRow, CheckpointRow
-from coordinator.store.blobs import Hold, Store
+from coordinator.storage.blobs import Hold, Store
 from potluck.codecs.delta import apply_delta, decode_delta, encode_delta
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from coordinator import backup_file
 from coordinator.cli.options import (
     DatabaseOption,
     HomeOption,
@@ -15,6 +14,7 @@ from coordinator.cli.options import (
     UrlOption,
 )
 from coordinator.listening import Places
+from coordinator.storage import backup_file
 from potluck.client.http import Client
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
@@ -42,7 +42,7 @@ def backup(
     has_state = database or state.registry.exists() or state.moved_registry.exists()
     try:
         if url is None and has_state and not state.in_use:
-            from coordinator.backup import save_stopped  # loads SQLAlchemy
+            from coordinator.storage.backup import save_stopped  # loads SQLAlchemy
 
             with state.occupied():
                 save_stopped(state, Places(database, store), identity or state.identity, fresh)
@@ -78,7 +78,7 @@ def _check_replaceable(file: Path, key: str | None = None) -> None:
 
 def restore(file: FileArgument, home: HomeOption = None) -> None:
     """Unpack a backup into a new home."""
-    from coordinator import backup  # loads SQLAlchemy
+    from coordinator.storage import backup  # loads SQLAlchemy
 
     state = CoordinatorHome(home)
     with state.occupied():
@@ -97,7 +97,7 @@ def move(
     home: HomeOption = None,
 ) -> None:
     """Move a stopped coordinator's state to another database, another store, or both."""
-    from coordinator import moving  # loads SQLAlchemy
+    from coordinator.storage import moving  # loads SQLAlchemy
 
     source, target = Places(from_database, from_store), Places(database or from_database, store or from_store)
     if source == target:

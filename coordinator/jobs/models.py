@@ -10,7 +10,7 @@ from coordinator.jobs.run import Model, read_manifest
 from coordinator.registry import Registry
 from coordinator.registry.rounds import KEPT_MASTERS
 from coordinator.registry.tables import CheckpointRow, JobRow
-from coordinator.store.blobs import Hold, Store
+from coordinator.storage.blobs import Hold, Store
 from potluck.errors import NotFoundError, PotluckError
 from potluck.files import hash_file
 from potluck.job.parsing import parse_spec

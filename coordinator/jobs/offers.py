@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, get_args
 
+from potluck.data.labels import MAX_CLASSES
 from potluck.data.loading import Facts
 from potluck.data.reading import Kind, name_key
 from potluck.errors import PotluckError
 from potluck.job.recipe import arranged
-from potluck.job.spec import MAX_CLASSES, JobSpec
+from potluck.job.spec import JobSpec
 from potluck.text import printable
 from protos.v1.device_pb2 import Describe, Description, Offer
 

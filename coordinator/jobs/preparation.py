@@ -11,8 +11,8 @@ from potluck.data.loading import Facts
 from potluck.data.shards import cut_shards
 from potluck.data.spool import hold_out
 from potluck.errors import PotluckError
-from potluck.job.fitting import read_splits
 from potluck.job.spec import JobSpec
+from potluck.training.fitting import read_splits
 from potluck.units import count
 from protos.v1.worker_pb2 import Prepare
 

@@ -2,9 +2,9 @@
 
 from coordinator.aggregation.strategies import Feed, feed_of
 from potluck.data.loading import Facts
-from potluck.job.fitting import fitted_recipe
 from potluck.job.recipe import Recipe
 from potluck.job.spec import CompressionSpec, JobSpec
+from potluck.training.fitting import fitted_recipe
 
 
 def recipe_for(spec: JobSpec, facts: Facts | None) -> Recipe:

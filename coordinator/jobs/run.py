@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 
 from coordinator.aggregation import strategies
-from coordinator.damage import explained
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
 from coordinator.states import JobState, Outcome
-from coordinator.store.blobs import Blob, LostBlobError, Store
+from coordinator.storage.blobs import Blob, LostBlobError, Store
+from coordinator.storage.damage import explained
 from potluck.job.features import features_for
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe

@@ -20,17 +20,17 @@ from coordinator.jobs.uploads import UploadedFile, Uploads
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.states import JobState
-from coordinator.storage import Storage
-from coordinator.store.blobs import Hold, Store
+from coordinator.storage.blobs import Hold, Store
+from coordinator.storage.outages import Storage
 from potluck.errors import OutageError, PotluckError
 from potluck.files import hash_file
-from potluck.job.fitting import check_fit
 from potluck.job.model_names import check_allowed
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
 from potluck.job.spec import FILE_KEYS, Count, JobSpec
 from potluck.models.vetting import check_script
 from potluck.text import printable
+from potluck.training.fitting import check_fit
 from protos.v1.device_pb2 import Manifest
 from protos.v1.worker_pb2 import Prepare, WorkerRequest
 
@@ -118,7 +118,7 @@ class Submissions:
         """An outage refuses the job, unless it begins during the write, which may then have gone through."""
         checkpoint = checked.first.checkpoint if checked.first else None
         add = functools.partial(self._registry.jobs.add, checked.row, checked.blobs, checkpoint)
-        await asyncio.to_thread(self._registry.custody.confirm_lead)
+        await asyncio.to_thread(self._registry.metadata.confirm_lead)
         try:
             await asyncio.to_thread(add)
         except OutageError:

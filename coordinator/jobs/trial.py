@@ -8,11 +8,11 @@ from potluck.codecs.delta import encode_delta
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.data.shards import read_shard
-from potluck.job.fitting import pinned
 from potluck.job.recipe import Recipe
 from potluck.models.starting import check_order, overlay
 from potluck.models.weights import cache_weights
 from potluck.sandbox.admission import Engines
+from potluck.training.fitting import pinned
 from potluck.training.forms import first_that_trains
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit

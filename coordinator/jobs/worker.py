@@ -12,7 +12,7 @@ if __name__ == "__main__":
     with lasting_imports():
         import torch
 
-        from coordinator.jobs.tasks import Tasks
+        from coordinator.jobs.requests import Requests
 
     torch.set_num_threads(max(1, (os.cpu_count() or 1) // 2))
-    parent.serve(Tasks().handle, give_back_freed_memory)
+    parent.serve(Requests().handle, give_back_freed_memory)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from coordinator.registry.assignments import Assignments
 from coordinator.registry.churn import Churn
-from coordinator.registry.custody import Custody
 from coordinator.registry.database import Database
 from coordinator.registry.devices import Devices
 from coordinator.registry.ephemeral import Ephemeral
+from coordinator.registry.heartbeat import Heartbeat
 from coordinator.registry.invites import Invites
 from coordinator.registry.jobs import Jobs
+from coordinator.registry.metadata import Metadata
 from coordinator.registry.progress import Progress
-from coordinator.registry.pulse import Pulse
 from coordinator.registry.rounds import Rounds
 
 
@@ -20,14 +20,14 @@ class Registry:
 
     def __init__(self, place: Path | str, *, read_only: bool = False) -> None:
         self.database = Database(place, read_only=read_only)
-        self.custody = Custody(self.database)
+        self.metadata = Metadata(self.database)
         self.invites = Invites(self.database)
         self.devices = Devices(self.database)
         self.ephemeral = Ephemeral(self.database)
         self.jobs = Jobs(self.database)
         self.assignments = Assignments(self.database)
         self.rounds = Rounds(self.database)
-        self.pulse = Pulse(self.database)
+        self.heartbeat = Heartbeat(self.database)
         self.progress = Progress(self.database)
         self.churn = Churn(self.database)
 

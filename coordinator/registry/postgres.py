@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text, update
 
-from coordinator.registry.tables import CustodyRow
+from coordinator.registry.tables import MetadataRow
 from potluck.errors import OutageError, PotluckError, StorageError, first_line
 
 DEPOSED = "another coordinator has taken over the database while this one was cut off from it"
@@ -54,7 +54,7 @@ class Postgres:
             event.listen(self.writer, "connect", self._on_connect)
 
     def claim(self, connection: Connection) -> None:
-        connection.execute(update(CustodyRow).values(leader=self._leader))
+        connection.execute(update(MetadataRow).values(leader=self._leader))
         self._claimed = True
 
     def after_copy(self, connection: Connection) -> None:

@@ -44,7 +44,7 @@ class Table(DeclarativeBase):
     type_annotation_map = {str: _Text, float: Double, dict[str, Any]: JSON}  # noqa: RUF012
 
 
-class CustodyRow(Table):
+class MetadataRow(Table):
     """There is one row."""
 
     __tablename__ = "custody"
@@ -122,7 +122,7 @@ class JobRow(Table):
     created_at: Mapped[Created]
 
 
-class PulseRow(Table):
+class HeartbeatRow(Table):
     """What the coordinator knows in memory only, as it last noted it for the dashboard. There is one row."""
 
     __tablename__ = "pulse"

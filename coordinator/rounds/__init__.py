@@ -1,1 +1,1 @@
-"""Who trains what and when a round closes, and the loop that carries those decisions out."""
+"""Who trains what, and when a round closes. Nothing here does I/O."""

@@ -36,7 +36,7 @@ def page(live: Live) -> None:
     with right:
         start, end = period(live)
     with st.empty():
-        if reason := device.reason or live.pulse.resting.get(device.id):
+        if reason := device.reason or live.heartbeat.resting.get(device.id):
             markup.notice("warn", f"This device is {live.device_state(device)}: {reason}")
     history = registry.devices.histories(live.now, device=device.id).get(device.id, History())
     markup.tiles(

@@ -49,7 +49,7 @@ def page(live: Live) -> None:
 
 
 def _situation(live: Live, job: JobRow) -> None:
-    state, news = JobState(job.state), live.pulse.jobs.get(job.id, {})
+    state, news = JobState(job.state), live.heartbeat.jobs.get(job.id, {})
     reason = (
         (news.get("reason") if state.active else job.reason) or job.reason or "waiting for the coordinator"
     )
@@ -120,7 +120,7 @@ def _time_left(live: Live, job: JobRow, recent: list[RoundRow]) -> tuple[str, st
     # From commit to commit, which includes the turns of other jobs, and `every`.
     gaps = [later.committed_at - earlier.committed_at for earlier, later in itertools.pairwise(recent)]
     pace = statistics.median_low(gaps or [recent[0].seconds])
-    going = JobState(job.state).active and live.pulse.running
+    going = JobState(job.state).active and live.heartbeat.running
     if going and live.now - recent[-1].committed_at > max(60, 5 * pace):
         return "Time left", ABSENT, f"the last round was {ago(recent[-1].committed_at)}"
     left = format_duration(pace * max(0, job.target - job.committed)) if going else ABSENT

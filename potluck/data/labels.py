@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from potluck.data.reading import Reading, name_key, tidy
 from potluck.errors import Code, PotluckError
-from potluck.job.spec import MAX_CLASSES
 from potluck.text import printable
 
+MAX_CLASSES = 100_000
 _WHOLE = re.compile(r"(-?\d{1,15})(?:[.,]0*)?")
 
 

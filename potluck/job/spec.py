@@ -14,6 +14,7 @@ from pydantic import (
 )
 from typing_extensions import Annotated
 
+from potluck.data.labels import MAX_CLASSES
 from potluck.data.reading import name_key
 from potluck.errors import PotluckError
 from potluck.job.model_names import name_problem
@@ -21,7 +22,6 @@ from potluck.text import printable
 from potluck.units import parse_duration
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
-MAX_CLASSES = 100_000
 # The files that a job can name: what a submission calls each, and where the job names it.
 FILE_KEYS = {
     "train": "[data] train",

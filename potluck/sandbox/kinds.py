@@ -13,7 +13,7 @@ import potluck
 import protos
 from potluck.sandbox import landlock, syscalls
 
-_BOOT = "import sys; sys.path = sys.argv[2:]; from potluck.sandbox.inmate import main; main(sys.argv[1])"
+_BOOT = "import sys; sys.path = sys.argv[2:]; from potluck.sandbox.process import main; main(sys.argv[1])"
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/sys", "/opt/rocm")
 _GPU_NODES = ("nvidia*", "nvhost*", "nvmap", "nvgpu", "nvsciipc", "dri", "kfd", "dxg")
 _VARIABLES = ("CUDA_", "NVIDIA_", "PYTORCH_", "OMP_", "MKL_", "LD_LIBRARY_PATH", "LD_PRELOAD", "LANG")

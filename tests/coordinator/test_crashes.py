@@ -15,12 +15,12 @@ from potluck.transport.pinning import UnreachableError
 from tests import samples
 from tests.conftest import no_tracebacks
 
-RECORDER = "coordinator.rounds.recorder"
+RECORDER = "coordinator.driver.recorder"
 POINTS = {
     "assignments recorded, not sent": (RECORDER, "Recorder.assign", "after", 2),
     "update stored, not recorded": (RECORDER, "Recorder.keep", "before", 3),
     "update recorded, not acknowledged": (RECORDER, "Recorder.keep", "after", 4),
-    "some of the new blobs written": ("coordinator.store.blobs", "Hold.put", "after", 6),
+    "some of the new blobs written": ("coordinator.storage.blobs", "Hold.put", "after", 6),
     "all blobs written, not committed": (RECORDER, "Recorder.commit", "before", 2),
     "committed, nobody told": (RECORDER, "Recorder.commit", "after", 2),
     "last round evaluated, not recorded": ("coordinator.registry.rounds", "Rounds.score", "before", 3),

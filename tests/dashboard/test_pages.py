@@ -47,7 +47,7 @@ def text(app):
 def test_an_empty_page_names_the_next_command(home, page):
     assert "<code>coordinator serve</code>" in text(visit(page)) and not home.path.exists()
     home.path.mkdir()
-    Registry(home.registry).pulse.beat({}, {})
+    Registry(home.registry).heartbeat.beat({}, {})
     shown = text(visit(page))
     assert "<code>coordinator " in shown and "is down" not in shown
 
@@ -68,7 +68,7 @@ def test_pages_keep_names_as_text_hide_addresses_and_write_nothing(home, job):
 
 def test_the_job_page_says_how_it_learns_and_what_it_waits_for(home, job):
     news = {"reason": "waiting for 2 more devices. See `coordinator invite`", "left_out": ["a is resting"]}
-    Registry(home.registry).pulse.beat({job: news}, {})
+    Registry(home.registry).heartbeat.beat({job: news}, {})
     app = checked(
         AppTest.from_file(str(Path(dashboard.__file__).with_name("app.py")), default_timeout=120).run()
     )
@@ -114,11 +114,11 @@ def test_contributors_get_credit_for_accepted_work_only(home, job):
 
 def test_the_fleet_is_offline_once_the_coordinator_is(home, job):
     registry = Registry(home.registry)
-    registry.pulse.beat({}, {FIRST: "paused"})
+    registry.heartbeat.beat({}, {FIRST: "paused"})
     shown = text(visit("fleet"))
     assert (shown.count(">online<"), shown.count(">resting<"), shown.count("61 °C")) == (3, 1, 4)
     assert text(visit("fleet", find="PLAIN", sort="slowest")).count("device?id=") == 2
-    registry.pulse.beat({}, {}, running=False)
+    registry.heartbeat.beat({}, {}, running=False)
     assert text(visit("fleet")).count(">offline<") == 4
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.rig.process import until
 from benchmarks.rig.proxy import Proxy
-from edge_agent.data_cache import DataCache, parse_sums
+from edge_agent.data.site_cache import DataCache, parse_sums
 from protos.v1.device_pb2 import Blob
 from tests import samples
 from tests.deploy.manifests import DEPLOY

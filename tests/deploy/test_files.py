@@ -8,7 +8,7 @@ import typer
 
 from benchmarks.rig.federation import run
 from coordinator.cli import app as coordinator
-from edge_agent.cli import app as agent
+from edge_agent.cli.commands import app as agent
 from tests import samples
 from tests.boards import write_board
 from tests.deploy.manifests import DEPLOY, ROOT, command_lines, workloads

@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 
 from benchmarks.rig.federation import AGENT
 from benchmarks.rig.puppet import Puppet
-from coordinator.backup import restore
 from coordinator.registry import Registry
+from coordinator.storage.backup import restore
 from potluck.coordinator_home import CoordinatorHome
 from tests.homes.released import unpack
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from edge_agent.cache import Cache
+from edge_agent.data.cache import Cache
+from edge_agent.data.offers import LocalData
 from edge_agent.home import AgentHome
-from edge_agent.offers import LocalData
-from edge_agent.outbox import Outbox
+from edge_agent.work.outbox import Outbox
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from protos.v1.device_pb2 import Blob

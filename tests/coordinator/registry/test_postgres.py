@@ -22,12 +22,12 @@ def test_a_cut_link_refuses_for_now(link):
     registry, proxy, _ = link
     proxy.blocked = True
     proxy.cut()
-    for attempt in (registry.jobs.all, lambda: registry.custody.set_label("early")):
+    for attempt in (registry.jobs.all, lambda: registry.metadata.set_label("early")):
         with pytest.raises(OutageError, match="database cannot be used"):
             attempt()
     proxy.blocked = False
-    registry.custody.set_label("late")
-    assert registry.custody.label() == "late"
+    registry.metadata.set_label("late")
+    assert registry.metadata.label() == "late"
 
 
 def test_a_server_that_turns_read_only_is_waited_out(link, postgres):
@@ -37,16 +37,16 @@ def test_a_server_that_turns_read_only_is_waited_out(link, postgres):
     )
     proxy.cut()
     with pytest.raises(OutageError, match="read-only"):
-        registry.custody.set_label("early")
+        registry.metadata.set_label("early")
     postgres.execute(f"ALTER DATABASE {name} RESET ALL")
-    registry.custody.confirm_lead()
+    registry.metadata.confirm_lead()
 
 
 def test_a_leader_takes_its_lock_back_from_its_own_lost_connection(link):
     registry, proxy, _ = link
     proxy.silence()  # so the server never hears that the connection is closed
     registry.database.backend.writer.dispose()
-    registry.custody.confirm_lead()
+    registry.metadata.confirm_lead()
     assert not registry.database.backend.deposed
 
 
@@ -58,8 +58,8 @@ def test_a_leader_that_was_replaced_never_writes_again(link, successor_stays):
         if not successor_stays:
             successor.close()
         with pytest.raises(OutageError, match="taken over"):
-            registry.custody.set_label("stale")
-    assert registry.database.backend.deposed and registry.custody.label() is None
+            registry.metadata.set_label("stale")
+    assert registry.database.backend.deposed and registry.metadata.label() is None
 
 
 def test_a_wrong_url_is_explained_and_its_password_is_not_shown(postgres):

@@ -215,8 +215,8 @@ def test_a_copy_gives_the_dashboard_the_same_answers_and_can_go_on(registry, tmp
         ]
         return [value % 1e6 if value else value for row in rows for value in row]  # times are large
 
-    assert registry.custody.is_empty()
-    registry.custody.copy_from(original.database, "label")
+    assert registry.metadata.is_empty()
+    registry.metadata.copy_from(original.database, "label")
     assert answers(registry) == pytest.approx(answers(original))
-    assert registry.custody.label() == "label" and not registry.custody.is_empty()
+    assert registry.metadata.label() == "label" and not registry.metadata.is_empty()
     assert registry.devices.connect(device("new"), b"", True)[1] == 81

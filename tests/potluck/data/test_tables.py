@@ -5,7 +5,7 @@ import pytest
 
 from coordinator.jobs.offers import common_facts
 from coordinator.jobs.recipes import recipe_for
-from edge_agent.inspection import inspect_data
+from edge_agent.cli.inspection import inspect_data
 from potluck.data.loading import load
 from potluck.data.reading import Reading
 from potluck.errors import PotluckError

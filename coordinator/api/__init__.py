@@ -1,1 +1,0 @@
-"""gRPC for devices, and HTTP for owners."""

@@ -1,0 +1,44 @@
+"""The parts of a running coordinator, wired together."""
+
+from coordinator.devices.downloads import Downloads
+from coordinator.devices.links import Links
+from coordinator.devices.roster import Roster
+from coordinator.devices.stream import Streams
+from coordinator.devices.updates import Updates
+from coordinator.driver.loop import Driver
+from coordinator.identity import Identity
+from coordinator.jobs.models import Models
+from coordinator.jobs.submission import Submissions
+from coordinator.jobs.uploads import Uploads
+from coordinator.listening import Options
+from coordinator.registry import Registry
+from coordinator.storage.backends import spare_if_out_of_step
+from coordinator.storage.blobs import Store
+from potluck.coordinator_home import CoordinatorHome
+from protos.v1.worker_pb2 import Trust
+
+
+class Components:
+    def __init__(
+        self, home: CoordinatorHome, identity: Identity, options: Options, registry: Registry, store: Store
+    ) -> None:
+        self.home, self.identity, self.options = home, identity, options
+        self.registry, self.store = registry, store
+        home.empty_scratch()
+        spare_if_out_of_step(registry, store)
+        self.uploads = Uploads(home.scratch)
+        trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
+        self.models = Models(self.registry, self.store, home.scratch, trust)
+        self.links = Links()
+        self.driver = Driver(
+            self.registry, self.store, self.models, self.links.send, self.links.ask, options.allowed_code
+        )
+        self.submissions = Submissions(
+            self.registry, self.store, self.driver.storage, self.uploads, self.models, options.allowed_code
+        )
+        self.roster = Roster(
+            self.registry, self.driver, self.links, identity.certificate.pin, options.auto_approve
+        )
+        self.streams = Streams(self.roster, self.driver, self.registry)
+        self.downloads = Downloads(self.driver, self.registry, self.store)
+        self.updates = Updates(self.driver, self.registry, self.store)

@@ -1,0 +1,144 @@
+"""Blobs on their way to devices. Each gets only its own jobs' models, and the data that it is assigned."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from grpc import StatusCode
+
+from coordinator.devices.links import Link, Refusal
+from coordinator.driver.loop import Driver
+from coordinator.jobs.run import script_of
+from coordinator.registry import Registry
+from coordinator.registry.tables import JobRow
+from coordinator.rounds.state import Assignment
+from coordinator.storage.blobs import Blob, LostBlobError, Store
+from potluck.job.features import features_for
+from potluck.job.parsing import parse_spec
+from potluck.transport.protocol import CHUNK_BYTES
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import CatchUpReply, CatchUpRequest, DownloadReply, DownloadRequest
+
+_GONE = "that blob is not kept for this assignment."
+
+
+def open_assignment(driver: Driver, link: Link, number: int) -> Assignment | None:
+    assignment = driver.scheduler.find(number)
+    mine = assignment and assignment.worker.device == link.device.id
+    return assignment if assignment and mine and not assignment.received else None
+
+
+class Downloads:
+    def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
+        self._driver, self._registry, self._store = driver, registry, store
+
+    async def follow(self, link: Link, reference: str) -> device_pb2.Assignment:
+        own = await asyncio.to_thread(self._registry.assignments.jobs_of, link.device.id)
+        found = [job for job in own if job.name == reference][:1]
+        found = found or [job for job in own if reference and job.id.startswith(reference)]
+        if len(found) > 1:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "several jobs' ids start like that. Give more of it.")
+        if not found:
+            return device_pb2.Assignment()
+        async with self._minding_loss(found[0].id):
+            return await asyncio.to_thread(self._newest, found[0])
+
+    def _newest(self, job: JobRow) -> device_pb2.Assignment:
+        newest = self._registry.rounds.checkpoint(job.id, job.committed)
+        if not (job.recipe and newest):
+            return device_pb2.Assignment()
+        script = script_of(job, self._store)
+        return device_pb2.Assignment(
+            job=job.id,
+            job_name=job.name,
+            features=sorted(features_for(parse_spec(job.settings))),
+            recipe=self._store.blob(job.recipe).to_wire(),
+            script=script.to_wire() if script else None,
+            model_version=newest.version,
+            model_hash=bytes.fromhex(newest.published_hash),
+        )
+
+    async def catch_up(self, link: Link, request: CatchUpRequest) -> CatchUpReply:
+        job, version = request.job, request.version
+        if job:
+            await self._own_job(link, job)
+        else:
+            assignment = self._assignment(link, request.assignment)
+            job, version = assignment.job, assignment.round - 1
+        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
+        wanted = kept.get(version)
+        if wanted is None or wanted.published is None:
+            raise Refusal(StatusCode.NOT_FOUND, _GONE)
+        async with self._minding_loss(job):
+            snapshot = await asyncio.to_thread(self._store.blob, wanted.published)
+        if request.HasField("have_version") and 0 < wanted.version - request.have_version <= len(kept):
+            rows = [kept.get(version) for version in range(request.have_version + 1, wanted.version + 1)]
+            deltas = [Blob(row.delta, row.delta_size) for row in rows if row and row.delta]
+            if len(deltas) == len(rows) and sum(delta.size for delta in deltas) < snapshot.size:
+                return CatchUpReply(deltas=[delta.to_wire() for delta in deltas])
+        return CatchUpReply(snapshot=snapshot.to_wire())
+
+    async def download(self, link: Link, request: DownloadRequest) -> AsyncGenerator[DownloadReply, None]:
+        digest, job, assignment = request.sha256.hex(), request.job, None
+        if job:
+            column = await self._published(await self._own_job(link, job), digest)
+        else:
+            assignment = self._assignment(link, request.assignment)
+            job, column = assignment.job, await self._column(assignment, digest)
+        async with self._minding_loss(job):
+            file = (await asyncio.to_thread(self._store.path, digest)).open("rb")
+        with file:
+            file.seek(min(request.offset, os.fstat(file.fileno()).st_size))
+            while block := await asyncio.to_thread(file.read, 8 * CHUNK_BYTES):
+                for start in range(0, len(block), CHUNK_BYTES):
+                    self._signed_in(link)
+                    chunk = block[start : start + CHUNK_BYTES]
+                    if assignment:
+                        self._assignment(link, assignment.id)
+                        self._driver.traffic[assignment.id][column] += len(chunk)
+                    yield DownloadReply(chunk=chunk)
+
+    @contextlib.asynccontextmanager
+    async def _minding_loss(self, job: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except FileNotFoundError:  # it has just been swept
+            raise Refusal(StatusCode.NOT_FOUND, _GONE) from None
+        except LostBlobError as error:
+            if await self._driver.notice_loss(job, error):
+                raise Refusal(StatusCode.DATA_LOSS, "the coordinator's copy is damaged.") from None
+            raise Refusal(StatusCode.NOT_FOUND, _GONE) from None
+
+    async def _own_job(self, link: Link, job: str) -> JobRow:
+        for row in await asyncio.to_thread(self._registry.assignments.jobs_of, link.device.id):
+            if row.id == job:
+                return row
+        raise Refusal(StatusCode.NOT_FOUND, _GONE)
+
+    @staticmethod
+    def _signed_in(link: Link) -> Link:
+        if link.ending.done():
+            raise Refusal(StatusCode.UNAUTHENTICATED, "the connection has ended. Sign in again.")
+        return link
+
+    def _assignment(self, link: Link, number: int) -> Assignment:
+        if assignment := open_assignment(self._driver, link, number):
+            return assignment
+        raise Refusal(StatusCode.FAILED_PRECONDITION, "that assignment has ended.")
+
+    async def _column(self, assignment: Assignment, digest: str) -> str:
+        """Under which heading the bytes are counted."""
+        run = self._driver.runs[assignment.job]
+        data = {run.shards[index].blob.sha256.hex() for index in assignment.shards}
+        data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob, run.script) if blob)
+        return "bytes_data" if digest in data else await self._model_part(assignment.job, digest)
+
+    async def _published(self, job: JobRow, digest: str) -> str:
+        described = digest in (job.recipe, *job.sources.get("model", ()))
+        return "bytes_data" if described else await self._model_part(job.id, digest)
+
+    async def _model_part(self, job: str, digest: str) -> str:
+        if not await asyncio.to_thread(self._registry.rounds.publishes, job, digest):
+            raise Refusal(StatusCode.NOT_FOUND, _GONE)
+        return "bytes_down"

@@ -1,0 +1,211 @@
+"""Who is let in: sign-in, approval and revocation."""
+
+import asyncio
+import logging
+import time
+
+from grpc import StatusCode
+
+from coordinator.devices.hello import verified_device
+from coordinator.devices.links import Link, Links, Refusal
+from coordinator.devices.throttle import MAX_ATTEMPTS, Throttle
+from coordinator.driver.loop import Driver
+from coordinator.registry import Registry
+from coordinator.registry.devices import STOPPED, TooManyPendingError
+from coordinator.registry.invites import InviteRefusedError
+from coordinator.registry.tables import DeviceRow
+from coordinator.rounds import events
+from coordinator.rounds.state import Device
+from coordinator.states import Admission
+from potluck.errors import NotFoundError, PotluckError
+from potluck.text import printable
+from potluck.transport.protocol import pairing_code
+from protos.v1.device_pb2 import ConnectReply, Hello, Pending, Welcome
+
+log = logging.getLogger(__name__)
+
+_STOPPING = "the coordinator is stopping."
+
+
+def _revoked(device: DeviceRow) -> Refusal:
+    advice = f"the owner has revoked this device. `coordinator devices approve {device.id[:8]}` undoes that."
+    return Refusal(StatusCode.PERMISSION_DENIED, advice)
+
+
+def _unknown() -> Refusal:
+    return Refusal(
+        StatusCode.PERMISSION_DENIED,
+        "this device is not in the federation. Run `edge-agent leave`, and join again.",
+    )
+
+
+def _standing(device: DeviceRow | None) -> ConnectReply:
+    if device is None or device.admission == Admission.LEFT:
+        raise _unknown()
+    if device.admission == Admission.QUARANTINED:
+        advice = f"this device is quarantined: {device.reason}. Check it, then ask the owner to release it."
+        raise Refusal(StatusCode.PERMISSION_DENIED, advice)
+    return (
+        ConnectReply(pending=Pending())
+        if device.admission == Admission.PENDING
+        else ConnectReply(welcome=Welcome())
+    )
+
+
+class Roster:
+    def __init__(
+        self, registry: Registry, driver: Driver, links: Links, pin: bytes, auto_approve: bool
+    ) -> None:
+        self._registry, self._driver, self.links = registry, driver, links
+        self.pin, self._auto_approve = pin, auto_approve
+        self._changing = asyncio.Lock()  # a revocation must not slip between a check and its welcome
+        self._records: set[asyncio.Task[None]] = set()
+        self._throttle = Throttle()
+        self._stopping = False
+
+    async def sign_in(self, hello: Hello, nonce: bytes, host: str) -> Link | ConnectReply:
+        """A device that did not come to work gets one reply."""
+        member = False
+        try:
+            seen = verified_device(hello, nonce, self.pin)
+            known = await asyncio.to_thread(self._registry.devices.get, seen.id)
+            # Members are never held up by the strangers that share their address.
+            member = known is not None and known.admission in (Admission.APPROVED, Admission.QUARANTINED)
+            if not member and self._throttle.exhausted(host):
+                advice = (
+                    f"{MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
+                )
+                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
+            result = await self._admit(hello, seen)
+            member = member or (isinstance(result, Link) and result.welcomed)
+            return result
+        finally:
+            if not member:
+                self._throttle.count(host)
+
+    async def _admit(self, hello: Hello, seen: DeviceRow) -> Link | ConnectReply:
+        async with self._changing:
+            known = await asyncio.to_thread(self._registry.devices.get, seen.id)
+            if hello.purpose == Hello.PURPOSE_LEAVE:
+                if known and known.admission != Admission.REVOKED:
+                    await self._remove(known, Admission.LEFT, "it left the federation")
+                return ConnectReply()
+            if known and (known.admission == Admission.REVOKED or known.public_key != seen.public_key):
+                raise _revoked(known)
+            # A copy of a key that has left gets back in only if the owner says so.
+            if hello.purpose != Hello.PURPOSE_WORK or (known and known.admission == Admission.LEFT):
+                return _standing(known)
+            if self._stopping:
+                raise Refusal(StatusCode.UNAVAILABLE, _STOPPING)
+            try:
+                connect = self._registry.devices.connect
+                device, connection = await asyncio.to_thread(
+                    connect, seen, hello.invite_secret, self._auto_approve
+                )
+            except InviteRefusedError as error:
+                raise Refusal(StatusCode.PERMISSION_DENIED, str(error)) from None
+            except TooManyPendingError as error:
+                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
+            if older := self.links.by_device.get(device.id):
+                advice = "another agent has signed in with this device's key. Give each agent its own --home."
+                older.end("replaced by a newer connection", Refusal(StatusCode.ALREADY_EXISTS, advice))
+            features, held = (
+                frozenset(hello.features),
+                frozenset(n for n in hello.held_assignments if n < 2**63),
+            )
+            link = Link(device, connection, features, held, printable(hello.resting, 100))
+            self.links.add(link)
+            if device.admission == Admission.PENDING:
+                code = pairing_code(self.pin, device.public_key)
+                log.info(
+                    "%s asks to join. If its screen shows %s, run: coordinator devices approve %s",
+                    *(device.name, code, device.id[:8]),
+                )
+                link.outbox.put_nowait(ConnectReply(pending=Pending()))
+                self._count_pending()
+            else:
+                self._welcome(link)
+            return link
+
+    def sign_out(self, link: Link) -> None:
+        link.end("the connection closed")
+        reason, at = link.ending.result().reason, time.time()
+        if self.links.remove(link):
+            self._driver.mailbox.post(events.DeviceOffline(link.device.id))
+            if not link.welcomed:
+                self._count_pending()
+        log.info("%s is offline: %s", link.device.name, reason)
+        record = self._driver.storage.insist(
+            lambda: self._registry.devices.disconnect(link.connection, reason, at)
+        )
+        task = asyncio.create_task(record)
+        self._records.add(task)
+        task.add_done_callback(self._records.discard)
+
+    async def approve(self, reference: str) -> DeviceRow:
+        """Also releases a device from quarantine, and takes back a revocation."""
+        async with self._changing:
+            device = await self.find(reference)
+            await asyncio.to_thread(self._registry.devices.admit, device.id, Admission.APPROVED)
+            device.admission, device.reason = Admission.APPROVED, ""
+            if (link := self.links.by_device.get(device.id)) and not link.welcomed:
+                link.device = device
+                self._welcome(link)
+                self._count_pending()
+            await self._driver.mailbox.deliver(events.DeviceReleased(device.id))
+            return device
+
+    async def revoke(self, reference: str) -> DeviceRow:
+        async with self._changing:
+            device = await self.find(reference)
+            await self._remove(device, Admission.REVOKED, "revoked by the owner")
+            return device
+
+    async def find(self, reference: str) -> DeviceRow:
+        devices = await asyncio.to_thread(self._registry.devices.all)
+        # Ids and codes go first: a device picks its own name, and could pick another's id.
+        code = reference.upper()
+        found = [d for d in devices if len(reference) >= 4 and d.id.startswith(reference.lower())]
+        found = found or [d for d in devices if pairing_code(self.pin, d.public_key) == code]
+        found = found or [d for d in devices if d.name == reference]
+        found = found or [d for d in devices if d.id.startswith(reference)]
+        if not found:
+            raise NotFoundError(f'there is no device "{reference}". `coordinator devices` lists them.')
+        if len(found) > 1:
+            ids = " or ".join(device.id[:8] for device in found[:5])
+            raise PotluckError(f'"{reference}" could be {ids}. Give the id from `coordinator devices`.')
+        return found[0]
+
+    def stop(self) -> None:
+        self._stopping = True
+        for link in self.links.by_device.values():
+            link.end(STOPPED, Refusal(StatusCode.UNAVAILABLE, _STOPPING))
+
+    async def flush(self) -> None:
+        if self._records:
+            await asyncio.wait(self._records, timeout=5)
+
+    async def _remove(self, device: DeviceRow, admission: Admission, reason: str) -> None:
+        await asyncio.to_thread(self._registry.devices.admit, device.id, admission, reason)
+        device.admission, device.reason = admission, reason
+        if link := self.links.by_device.get(device.id):
+            link.end(reason, _revoked(device) if admission == Admission.REVOKED else _unknown())
+        await self._driver.mailbox.deliver(events.DeviceRemoved(device.id, reason))
+
+    def _welcome(self, link: Link) -> None:
+        row, link.welcomed = link.device, True
+        link.outbox.put_nowait(ConnectReply(welcome=Welcome(credential=link.credential)))
+        accelerators = row.hardware["accelerators"]
+        device = Device(
+            row.id, row.name, link.features, len(accelerators), frozenset(row.offers), link.resting
+        )
+        device.quarantined = row.admission == Admission.QUARANTINED
+        self._driver.mailbox.post(events.DeviceOnline(device, link.held))
+        log.info(
+            "%s is online (%s)", row.name, ", ".join(accelerator["name"] for accelerator in accelerators)
+        )
+
+    def _count_pending(self) -> None:
+        self._driver.mailbox.post(
+            events.PendingDevices(sum(not link.welcomed for link in self.links.by_device.values()))
+        )

@@ -1,0 +1,147 @@
+"""One device's long-lived stream, from challenge to goodbye."""
+
+import asyncio
+import math
+import secrets
+import time
+
+import grpc
+from grpc import StatusCode
+
+from coordinator.devices.links import Link, Refusal
+from coordinator.devices.roster import Roster
+from coordinator.driver.failures import outcome_of, reason_of
+from coordinator.driver.loop import Driver
+from coordinator.registry import Registry
+from coordinator.registry.ephemeral import SAID_GOODBYE
+from coordinator.rounds import events
+from coordinator.states import JobCode
+from potluck.text import printable
+from potluck.transport import protocol
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failure, Pulse
+
+Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
+MAX_SIGN_INS = 512
+
+
+class Streams:
+    def __init__(self, roster: Roster, driver: Driver, registry: Registry) -> None:
+        self._roster, self._driver, self._registry = roster, driver, registry
+        self._signing_in = 0
+
+    async def serve(self, context: Context) -> None:
+        if self._signing_in >= MAX_SIGN_INS:
+            raise Refusal(
+                StatusCode.RESOURCE_EXHAUSTED, f"{MAX_SIGN_INS} devices are signing in. Try again shortly."
+            )
+        self._signing_in += 1
+        try:
+            link = await self._sign_in(context)
+        finally:
+            self._signing_in -= 1
+        if not isinstance(link, Link):
+            await context.write(link)
+            return
+        tasks = [
+            asyncio.create_task(work) for work in (self._listen(link, context), self._speak(link, context))
+        ]
+        for task in tasks:
+            task.add_done_callback(lambda done: _ended(link, done))
+        try:
+            while not link.ending.done():
+                silent_for = time.monotonic() - link.heard_at
+                if silent_for >= protocol.SILENCE_SECONDS:
+                    reason = f"silent for {protocol.SILENCE_SECONDS:.0f} s"
+                    link.end(reason, Refusal(StatusCode.UNAVAILABLE, f"this device was {reason}."))
+                await asyncio.wait([link.ending], timeout=protocol.SILENCE_SECONDS - silent_for)
+            if refusal := link.ending.result().refusal:
+                raise refusal
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._roster.sign_out(link)
+
+    async def _sign_in(self, context: Context) -> Link | ConnectReply:
+        nonce = secrets.token_bytes(32)
+        challenge = Challenge(
+            nonce=nonce, oldest_protocol=protocol.OLDEST_PROTOCOL, newest_protocol=protocol.NEWEST_PROTOCOL
+        )
+        await context.write(ConnectReply(challenge=challenge))
+        try:
+            first = await asyncio.wait_for(context.read(), protocol.SILENCE_SECONDS)
+        except TimeoutError:
+            raise Refusal(StatusCode.DEADLINE_EXCEEDED, "the challenge was not answered in time.") from None
+        if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "the first message must be a Hello.")
+        signing_in = asyncio.create_task(
+            self._roster.sign_in(first.hello, nonce, context.peer().rpartition(":")[0])
+        )
+        try:
+            return await asyncio.shield(signing_in)
+        except asyncio.CancelledError:  # the device hung up, and its connection is recorded all the same
+            signing_in.add_done_callback(self._abandon)
+            raise
+
+    def _abandon(self, signing_in: asyncio.Task[Link | ConnectReply]) -> None:
+        if (
+            not signing_in.cancelled()
+            and not signing_in.exception()
+            and isinstance(link := signing_in.result(), Link)
+        ):
+            self._roster.sign_out(link)
+
+    async def _listen(self, link: Link, context: Context) -> None:
+        while isinstance(request := await context.read(), ConnectRequest):
+            link.heard()
+            if request.HasField("goodbye"):
+                link.end(SAID_GOODBYE)
+            elif request.HasField("heartbeat"):
+                self._on_heartbeat(link, request.heartbeat)
+            elif request.HasField("failure") and link.welcomed:
+                await self._on_failure(link, request.failure)
+            elif request.HasField("description"):
+                link.hear_answer(request.description)
+
+    async def _on_failure(self, link: Link, failure: Failure) -> None:
+        assignment = self._driver.scheduler.find(failure.assignment)
+        if assignment and assignment.worker.device == link.device.id:
+            reason = reason_of(failure, self._driver.runs[assignment.job].prepared.recipe.columns)
+            await self._driver.mailbox.deliver(
+                events.AssignmentFailed(assignment.id, outcome_of(failure), reason)
+            )
+
+    def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
+        known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
+        link.temperature = heartbeat.temperature if known else None
+        link.losses = {number: loss for number, loss in heartbeat.losses.items() if math.isfinite(loss)}
+        if (resting := printable(heartbeat.resting, 100)) != link.resting:
+            link.resting = resting
+            self._driver.mailbox.post(events.DeviceResting(link.device.id, resting))
+        if link.outbox.empty():  # a device that never reads must not fill our memory
+            reason, code = self._driver.scheduler.idle_reason(link.device.id, time.monotonic())
+            trouble = self._driver.storage.trouble
+            pulse = Pulse(
+                idle_reason=trouble or reason,
+                no_active_job=not any(job.state.active for job in self._driver.scheduler.jobs.values()),
+                mid_round=code == JobCode.MID_ROUND and not trouble,
+            )
+            link.outbox.put_nowait(ConnectReply(pulse=pulse))
+
+    async def _speak(self, link: Link, context: Context) -> None:
+        while not link.welcomed or not link.outbox.empty():
+            await context.write(await link.outbox.get())
+        # What the device holds may have ended while it was away.
+        for row in await asyncio.to_thread(
+            self._registry.assignments.get, list(link.held)[: 4 * protocol.MAX_SLOTS]
+        ):
+            if row.device_id == link.device.id and row.ended_at is not None:
+                outcome = device_pb2.Outcome(assignment=row.id, outcome=row.outcome, reason=row.reason)
+                await context.write(ConnectReply(outcome=outcome))
+        while True:
+            await context.write(await link.outbox.get())
+
+
+def _ended(link: Link, task: asyncio.Task[None]) -> None:
+    error = None if task.cancelled() else task.exception()
+    link.end("the connection broke" if error else "the connection closed")

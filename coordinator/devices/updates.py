@@ -1,0 +1,179 @@
+"""Updates on their way in: received in chunks, checked, stored durably, and only then acknowledged."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+
+from coordinator.aggregation.arrival import check_report, measure
+from coordinator.devices.downloads import open_assignment
+from coordinator.devices.links import Link, Refusal
+from coordinator.driver.loop import Driver
+from coordinator.driver.scores import tidy_metrics
+from coordinator.jobs.run import Run
+from coordinator.registry import Registry
+from coordinator.rounds import events
+from coordinator.rounds.state import Assignment
+from coordinator.states import Outcome
+from coordinator.storage.blobs import Store
+from potluck.codecs.delta import largest_delta
+from potluck.errors import DivergedError, MalformedError
+from potluck.files import hash_file, named_like
+from protos.v1.device_pb2 import UploadHeader, UploadOffsetRequest, UploadReply, UploadRequest
+
+Context = grpc.aio.ServicerContext[UploadRequest, UploadReply]
+MAX_UPLOADS = 64
+_STALL_SECONDS = 60.0
+
+
+class Updates:
+    def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
+        self._driver, self._registry, self._store = driver, registry, store
+        self._folder = store.folder / "incoming"
+        self._folder.mkdir(exist_ok=True)
+        self._receiving: dict[int, asyncio.Task[Any]] = {}
+        self._taking: dict[int, asyncio.Task[None]] = {}
+        self._decoding = asyncio.Lock()  # so that memory does not grow with the number of devices
+
+    def offset(self, link: Link, request: UploadOffsetRequest) -> int:
+        if not open_assignment(self._driver, link, request.assignment):
+            return 0
+        partial = self._partial(request.assignment, request.sha256)
+        return partial.stat().st_size if partial.exists() else 0
+
+    async def upload(self, link: Link, context: Context) -> None:
+        first = await _read(context)
+        if first is None or not first.HasField("header"):
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "an upload starts with a header.")
+        header = first.header
+        if header.assignment in self._taking:
+            await asyncio.wait([self._taking[header.assignment]])
+        assignment = open_assignment(self._driver, link, header.assignment)
+        if assignment is None:  # a repeat, or too late; either way the device has nothing left to do
+            await self._driver.mailbox.deliver(events.Tick())
+            return
+        run = self._driver.runs[assignment.job]
+        if header.update.size > largest_delta(run.prepared.layout):
+            await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
+            return
+        partial = await self._receive(link, context, header, first.chunk)
+        # Once all of it is here, a device that hangs up must not undo the rest.
+        taking = self._taking[assignment.id] = asyncio.create_task(
+            self._take(run, assignment, header, partial)
+        )
+        taking.add_done_callback(lambda _: self._taking.pop(assignment.id, None))
+        await asyncio.shield(taking)
+
+    def forget_abandoned(self) -> None:
+        for path in named_like(self._folder, r"[0-9]+-[0-9a-f]{64}"):
+            number = int(path.name.partition("-")[0])
+            if not (
+                self._driver.scheduler.find(number) or number in self._receiving or number in self._taking
+            ):
+                path.unlink(missing_ok=True)
+
+    def _partial(self, assignment: int, sha256: bytes) -> Path:
+        if len(sha256) != 32:
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "a SHA-256 has 32 bytes.")
+        return self._folder / f"{assignment}-{sha256.hex()}"
+
+    async def _receive(self, link: Link, context: Context, header: UploadHeader, chunk: bytes) -> Path:
+        partial = self._partial(header.assignment, header.update.sha256)
+        if older := self._receiving.get(header.assignment):  # cut off, and not yet noticed
+            older.cancel()
+            raise Refusal(StatusCode.ABORTED, "an earlier upload of this update is being closed. Try again.")
+        if len(self._receiving) >= MAX_UPLOADS:
+            raise Refusal(
+                StatusCode.RESOURCE_EXHAUSTED, f"{MAX_UPLOADS} uploads are running. Try again shortly."
+            )
+        if header.offset > (partial.stat().st_size if partial.exists() else 0):
+            raise Refusal(
+                StatusCode.ABORTED, "less has arrived than the upload skips. Ask for the offset again."
+            )
+        for other in self._folder.glob(f"{header.assignment}-*"):
+            if other != partial:
+                other.unlink()
+        task = asyncio.current_task()
+        assert task
+        self._receiving[header.assignment] = task
+        try:
+            with partial.open("ab") as file:
+                file.truncate(size := header.offset)
+                while (size := size + len(chunk)) <= header.update.size:
+                    file.write(chunk)
+                    if size == header.update.size:
+                        return partial
+                    if (request := await _read(context)) is None or link.ending.done():
+                        raise Refusal(StatusCode.ABORTED, "the upload ended early. Resume it.")
+                    link.heard()  # on a slow link, heartbeats queue behind these chunks
+                    chunk = request.chunk
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "the upload is longer than its header says.")
+        finally:
+            del self._receiving[header.assignment]
+
+    async def _take(self, run: Run, assignment: Assignment, header: UploadHeader, partial: Path) -> None:
+        report, digest = header.report, header.update.sha256.hex()
+        if await asyncio.to_thread(hash_file, partial) != digest:
+            partial.unlink()
+            await self._refuse(assignment, Outcome.FAILED, "the update does not match its hash")
+            return
+        if run.rules.equal_work and 0 < report.completed < 1:
+            partial.unlink()
+            await self._refuse(assignment, Outcome.CANCELLED, "this job takes only work that was finished")
+            return
+        base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
+        assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
+        try:
+            check_report(
+                report, run.spec.train, assigned, assignment.evaluate_only, run.spec.model.kind == "python"
+            )
+            if base and report.model_hash.hex() != base.published_hash:
+                raise MalformedError("it was trained from another model than the published one")
+            async with self._decoding:
+                norm, buffer_norm = await asyncio.to_thread(
+                    measure, run.prepared.layout, partial, assignment.round - 1
+                )
+        except (MalformedError, DivergedError) as error:
+            partial.unlink()
+            outcome = Outcome.DIVERGED if isinstance(error, DivergedError) else Outcome.REJECTED
+            await self._refuse(assignment, outcome, str(error))
+            return
+        columns = (
+            "samples",
+            "trained",
+            "steps",
+            "completed",
+            "train_loss",
+            "download_seconds",
+            "train_seconds",
+        )
+        arrival = {
+            **{column: getattr(report, column) for column in columns},
+            **{f"holdout_{key}": getattr(report.holdout, key) for key in ("samples", "loss", "accuracy")},
+            "holdout_metrics": tidy_metrics(report.holdout.metrics),
+            "update_blob": digest,
+            "bytes_up": header.update.size,
+            "norm": norm,
+            "buffer_norm": buffer_norm,
+            "replica_hash": report.model_hash.hex(),
+        }
+        with self._store.holding() as hold:
+            await asyncio.to_thread(hold.adopt, partial, digest)
+            event = events.UpdateArrived(
+                assignment.id, report.trained, report.train_loss, report.download_seconds
+            )
+            await self._driver.mailbox.deliver(event, arrival)
+
+    async def _refuse(self, assignment: Assignment, outcome: Outcome, reason: str) -> None:
+        await self._driver.mailbox.deliver(events.AssignmentFailed(assignment.id, outcome, reason))
+
+
+async def _read(context: Context) -> UploadRequest | None:
+    try:
+        async with asyncio.timeout(_STALL_SECONDS):
+            request = await context.read()
+    except TimeoutError:
+        raise Refusal(StatusCode.ABORTED, "the upload stalled. Resume it.") from None
+    return request if isinstance(request, UploadRequest) else None

@@ -1,0 +1,73 @@
+"""Assignments as devices get them."""
+
+import hashlib
+import math
+import statistics
+from collections.abc import Sequence
+
+from coordinator.aggregation.step import device_config
+from coordinator.jobs.run import Run
+from coordinator.registry import Registry
+from coordinator.rounds.state import Assignment
+from coordinator.storage.blobs import Store
+from protos.v1 import device_pb2
+
+
+def messages_for(
+    run: Run,
+    assignments: Sequence[Assignment],
+    names: Sequence[str],
+    rounds: int,
+    registry: Registry,
+    store: Store,
+) -> list[device_pb2.Assignment]:
+    """All are of one round. Asked again after a restart, this gives the same messages."""
+    number = assignments[0].round
+    checkpoint = registry.rounds.checkpoint(run.id, number - 1)
+    assert checkpoint
+    residuals = registry.assignments.residual_sources(run.id, number, [a.worker for a in assignments])
+    cohort = registry.assignments.of_round(run.id, number)
+    config = device_config(run.spec, run.prepared.layout, checkpoint, len(cohort), store)
+    features, steps = (
+        sorted(run.rules.features),
+        _equal_steps(run, {row.device_id for row in cohort}, registry),
+    )
+    return [
+        device_pb2.Assignment(
+            id=assignment.id,
+            job=run.id,
+            job_name=run.spec.name,
+            round=number,
+            slot=assignment.worker.slot,
+            features=features,
+            recipe=run.prepared.recipe_blob.to_wire(),
+            model_version=checkpoint.version,
+            model_hash=bytes.fromhex(checkpoint.published_hash),
+            manifest=run.manifest.to_wire() if run.manifest else None,
+            shards=assignment.shards,
+            # From the device's name, not its key, so that an experiment can be repeated on new devices.
+            seed=_seed(run.spec.seed, number, name, assignment.worker.slot),
+            residual_from=residual,
+            config=config,
+            evaluate_only=assignment.evaluate_only,
+            steps=steps,
+            script=run.script.to_wire() if run.script else None,
+            rounds=rounds,
+        )
+        for assignment, name, residual in zip(assignments, names, residuals, strict=True)
+    ]
+
+
+def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
+    """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
+    local, train = run.spec.data.local, run.spec.train
+    # In a private job, one device's count must not shape the updates of the others.
+    if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
+        return 0
+    offers = [row.offers.get(local) for row in registry.devices.all() if row.id in devices]
+    samples = statistics.median_low([offer["samples"] for offer in offers if offer] or [1])
+    return min(math.ceil(train.epochs * samples / train.batch_size), 10**9)
+
+
+def _seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])

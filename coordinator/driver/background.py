@@ -1,0 +1,175 @@
+"""Slow work that runs beside the scheduler, and reports back with an event."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Awaitable, Callable
+
+from coordinator.aggregation.step import take_step
+from coordinator.driver.failures import outcome_of, reason_of
+from coordinator.driver.mailbox import Mailbox
+from coordinator.driver.scores import score_columns
+from coordinator.jobs.models import Models
+from coordinator.jobs.offers import common_facts, facts_in, question_for
+from coordinator.jobs.recipes import recipe_for
+from coordinator.jobs.run import Run
+from coordinator.registry import Registry
+from coordinator.rounds import events
+from coordinator.rounds.actions import Aggregate, Prepare
+from coordinator.states import JobCode, Outcome
+from coordinator.storage.blobs import LostBlobError, Store
+from coordinator.storage.damage import Harm, damage_to, explained
+from coordinator.storage.outages import Storage
+from potluck.data.loading import Facts
+from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
+from potluck.job.parsing import parse_spec
+from potluck.job.spec import JobSpec
+from protos.v1.device_pb2 import Describe, Description
+
+log = logging.getLogger(__name__)
+
+_EVALUATION_TRIES = 3
+_JOB_CODES = {Code.DIVERGED: JobCode.DIVERGED, Code.DAMAGED: JobCode.DAMAGED}
+Ask = Callable[[str, Describe], Awaitable[Description | None]]
+
+
+class Background:
+    def __init__(
+        self, registry: Registry, store: Store, storage: Storage, models: Models, mailbox: Mailbox, ask: Ask
+    ) -> None:
+        self._registry, self._store, self._storage = registry, store, storage
+        self._models, self._mailbox, self._ask = models, mailbox, ask
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._one_step = asyncio.Lock()  # each step holds several copies of a model
+
+    def prepare(self, run: Run, action: Prepare) -> None:
+        self._start(run.id, lambda: self._prepare(run, action))
+
+    def aggregate(self, run: Run, action: Aggregate) -> None:
+        self._start(run.id, lambda: self._aggregate(run, action))
+
+    def evaluate(self, job: str, number: int) -> None:
+        self._start(job, lambda: self._evaluate(job, number))
+
+    def heed_patience(self, job: str, spec: JobSpec) -> None:
+        self._start(job, lambda: self._heed_patience(job, spec))
+
+    async def fail(self, job: str, error: Exception) -> None:
+        """One job's trouble must not stop the others."""
+        if isinstance(lost := error, LostBlobError):
+            error = await self._storage.insist(lambda: explained(job, lost, self._registry, self._store))
+        reason = str(error)
+        if not isinstance(error, PotluckError):
+            log.error("job %s failed", job[:8], exc_info=error)
+            reason = f"{type(error).__name__}: {first_line(error)}. The coordinator's log has the details."
+        code = error.code if isinstance(error, PotluckError) else Code.UNEXPECTED
+        self._mailbox.post(events.JobFailed(job, reason, _JOB_CODES.get(code, JobCode.NONE)))
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _start(self, job: str, work: Callable[[], Awaitable[None]]) -> None:
+        """While storage refuses, `work` starts over, and lets go of the blobs that it had written."""
+
+        async def guarded() -> None:
+            try:
+                await self._storage.persist(work)
+            except Exception as error:
+                await self.fail(job, error)
+
+        task = asyncio.create_task(guarded())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _prepare(self, run: Run, action: Prepare) -> None:
+        described = await self._descriptions(run, action.devices)
+        if len(described) < run.rules.min_devices:
+            self._mailbox.post(events.JobUnprepared(run.id))
+            return
+        row, facts = (
+            await asyncio.to_thread(self._registry.jobs.find, run.id),
+            common_facts(run.spec, described),
+        )
+        with self._store.holding() as hold:
+            model, layout, first, _, notices = await self._models.build(
+                row, recipe_for(run.spec, facts), hold, facts.shape
+            )
+            for notice in notices:
+                log.warning("%s: %s", row.name, notice)
+            run = dataclasses.replace(run, model=model)
+            await asyncio.to_thread(self._registry.jobs.prepare, model.recipe_blob.digest, layout, first)
+        await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
+
+    async def _descriptions(self, run: Run, devices: tuple[str, ...]) -> list[Facts]:
+        question, described, failed = question_for(run.spec), [], []
+        answers = await asyncio.gather(*(self._ask(device, question) for device in devices))
+        for device, answer in zip(devices, answers, strict=True):
+            if answer is None:
+                ending = Outcome.LOST, "it did not say what its data holds"
+            elif answer.HasField("failure"):
+                ending = outcome_of(answer.failure), reason_of(answer.failure, run.spec.data.columns)
+            elif facts := facts_in(answer):
+                described.append(facts)
+                continue
+            else:
+                ending = Outcome.DECLINED, "its data is past the limits"
+            failed.append(events.DescriptionFailed(run.id, device, *ending))
+        if not described and all(failure.outcome == Outcome.DECLINED for failure in failed):
+            raise PotluckError(f'no device can train on "{run.spec.data.local}". On one, {failed[0].reason}.')
+        for failure in failed:
+            self._mailbox.post(failure)
+        return described
+
+    async def _aggregate(self, run: Run, action: Aggregate) -> None:
+        last = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, action.round - 1)
+        rows = await asyncio.to_thread(self._registry.assignments.get, action.assignments)
+        assert last
+        if lost := await asyncio.to_thread(self._store.lost, [str(row.update_blob) for row in rows]):
+            gone = frozenset(row.id for row in rows if row.update_blob in lost)
+            self._mailbox.post(events.Aggregated(run.id, stepped=False, lost=gone))
+            return
+        model, least = run.prepared, run.rules.min_updates
+        with self._store.holding() as hold:
+            try:
+                async with self._one_step:
+                    step = await asyncio.to_thread(
+                        take_step, run.spec, model.recipe, model.layout, last, rows, least, hold
+                    )
+            except DivergedError as error:
+                raise DivergedError(
+                    f"the model diverged in round {action.round} ({error}). The model of round "
+                    f"{last.version} is kept. Lower the strategy's step size, and submit the job again."
+                ) from None
+            await self._mailbox.deliver(
+                events.Aggregated(run.id, step.rejected, step.checkpoint is not None), step
+            )
+
+    async def _evaluate(self, job: str, number: int) -> None:
+        row = await asyncio.to_thread(self._registry.jobs.find, job)
+        spec, scores = parse_spec(row.settings), {}
+        for _ in range(_EVALUATION_TRIES):
+            try:
+                scores = score_columns(spec, await self._models.evaluate(row, number))
+                break
+            except OutageError:
+                raise
+            except LostBlobError as error:
+                damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
+                if damage.harm == Harm.STOP:
+                    raise
+                log.warning("%s: cannot evaluate round %d: %s", row.name, number, damage.message)
+                break
+            except PotluckError as error:  # the training is worth more than one score, so it goes on
+                log.warning("%s: cannot evaluate round %d: %s", row.name, number, error)
+        await asyncio.to_thread(self._registry.rounds.score, job, number, scores)
+        await self._heed_patience(job, spec)
+        self._mailbox.post(events.Evaluated(job, number))
+
+    async def _heed_patience(self, job: str, spec: JobSpec) -> None:
+        if patience := spec.evaluate.patience:
+            best, worse = await asyncio.to_thread(self._registry.rounds.since_best, job)
+            # Not on every score past it: a job that its owner runs on gets the same patience again.
+            if worse and worse % patience == 0:
+                self._mailbox.post(events.JobPlateaued(job, best))

@@ -1,0 +1,213 @@
+"""Feeds the scheduler one event at a time, and carries out its actions in order.
+
+Nothing is sent or acknowledged before the registry holds it. So if the process dies between any
+two steps, the registry alone is a state that the scheduler could have been in.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from google.protobuf.message import DecodeError
+
+from coordinator.driver.assignment_messages import messages_for
+from coordinator.driver.background import Ask, Background
+from coordinator.driver.counters import Counters
+from coordinator.driver.mailbox import Letter, Mailbox
+from coordinator.driver.recorder import Recorder
+from coordinator.jobs.models import Models
+from coordinator.jobs.run import Run, restore_job
+from coordinator.jobs.submission import check_code
+from coordinator.registry import Registry
+from coordinator.registry.tables import JobRow
+from coordinator.rounds import actions, events
+from coordinator.rounds.scheduler import Scheduler
+from coordinator.rounds.state import Assignment
+from coordinator.states import Admission, JobCode, JobState, Outcome
+from coordinator.storage.blobs import LostBlobError, Store
+from coordinator.storage.damage import Harm, damage_to
+from coordinator.storage.outages import Storage
+from potluck.errors import PotluckError
+from potluck.text import printable
+from potluck.units import count, format_duration
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import ConnectReply
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(
+        self,
+        registry: Registry,
+        store: Store,
+        models: Models,
+        send: Callable[[str, ConnectReply], None],
+        ask: Ask,
+        allowed_code: Sequence[str],
+    ) -> None:
+        self._registry, self._store, self._send = registry, store, send
+        self._allowed_code = allowed_code
+        self.scheduler = Scheduler(registry.assignments.next_id())
+        self.mailbox, self.storage = Mailbox(), Storage()
+        self.counters = Counters()
+        self.runs: dict[str, Run] = {}
+        # Bytes sent for each assignment that is still being worked on, by the registry's column.
+        self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self.blobs_released = asyncio.Event()
+        self._recorder = Recorder(registry)
+        self._background = Background(registry, store, self.storage, models, self.mailbox, ask)
+
+    async def restore(self) -> None:
+        """Queues everything that was going on when the coordinator last ran."""
+        await self.storage.insist(self._registry.assignments.cancel_orphans)
+        self.mailbox.post(events.Restarted(await self.storage.insist(self._registry.devices.recover)))
+        loaded = set()
+        for row in await self.storage.insist(self._registry.jobs.all):
+            if not JobState(row.state).ended:
+                try:
+                    await self.load(row)
+                    loaded.add(row.id)
+                except (ValueError, DecodeError, PotluckError) as error:
+                    reason = f"it cannot be loaded: {printable(str(error), 1000)}"
+                    log.warning("%s: %s", row.name, reason)
+                    self._registry.jobs.save(
+                        row.id, JobState.FAILED, reason, JobCode.DAMAGED, row.target, row.rounds
+                    )
+        for round_ in await self.storage.insist(self._registry.rounds.unscored):
+            if round_.job_id not in loaded:
+                self._background.evaluate(round_.job_id, round_.number)
+        await self.mailbox.deliver(events.Tick())
+
+    async def load(self, row: JobRow) -> Letter:
+        run = await self.storage.insist(lambda: Run.load(row, self._registry, self._store))
+        job = await self.storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
+        try:
+            await asyncio.to_thread(check_code, run.spec, self._allowed_code)
+        except PotluckError as error:  # its code was allowed when it was submitted, and is not now
+            job.state = JobState.PAUSED
+            job.explain(f"{error} Then resume the job.")
+            await self.storage.insist(
+                lambda: self._registry.jobs.save(
+                    job.id, job.state, job.reason, job.code, job.target, job.rounds
+                )
+            )
+        letter = self.mailbox.post(events.JobAdded(job), run)
+        for number in sorted(job.unscored) if run.tested else ():
+            self._background.evaluate(job.id, number)
+        return letter
+
+    async def notice_loss(self, job: str, error: LostBlobError) -> Harm:
+        """Returns once the job has stopped, if it must, so that no device is blamed for the loss."""
+        damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
+        if damage.harm == Harm.STOP:
+            await self.mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
+        return damage.harm
+
+    async def run(self) -> None:
+        try:
+            while True:
+                letter = await self._next_letter()
+                if isinstance(letter.enclosure, Run):
+                    self.runs[letter.enclosure.id] = letter.enclosure
+                if self.storage.take_news():
+                    self.scheduler.excuse(time.monotonic())
+                for action in self.scheduler.handle(letter.event, time.monotonic()):
+                    await self._perform(action, letter)
+                for job in self.runs.keys() - self.scheduler.jobs.keys():
+                    del self.runs[job]
+                letter.handled.set()
+        finally:
+            await self._background.stop()
+
+    async def _next_letter(self) -> Letter:
+        wait = self.scheduler.wake - time.monotonic()
+        try:
+            async with asyncio.timeout(wait if math.isfinite(wait) else None):
+                return await self.mailbox.letters.get()
+        except TimeoutError:
+            return Letter(events.Tick())
+
+    async def _perform(self, action: actions.Action, letter: Letter) -> None:
+        insist = self.storage.insist
+        match action:
+            case actions.Prepare():
+                self._background.prepare(self.runs[action.job], action)
+            case actions.Assign():
+                await insist(lambda: self._recorder.assign(action))
+                await self._send_assignments(action.assignments)
+            case actions.Resend():
+                await self._send_assignments([action.assignment])
+            case actions.Hurry(assignment):
+                self._send(
+                    assignment.worker.device,
+                    ConnectReply(wrap_up=device_pb2.WrapUp(assignment=assignment.id)),
+                )
+            case actions.Keep(assignment):
+                traffic = self.traffic.pop(assignment.id, Counter())
+                await insist(lambda: self._recorder.keep(assignment.id, letter.enclosure, traffic))
+            case actions.Settle(assignment):
+                traffic = self.traffic.pop(assignment.id, Counter())
+                await insist(lambda: self._recorder.settle(action, traffic))
+                self._tell([action])
+            case actions.Aggregate():
+                self._background.aggregate(self.runs[action.job], action)
+            case actions.Commit():
+                run = self.runs[action.job]
+                row = await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
+                self.storage.note_progress()
+                self.counters.round(row)
+                took = format_duration(row.seconds)
+                devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
+                log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
+                if action.score_due:
+                    self._background.evaluate(action.job, action.round)
+                elif run.rules.holdout:
+                    self._background.heed_patience(run.id, run.spec)
+                self._tell(action.settled)
+            case actions.RecordScores():
+                await insist(lambda: self._recorder.scores(self.runs[action.job], action))
+                self._tell(action.settled)
+            case actions.SaveJob(job, state, reason, code):
+                await insist(
+                    lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)
+                )
+                log.info("%s: %s%s", self.runs[job].spec.name, state, f" ({reason})" if reason else "")
+                self.blobs_released.set()
+            case actions.Quarantine(worker, reason):
+                await insist(
+                    lambda: self._registry.devices.admit(worker.device, Admission.QUARANTINED, reason)
+                )
+                log.warning("%s is quarantined: %s", self.scheduler.fleet.name(worker), reason)
+
+    async def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
+        run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
+        job = self.scheduler.jobs.get(run.id)
+        rounds = job.rounds if job else run.spec.rounds
+        try:
+            messages = await self.storage.insist(
+                lambda: messages_for(run, assignments, names, rounds, self._registry, self._store)
+            )
+        except Exception as error:  # a user's own strategy has run
+            await self._background.fail(run.id, error)
+            return
+        for assignment, message in zip(assignments, messages, strict=True):
+            self._send(assignment.worker.device, ConnectReply(assignment=message))
+
+    def _tell(self, settled: Sequence[actions.Settle]) -> None:
+        self.blobs_released.set()
+        for action in settled:
+            worker = action.assignment.worker
+            self.counters.assignment(action.outcome)
+            if action.outcome not in (Outcome.ACCEPTED, Outcome.CANCELLED):
+                name = self.scheduler.fleet.name(worker)
+                log.info(
+                    "%s, round %d: %s (%s)", name, action.assignment.round, action.outcome, action.reason
+                )
+            outcome = device_pb2.Outcome(
+                assignment=action.assignment.id, outcome=action.outcome, reason=action.reason
+            )
+            self._send(worker.device, ConnectReply(outcome=outcome))

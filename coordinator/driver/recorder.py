@@ -1,0 +1,84 @@
+"""Writes the scheduler's decisions into the registry. Every method blocks."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from coordinator.aggregation.step import Step
+from coordinator.driver.scores import holdout_columns
+from coordinator.jobs.run import Run
+from coordinator.registry import Registry
+from coordinator.registry.tables import AssignmentRow, RoundRow
+from coordinator.rounds.actions import Assign, Commit, RecordScores, Settle
+from coordinator.states import Outcome
+
+
+class Recorder:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def assign(self, action: Assign) -> None:
+        rows = [
+            {
+                "id": a.id,
+                "job_id": a.job,
+                "round": a.round,
+                "device_id": a.worker.device,
+                "slot": a.worker.slot,
+                "shards": list(a.shards),
+                "evaluate_only": a.evaluate_only,
+            }
+            for a in action.assignments
+        ]
+        self._registry.assignments.add(rows)
+
+    def keep(self, assignment: int, arrival: dict[str, Any], traffic: Counter[str]) -> None:
+        values = {**arrival, **traffic, "outcome": Outcome.RECEIVED, "received_at": time.time()}
+        self._registry.assignments.change(assignment, values)
+
+    def settle(self, action: Settle, traffic: Counter[str]) -> None:
+        self._registry.assignments.change(action.assignment.id, {**traffic, **_ending(action)})
+
+    def commit(self, run: Run, action: Commit, step: Step) -> RoundRow:
+        assert step.checkpoint
+        rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
+        accepted = [row for row in rows if row.id not in step.rejected]
+        self._score(run, accepted)
+        round_ = RoundRow(
+            job_id=run.id,
+            number=action.round,
+            devices=len({row.device_id for row in accepted}),
+            samples=sum(row.trained for row in accepted),
+            train_loss=step.train_loss,
+            score_due=action.score_due,
+            short=run.rules.round.mode == "sync" and len(accepted) < run.rules.round.min_devices,
+            bytes_up=sum(row.bytes_up for row in rows),
+            bytes_down=sum(row.bytes_down for row in rows),
+            bytes_data=sum(row.bytes_data for row in rows),
+            bytes_uncompressed=2 * len(rows) * run.prepared.layout.travelling_bytes,
+            seconds=action.seconds,
+        )
+        outcomes = [{"id": s.assignment.id, "counted_in": action.round, **_ending(s)} for s in action.settled]
+        self._registry.rounds.commit(round_, step.checkpoint, outcomes, step.snapshot_size)
+        return round_
+
+    def scores(self, run: Run, action: RecordScores) -> None:
+        self._score(run, self._registry.assignments.get(s.assignment.id for s in action.settled))
+        for settled in action.settled:
+            self.settle(settled, Counter())
+
+    def _score(self, run: Run, accepted: list[AssignmentRow]) -> None:
+        """Devices score the model that they start from, so their figures belong to the round before."""
+        for number in {row.round for row in accepted} if run.rules.holdout else ():
+            earlier = [
+                r
+                for r in self._registry.assignments.of_round(run.id, number)
+                if r.outcome == Outcome.ACCEPTED
+            ]
+            latest = {row.device_id: row for row in (*earlier, *accepted) if row.round == number}
+            if rows := [row for row in latest.values() if row.holdout_samples]:
+                self._registry.rounds.score(run.id, number - 1, holdout_columns(run.spec, rows))
+
+
+def _ending(action: Settle) -> dict[str, Any]:
+    return {"outcome": action.outcome, "reason": action.reason, "ended_at": time.time()}

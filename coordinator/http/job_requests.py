@@ -1,0 +1,75 @@
+"""What the routes under /v1 and the three plain ones both do."""
+
+import asyncio
+import secrets
+import statistics
+import time
+
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
+
+from coordinator.components import Components
+from coordinator.http.views import JobStatus, JobSummary, RoundView, Submitted
+from coordinator.jobs.submission import Submission
+from coordinator.registry.tables import JobRow
+from coordinator.storage.blobs import LostBlobError
+from coordinator.storage.damage import explained
+
+
+async def submit_job(components: Components, submission: Submission) -> Submitted:
+    checked = await components.submissions.submit(submission)
+    if not submission.check:
+        await (await components.driver.load(checked.row)).handled.wait()
+    return Submitted.of(checked, submission.check)
+
+
+async def latest_loss(components: Components, job: JobRow) -> float | None:
+    live, losses = components.driver.scheduler.jobs.get(job.id), []
+    for assignment in live.assignments.values() if live else ():
+        link = components.links.by_device.get(assignment.worker.device)
+        if assignment.loss is not None and not assignment.evaluate_only:
+            losses.append(assignment.loss)
+        elif link and assignment.id in link.losses:
+            losses.append(link.losses[assignment.id])
+    if losses:
+        return statistics.median(losses)
+    rounds = await asyncio.to_thread(components.registry.rounds.since, job.id, job.committed)
+    return rounds[-1].train_loss if rounds else None
+
+
+async def job_status(components: Components, job: JobRow, since: int = 1) -> JobStatus:
+    rounds = await asyncio.to_thread(components.registry.rounds.since, job.id, since)
+    best = await asyncio.to_thread(components.registry.rounds.best, job.id)
+    summary = JobSummary.of(job, components.driver)
+    return JobStatus(
+        **summary.model_dump(),
+        train_loss=await latest_loss(components, job),
+        best_round=best.number if best else None,
+        stalled=summary.state != job.state,
+        left_out=components.driver.scheduler.left_out(job.id, time.monotonic()),
+        settings=job.settings,
+        sources=job.sources,
+        rounds=[RoundView.model_validate(row) for row in rounds],
+    )
+
+
+async def model_file(components: Components, job: JobRow, number: int, torchscript: bool) -> FileResponse:
+    output = components.home.scratch / f"export-{secrets.token_hex(8)}"
+    try:
+        await components.models.export(job, number, torchscript, output)
+    except LostBlobError as error:
+        raise await asyncio.to_thread(
+            explained, job.id, error, components.registry, components.store
+        ) from None
+    return FileResponse(
+        output,
+        headers={"X-Potluck-Round": str(number)},
+        media_type="application/octet-stream",
+        background=BackgroundTask(output.unlink),
+    )
+
+
+def has_lost_blobs(components: Components, job: JobRow) -> bool:
+    """This blocks."""
+    uses = components.registry.jobs.uses(components.registry.jobs.blobs_in_use())
+    return bool(components.store.lost(use.digest for use in uses if use.job.id == job.id))

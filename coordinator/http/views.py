@@ -1,0 +1,223 @@
+"""What the HTTP API tells an owner. The OpenAPI document follows from these."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from coordinator.devices.links import Link
+from coordinator.driver.loop import Driver
+from coordinator.jobs.submission import Checked
+from coordinator.registry.devices import History
+from coordinator.registry.rounds import KEPT_MASTERS
+from coordinator.registry.tables import DeviceRow, JobRow
+from coordinator.states import Admission, JobCode, JobState
+from potluck.transport.protocol import pairing_code
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class RoundView(View):
+    number: int
+    devices: int
+    samples: int
+    train_loss: float
+    test_loss: float | None
+    test_accuracy: float | None
+    metrics: dict[str, float] | None
+    score_due: bool
+    scored_samples: int | None
+    scored_devices: int | None  # null for the coordinator's own test set
+    short: bool  # fewer took part than min_devices
+    bytes_up: int
+    bytes_down: int
+    bytes_data: int
+    bytes_uncompressed: int
+    seconds: float
+
+
+class JobSummary(View):
+    id: str
+    name: str
+    state: JobState
+    reason: str
+    code: JobCode
+    rounds_done: int
+    rounds_target: int
+    rounds_total: int
+    created_at: float
+
+    @classmethod
+    def of(cls, row: JobRow, driver: Driver) -> "JobSummary":
+        state, reason, code = JobState(row.state), row.reason, JobCode(row.code)
+        if state.active and driver.storage.trouble:
+            state, reason = JobState.PAUSED, driver.storage.trouble
+        elif state.active:
+            live = driver.scheduler.jobs.get(row.id)
+            reason, code = (
+                (live.reason, live.code) if live and live.state.active else ("recording the result", code)
+            )
+        return cls(
+            id=row.id,
+            name=row.name,
+            state=state,
+            reason=reason,
+            code=code,
+            rounds_done=row.committed,
+            rounds_target=row.target,
+            rounds_total=row.rounds,
+            created_at=row.created_at,
+        )
+
+
+class JobStatus(JobSummary):
+    train_loss: float | None  # the latest, which moves during a round
+    best_round: int | None
+    stalled: bool  # paused by storage trouble, and goes on by itself
+    left_out: list[str]  # devices that are online and cannot take part, with the reason
+    settings: dict[str, Any]
+    sources: dict[str, list[str]]
+    rounds: list[RoundView]
+
+
+class Estimate(View):
+    """In bytes. A device's figures are for one that gets all of the served data."""
+
+    coordinator_disk: int
+    device_disk: int
+    first_download: int
+    each_round: int  # up, and again down, for each device
+
+    @classmethod
+    def of(cls, checked: Checked) -> "Estimate | None":
+        if not checked.first:
+            return None
+        snapshot = sum(e.size * e.dtype.itemsize for e in checked.first.model.layout.entries.values())
+        served = checked.data_bytes.get("train", 0)
+        return cls(
+            # Beside the recent masters: the best one, the published model, and its deltas.
+            coordinator_disk=sum(checked.data_bytes.values()) + (KEPT_MASTERS + 3) * snapshot,
+            device_disk=served + 3 * snapshot,  # the replica and two residuals
+            first_download=served + snapshot,
+            each_round=checked.first.update_bytes,
+        )
+
+
+class Submitted(View):
+    id: str | None  # null if the job was only checked
+    name: str
+    samples: dict[str, int]
+    parameters: int | None
+    input_shape: list[int] | None
+    classes: int | None  # null for a regression or a language model
+    class_names: list[str] | None
+    skipped: dict[str, int]  # images that could not be read
+    notices: list[str]
+    estimate: Estimate | None  # only for a check
+
+    @classmethod
+    def of(cls, checked: Checked, only_checked: bool) -> "Submitted":
+        model = checked.first.model if checked.first else None
+        return cls(
+            id=None if only_checked else checked.row.id,
+            name=checked.row.name,
+            samples=checked.samples,
+            parameters=model.layout.parameter_count if model else None,
+            input_shape=list(model.recipe.input_shape) if model else None,
+            classes=model.recipe.classes if model and model.recipe.train.targets == "classes" else None,
+            class_names=model.recipe.class_names if model else None,
+            skipped=checked.skipped,
+            notices=checked.notices,
+            estimate=Estimate.of(checked) if only_checked else None,
+        )
+
+
+class AssignmentView(View):
+    id: int
+    round: int
+    device_id: str
+    slot: int
+    shards: list[int]
+    outcome: str
+    reason: str
+    counted_in: int | None
+    issued_at: float
+    received_at: float | None
+    ended_at: float | None
+    samples: int
+    trained: int
+    steps: int
+    train_seconds: float
+    bytes_up: int
+    bytes_down: int
+    bytes_data: int
+    replica_hash: str | None
+
+
+class ConnectionView(View):
+    started_at: float
+    ended_at: float | None
+    end_reason: str | None
+
+
+class DeviceView(View):
+    id: str
+    name: str
+    state: Literal["pending", "online", "offline", "quarantined", "revoked", "left"]
+    reason: str
+    code: str
+    hardware: dict[str, Any]
+    data: dict[str, Any]
+    temperature: float | None
+    last_seen: float
+    connections: int
+    online_seconds: float
+    longest_connection_seconds: float
+    updates_accepted: int
+    updates_rejected: int
+    completion_rate: float | None
+    samples: int
+    samples_per_second: float | None
+
+    @classmethod
+    def of(cls, row: DeviceRow, link: Link | None, history: History, pin: bytes) -> "DeviceView":
+        state: Any = row.admission
+        if state == Admission.APPROVED:
+            state = "online" if link else "offline"
+        return cls(
+            id=row.id,
+            name=row.name,
+            state=state,
+            reason=row.reason or (link.resting if link else ""),
+            code=pairing_code(pin, row.public_key),
+            hardware=row.hardware,
+            data=row.offers,
+            temperature=link.temperature if link else row.temperature,
+            last_seen=row.last_seen,
+            connections=history.connections,
+            online_seconds=history.online_seconds,
+            longest_connection_seconds=history.longest_connection,
+            updates_accepted=history.accepted,
+            updates_rejected=history.rejected,
+            completion_rate=history.completion_rate,
+            samples=history.samples,
+            samples_per_second=history.samples_per_second,
+        )
+
+
+class InviteView(View):
+    id: str
+    state: str
+    uses: int
+    used: int
+    expires_at: float
+
+
+class NewInvite(View):
+    id: str
+    invite: str
+    address: str
+    command: str
+    expires_at: float
+    warning: str | None

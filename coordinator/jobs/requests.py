@@ -1,0 +1,45 @@
+"""What the coordinator's worker does."""
+
+from pathlib import Path
+
+import torch
+
+from coordinator.jobs.trial import initialise
+from potluck.data.blocks import Blocks
+from potluck.job.recipe import Recipe
+from potluck.models.weights import load_weights
+from potluck.sandbox.admission import Engines
+from potluck.training.engine import Engine
+from potluck.training.exports import About
+from potluck.training.memory import Fit
+from protos.v1.worker_pb2 import Model, WorkerReply, WorkerRequest
+
+
+class Requests:
+    def __init__(self) -> None:
+        self._engines = Engines(torch.device("cpu"))
+        self._open: tuple[Model, Engine] | None = None
+
+    def handle(self, request: WorkerRequest) -> WorkerReply:
+        if request.HasField("initialise"):
+            self._open = None
+            return initialise(request.initialise, self._engines)
+        if request.HasField("evaluate"):
+            task = request.evaluate
+            data = Blocks.of_shards([Path(path) for path in task.shards], task.shard_samples)
+            return WorkerReply(
+                score=self._engine(task.model).evaluate(load_weights(Path(task.weights)), data, Fit())
+            )
+        export = request.export
+        about = About(format=1, round=export.round, recipe=Recipe.parse(export.model.recipe))
+        content = self._engine(export.model).export(
+            load_weights(Path(export.weights)), about, export.torchscript
+        )
+        Path(export.output).write_bytes(content)
+        return WorkerReply()
+
+    def _engine(self, model: Model) -> Engine:
+        if self._open is None or self._open[0] != model:
+            self._open = None
+            self._open = model, self._engines.open(model)
+        return self._open[1]

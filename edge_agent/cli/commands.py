@@ -1,0 +1,301 @@
+"""The `edge-agent` commands."""
+
+import asyncio
+import math
+import platform
+from collections import Counter
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+import typer
+from rich.text import Text
+
+from edge_agent.agent import Agent
+from edge_agent.cli.doctor import examine
+from edge_agent.cli.inspection import described, inspect_data
+from edge_agent.control import Control
+from edge_agent.data.site_cache import parse_cache
+from edge_agent.home import AgentHome
+from edge_agent.link.short_calls import call_briefly
+from edge_agent.machine.limits import parse_hours
+from edge_agent.settings import Amendment, Settings, parse_accelerators, parse_data, parse_exports
+from potluck.errors import PotluckError
+from potluck.importing import lasting_imports
+from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
+from potluck.transport.address import Address
+from potluck.transport.tokens import Token
+from potluck.units import parse_duration, parse_size
+from protos.v1.device_pb2 import Hello
+
+app = new_app("Lend this machine to a Potluck federation. The owner sends you the line to run.")
+
+HOME = setting("home", None, "The agent's state folder.")
+JSON = typer.Option(False, "--json", help="Print one JSON document and nothing else.")
+_STOPPING_SECONDS = 30
+_COLOURS = {"ok": "green", "failed": "bold red", "skipped": "dim"}
+
+
+@app.command()
+def join(
+    coordinator: Optional[str] = setting("coordinator", None, "HOST[:PORT] of the coordinator."),
+    invite: Optional[str] = setting("invite", None, "From the owner. Without one, the owner approves you."),
+    name: Optional[str] = setting("name", None, "What the owner sees. By default, the host name."),
+    data: Optional[List[str]] = typer.Option(
+        None,
+        metavar="NAME=PATH",
+        help='Adds data to train on here. NAME=none withdraws one, and "none" all. Also POTLUCK_DATA.',
+    ),
+    accelerator: Optional[str] = setting("accelerator", None, "auto, cpu, cuda:0, mps, all, or a list."),
+    threads: Optional[int] = setting("threads", None, "CPU threads for training.", min=1, max=1024),
+    gpu_memory: Optional[str] = setting(
+        "gpu-memory", None, "The most GPU memory to use, such as 4GB; 0 for all."
+    ),
+    cache_size: Optional[str] = setting("cache-size", None, "The most disk to use. By default, 10GB."),
+    hours: Optional[str] = setting("hours", None, 'When to work, such as 22:00-07:00, or "always".'),
+    max_temperature: Optional[float] = setting(
+        "max-temperature", None, "Rest above this many degrees C. By default, 90.", min=30
+    ),
+    on_battery: Optional[bool] = typer.Option(
+        None, "--on-battery/--not-on-battery", envvar="POTLUCK_ON_BATTERY", help="Work while on battery too."
+    ),
+    export: Optional[List[str]] = typer.Option(
+        None,
+        metavar="JOB=PATH",
+        help="Keep a job's newest model in a .safetensors or .pt file; JOB=none stops. Also POTLUCK_EXPORT.",
+    ),
+    allow_code: Optional[List[str]] = typer.Option(
+        None,
+        metavar="PACKAGE",
+        help='Let jobs run this installed package; "none" withdraws all. Also POTLUCK_ALLOW_CODE.',
+    ),
+    allow_unsandboxed_models: Optional[bool] = typer.Option(
+        None,
+        "--allow-unsandboxed-models/--no-unsandboxed-models",
+        envvar="POTLUCK_ALLOW_UNSANDBOXED_MODELS",
+        help="Run TorchScript even where no sandbox works.",
+    ),
+    data_cache: Optional[str] = setting(
+        "data-cache", None, 'The URL of a cache that this site\'s devices share, or "none".'
+    ),
+    ephemeral: Optional[bool] = typer.Option(
+        None,
+        "--ephemeral/--not-ephemeral",
+        envvar="POTLUCK_EPHEMERAL",
+        help="Let the coordinator forget this device once it is gone, as suits a pod.",
+    ),
+    exit_when_idle: Optional[str] = setting(
+        "exit-when-idle", None, "Exit once no job has been queued or running for this long, such as 2m."
+    ),
+    connect_timeout: str = setting(
+        "connect-timeout", "30", "How long a first join tries to reach the coordinator."
+    ),
+    log_format: str = LOG_FORMAT,
+    home: Optional[Path] = HOME,
+) -> None:
+    """Join, and work until stopped. Options are saved, so a bare `join` goes on as before."""
+    set_log_format(log_format)
+    token, patience = Token.parse("invite", invite) if invite else None, parse_duration(connect_timeout)
+    idle_limit = parse_duration(exit_when_idle) if exit_when_idle else math.inf
+    offers = Amendment.of(split_commas(data, "data"), parse_data)
+    exports = Amendment.of(split_commas(export, "export"), parse_exports)
+    packages = split_commas(allow_code, "allow-code")
+    given = {
+        "coordinator": str(Address.parse(coordinator)) if coordinator else None,
+        "name": name,
+        "accelerator": ",".join(parse_accelerators(accelerator)) if accelerator else None,
+        "threads": threads,
+        "gpu_memory": parse_size(gpu_memory) if gpu_memory else None,
+        "cache_size": parse_size(cache_size) if cache_size else None,
+        "hours": hours,
+        "max_temperature": max_temperature,
+        "on_battery": on_battery,
+        "allow_code": [package for package in packages if package != "none"] if packages else None,
+        "allow_unsandboxed_models": allow_unsandboxed_models,
+        "data_cache": parse_cache(data_cache) if data_cache else None,
+        "ephemeral": ephemeral,
+    }
+    parse_hours("always" if hours is None else hours)
+    state = AgentHome(home)
+    with state.occupied():
+        settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)
+        settings.data, settings.export = offers.applied(settings.data), exports.applied(settings.export)
+        for path, jobs in Counter(settings.export.values()).items():
+            if jobs > 1:
+                raise PotluckError(f"--export has several jobs for {path}. Stop the others with JOB=none.")
+
+        async def work() -> None:
+            await Agent(state, settings, token).run(patience, idle_limit)
+
+        asyncio.run(work())
+
+
+@app.command()
+def gossip(
+    job: Path = typer.Argument(metavar="JOB.toml", help="The same job on every peer."),
+    peers: Path = typer.Option(metavar="FILE", help="The YAML file that lists the nodes."),
+    name: str = typer.Option(help="Which of the nodes this is."),
+    data: Optional[List[str]] = typer.Option(
+        None, metavar="NAME=PATH", help="This peer's data, for a job with local data. Also POTLUCK_DATA."
+    ),
+    output: Optional[Path] = typer.Option(
+        None, "--output", "-o", help="A .safetensors or .pt file. By default, JOB-NAME.safetensors."
+    ),
+    accelerator: str = setting("accelerator", "auto", "auto, cpu, cuda:0 or mps."),
+    threads: Optional[int] = setting("threads", None, "CPU threads for training.", min=1, max=1024),
+    allow_code: Optional[List[str]] = typer.Option(
+        None, metavar="PACKAGE", help="Let the job run this installed package. Also POTLUCK_ALLOW_CODE."
+    ),
+    allow_unsandboxed_models: bool = setting("allow-unsandboxed-models", False, "Run the job's TorchScript."),
+    log_format: str = LOG_FORMAT,
+    as_json: bool = JSON,
+    _home: Optional[Path] = typer.Option(None, "--home", hidden=True),
+) -> None:
+    """Train a job with other peers and no coordinator, by averaging models in pairs."""
+    set_log_format(log_format)
+    chosen, *more = parse_accelerators(accelerator)
+    if more or chosen == "all":
+        raise PotluckError("a peer trains on one accelerator. Run a peer for each, under its own --name.")
+    offers, packages = parse_data(split_commas(data, "data")), split_commas(allow_code, "allow-code")
+    with lasting_imports():
+        from edge_agent.cli.gossip.run import (  # it loads torch, which no other command needs
+            Options,
+            run_peer,
+        )
+
+    summary = run_peer(
+        job, peers, name, Options(offers, output, chosen, threads, packages, allow_unsandboxed_models)
+    )
+    if as_json:
+        print_json(summary)
+
+
+@app.command()
+def status(as_json: bool = JSON, home: Optional[Path] = HOME) -> None:
+    """Show what this device is doing, or why it is idle."""
+    state = AgentHome(home)
+    found = Control(state).ask_status()
+    if found is None:
+        settings = _joined(state)
+        reason = "not running; `edge-agent join` starts it"
+        found = {
+            "name": settings.name,
+            "coordinator": settings.coordinator,
+            "state": "stopped",
+            "reason": reason,
+        }
+    if as_json:
+        print_json(found)
+    else:
+        out.print(f"{found['name']}, with the coordinator at {found['coordinator']}")
+        out.print(found["reason"])
+
+
+@app.command()
+def health(home: Optional[Path] = HOME) -> None:
+    """Exit with 0 if the agent is running and answers, for health checks. It need not be online."""
+    state = AgentHome(home)
+    found = Control(state).ask_status()
+    if found is None:
+        raise PotluckError(f"no agent is running in {state.path}. `edge-agent join` starts it.")
+    out.print(found["state"])
+
+
+@app.command()
+def pause(home: Optional[Path] = HOME) -> None:
+    """Hand in the work so far, and take no more until `resume`."""
+    _set_paused(AgentHome(home), True)
+    out.print("Paused, also after a restart. `edge-agent resume` goes on.")
+
+
+@app.command()
+def resume(home: Optional[Path] = HOME) -> None:
+    """Take work again."""
+    running = _set_paused(AgentHome(home), False)
+    out.print("Resumed." if running else "No longer paused. `edge-agent join` starts the agent.")
+
+
+@app.command()
+def doctor(
+    coordinator: Optional[str] = setting("coordinator", None, "Check this address, not the saved one."),
+    accelerator: Optional[str] = setting("accelerator", None, "Check this accelerator, not the saved one."),
+    as_json: bool = JSON,
+    home: Optional[Path] = HOME,
+) -> None:
+    """Check this machine, then the way to the coordinator, one step at a time."""
+    state, findings = AgentHome(home), []
+    settings = state.settings() or Settings(coordinator="", name="")
+    settings.coordinator = str(Address.parse(coordinator)) if coordinator else settings.coordinator
+    settings.accelerator = accelerator or settings.accelerator
+    for finding in examine(state, settings):
+        findings.append(finding)
+        if not as_json:
+            result = f"{finding.result:<9}", _COLOURS[finding.result]
+            out.print(Text.assemble(f"{finding.check:<11}", result, finding.detail))
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    if failed := [finding for finding in findings if finding.result == "failed"]:
+        raise PotluckError(f"{failed[0].check}: {failed[0].detail}")
+
+
+@app.command()
+def inspect(
+    path: str = typer.Argument(help="A file, a folder or a URL."),
+    label: Optional[str] = typer.Option(None, metavar="COLUMN", help="The label column of a table."),
+    column: Optional[List[str]] = typer.Option(None, help="Read only this column. Repeat it for more."),
+    as_json: bool = JSON,
+    _home: Optional[Path] = typer.Option(None, "--home", hidden=True),
+) -> None:
+    """Show what training would read there."""
+    found = inspect_data(path, label, column or None)
+    if as_json:
+        print_json(found)
+    else:
+        out.print("\n".join(described(found)))
+
+
+@app.command()
+def leave(home: Optional[Path] = HOME) -> None:
+    """Leave the federation, and delete this device's key and cache. Your own data is not touched."""
+    state = AgentHome(home)
+    settings, control = _joined(state), Control(state)
+    control.ask_to_stop()
+    with state.occupied(wait=_STOPPING_SECONDS):
+        try:
+            call_briefly(state, settings, Hello.PURPOSE_LEAVE)
+        except PotluckError as error:
+            warn(f"the coordinator was not told, so it will list this device as offline: {error}")
+        state.forget()
+        control.clear()
+    out.print(f"Left the federation at {settings.coordinator}. The key and the cache are deleted.")
+
+
+def _joined(home: AgentHome) -> Settings:
+    settings = home.settings()
+    if settings is None:
+        raise PotluckError(
+            f"no device has joined from {home.path}. Run `edge-agent join`, or give its --home."
+        )
+    return settings
+
+
+def _set_paused(home: AgentHome, paused: bool) -> bool:
+    """Returns once a running agent has seen it, and whether there is one."""
+    if not home.in_use:
+        _joined(home)
+    control = Control(home)
+    control.set_paused(paused)
+    return control.ask_status() is not None
+
+
+def _merged(home: AgentHome, given: Dict[str, Any], invite: Optional[Token]) -> Settings:
+    saved = home.settings()
+    if saved is None and "coordinator" not in given:
+        raise PotluckError(
+            "this device has not joined yet. Run the line from the owner, or give --coordinator HOST."
+        )
+    if saved and saved.pin and invite and invite.pin.hex() != saved.pin:
+        raise PotluckError(
+            f"this device belongs to the coordinator at {saved.coordinator}, and the invite is from another. "
+            "Run `edge-agent leave` first, or give another --home to be in both."
+        )
+    return Settings(**{"name": platform.node() or "device", **(saved.model_dump() if saved else {}), **given})

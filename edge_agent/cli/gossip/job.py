@@ -1,0 +1,143 @@
+"""A job file's data and model, ready to train in this process."""
+
+from __future__ import annotations
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from potluck.data.blocks import Blocks
+from potluck.data.dataset import Dataset
+from potluck.data.loading import Facts
+from potluck.data.reading import name_key
+from potluck.data.sources import locate, locate_file
+from potluck.data.spool import hold_out
+from potluck.errors import PotluckError
+from potluck.job.model_names import check_allowed
+from potluck.job.recipe import Recipe
+from potluck.job.spec import JobSpec
+from potluck.models.starting import check_order, overlay
+from potluck.models.vetting import check_script
+from potluck.training.engine import LocalEngine
+from potluck.training.fitting import check_fit, fitted_recipe, pinned, read_splits
+from potluck.training.forms import first_that_trains
+from potluck.training.loop import Plan
+
+log = logging.getLogger(__name__)
+
+_TRIAL_SAMPLES = 8
+
+
+@dataclass
+class Job:
+    spec: JobSpec
+    recipe: Recipe
+    engine: LocalEngine
+    train: Blocks
+    test: Blocks | None
+
+    @property
+    def model(self) -> nn.Module:
+        return self.engine.model
+
+    @property
+    def meaning(self) -> dict[str, str]:
+        """Equal shapes are not enough: each input and output must stand for the same thing on every peer."""
+        lists = {"[data] classes": self.recipe.class_names, "[data] columns": self.recipe.columns}
+        return {
+            "[data] classes": str(self.recipe.classes),
+            **{
+                key: json.dumps([*map(name_key, names)], ensure_ascii=False)
+                for key, names in lists.items()
+                if names
+            },
+        }
+
+
+def check_settings(spec: JobSpec, allow_code: Sequence[str], allow_scripts: bool) -> None:
+    if spec.privacy:
+        raise PotluckError("[privacy] needs a coordinator, since peers see each other's models. Remove it.")
+    if spec.model.kind == "python":
+        check_allowed(spec.model.name or "", allow_code, "If you trust it, give --allow-code {}.")
+    if spec.model.file and not allow_scripts:
+        raise PotluckError(
+            f"{spec.model} is code, and gossip has no sandbox. "
+            "If you trust it, give --allow-unsandboxed-models."
+        )
+    unused = [f"[{table}]" for table in ("strategy", "compression") if getattr(spec, table).model_fields_set]
+    unused += [f"[round] {key}" for key in sorted(spec.round.model_fields_set - {"min_devices"})]
+    unused += ["[evaluate] patience"] if spec.evaluate.patience else []
+    if unused:
+        log.warning("gossip has no use for the job's %s; the peers file steers it", ", ".join(unused))
+
+
+def open_job(
+    spec: JobSpec, base: Path, offers: Mapping[str, str], device: torch.device, scratch: Path
+) -> Job:
+    """Paths in `spec` start at `base`."""
+    data, facts = _read(spec, base, offers, scratch)
+    recipe = pinned(fitted_recipe(spec, facts))
+    script = locate_file(spec.model.file, base, scratch).read_bytes() if spec.model.file else b""
+    for notice in check_script(script, to_train=True) if spec.model.file else ():
+        log.warning("%s", notice)
+    start = locate_file(spec.model.weights, base, scratch) if spec.model.weights else None
+    if start:
+        check_order(start, recipe)
+    sample = data["train"].take(np.arange(min(_TRIAL_SAMPLES, spec.train.batch_size)) % len(data["train"]))
+
+    def attempt(candidate: Recipe) -> Job:
+        engine = LocalEngine(candidate, device, script)
+        weights = engine.first_weights()
+        notices = overlay(weights, start) if start else []
+        engine.train(
+            weights, Blocks.of(sample), Plan(spec=spec.train.in_steps(1), seed=0), {}, lambda *_: True
+        )
+        engine.layout.write(engine.model, weights)
+        for notice in notices:
+            log.warning("%s", notice)
+        test = Blocks.of(data["test"]) if len(data.get("test", ())) else None
+        return Job(spec, candidate, engine, Blocks.of(data["train"]), test)
+
+    return first_that_trains(recipe, sample, attempt)
+
+
+def _read(
+    spec: JobSpec, base: Path, offers: Mapping[str, str], scratch: Path
+) -> tuple[dict[str, Dataset], Facts]:
+    local, files = spec.data.local, {}
+    if local and local not in offers:
+        raise PotluckError(
+            f"the job trains on each peer's own data. Give this one's with --data {local}=PATH."
+        )
+    if offers and not local:
+        raise PotluckError('--data needs a job with [data] local = "NAME", and this one has [data] train.')
+    # The test set goes first, since it is the same on every peer and has the classes that this one lacks.
+    for split, source in (("test", spec.data.test), ("train", offers[local] if local else spec.data.train)):
+        if source:
+            (downloads := scratch / split).mkdir()
+            try:
+                files[split] = locate(source, base, downloads)
+            except PotluckError as error:
+                raise error.at(f"[data] {split}") from None
+    data, facts = read_splits(spec, files, scratch)
+    for split in (split for split in facts if facts[split].notice):
+        log.warning("[data] %s: %s", split, facts[split].notice)
+    if spec.evaluate.holdout:
+        data["train"], data["test"] = hold_out(data["train"], spec.evaluate.holdout, spec.seed, scratch)
+    if "test" in data and (most := spec.evaluate.max_samples):
+        data["test"] = data["test"].take(
+            np.sort(np.random.default_rng(spec.seed).permutation(len(data["test"]))[:most])
+        )
+    if len(data["train"]) < 2:
+        raise PotluckError("[data] train has 1 sample, and a peer needs 2. Add data.")
+    leading = next(iter(facts.values()))
+    if spec.train.targets == "classes":
+        leading = leading.model_copy(update={"classes": max(found.classes for found in facts.values())})
+    check_fit(fitted_recipe(spec, leading), facts)
+    return data, leading

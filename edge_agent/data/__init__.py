@@ -1,0 +1,1 @@
+"""The data that this device offers, and what it has cached."""

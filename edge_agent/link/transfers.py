@@ -1,0 +1,90 @@
+"""Blobs down and updates up. Both resume where a cut left them."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import AsyncIterator, Callable
+
+from edge_agent.link.connection import Connection
+from edge_agent.link.session import Session
+from potluck.errors import Code, PassingError
+from potluck.files import hash_file, move_durably, read_chunks
+from potluck.transport.protocol import CHUNK_BYTES
+from protos.v1 import device_pb2
+from protos.v1.device_pb2 import Blob, CatchUpReply, UploadHeader, UploadRequest
+
+
+class Transfers:
+    """The transfers of one assignment, or of the `followed` model."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        assignment: int,
+        on_bytes: Callable[[int], None],
+        on_trouble: Callable[[str], None],
+        followed: device_pb2.Assignment | None = None,
+    ) -> None:
+        self._job, self._version = (followed.job, followed.model_version) if followed else ("", 0)
+        self._connection, self._assignment = connection, assignment
+        self._on_bytes, self._on_trouble = on_bytes, on_trouble
+
+    async def catch_up(self, have_version: int | None) -> CatchUpReply:
+        request = device_pb2.CatchUpRequest(
+            assignment=self._assignment, have_version=have_version, job=self._job, version=self._version
+        )
+
+        async def ask(session: Session) -> CatchUpReply:
+            reply: CatchUpReply = await session.stub.CatchUp(request, metadata=session.metadata)
+            return reply
+
+        return await self._connection.call(ask, self._on_trouble)
+
+    async def download(self, blob: Blob, target: Path) -> None:
+        partial = target.with_suffix(".part")
+
+        async def fetch(session: Session) -> None:
+            with partial.open("ab") as file:
+                request = device_pb2.DownloadRequest(
+                    assignment=self._assignment, sha256=blob.sha256, offset=file.tell(), job=self._job
+                )
+                call = session.stub.Download(request, metadata=session.metadata)
+                try:
+                    async for reply in call:
+                        if file.tell() + len(reply.chunk) > blob.size:
+                            return
+                        file.write(reply.chunk)
+                        self._connection.heard()  # on a slow link, the pulse queues behind these chunks
+                        self._on_bytes(len(reply.chunk))
+                finally:
+                    call.cancel()
+
+        loop = asyncio.get_running_loop()
+        for _ in range(2):  # what an earlier run left may be damaged
+            await self._connection.call(fetch, self._on_trouble)
+            if await loop.run_in_executor(None, hash_file, partial) == blob.sha256.hex():
+                await loop.run_in_executor(None, move_durably, partial, target)
+                return
+            partial.unlink()
+        raise PassingError("a download does not match its hash", Code.DAMAGED)
+
+    async def upload(self, header: UploadHeader, source: Path, resume: bool) -> None:
+        async def chunks() -> AsyncIterator[UploadRequest]:
+            parts = read_chunks(source, CHUNK_BYTES, header.offset)
+            yield UploadRequest(header=header, chunk=next(parts, b""))
+            for chunk in parts:
+                self._on_bytes(len(chunk))
+                yield UploadRequest(chunk=chunk)
+
+        async def send(session: Session) -> None:
+            nonlocal resume
+            if resume:
+                request = device_pb2.UploadOffsetRequest(
+                    assignment=self._assignment, sha256=header.update.sha256
+                )
+                header.offset = (await session.stub.UploadOffset(request, metadata=session.metadata)).offset
+            resume = True
+            await session.stub.Upload(chunks(), metadata=session.metadata)
+
+        await self._connection.call(send, self._on_trouble)

@@ -1,0 +1,1 @@
+"""This machine's hardware, and the limits that its volunteer has set."""

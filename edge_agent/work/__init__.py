@@ -1,0 +1,1 @@
+"""Assignments, and the slots that carry them out."""

@@ -1,0 +1,261 @@
+"""One accelerator, its worker process, and the steps of an assignment on it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Awaitable, Iterable, Iterator, Sequence
+
+from edge_agent.data.cache import Cache
+from edge_agent.data.offers import LocalData
+from edge_agent.link.connection import GoneError
+from edge_agent.link.transfers import Transfers
+from potluck.errors import Code, PassingError, PotluckError
+from potluck.export_files import replacing_export
+from potluck.job.features import lack
+from potluck.job.recipe import Recipe
+from potluck.text import printable
+from potluck.transport.worker import WorkerError, WorkerProcess
+from potluck.units import format_size
+from protos.v1.device_pb2 import Assignment, Manifest, Report
+from protos.v1.worker_pb2 import (
+    Export,
+    Load,
+    Model,
+    Probe,
+    Probed,
+    Progress,
+    Replica,
+    Sync,
+    Train,
+    Trust,
+    WorkerRequest,
+)
+
+log = logging.getLogger(__name__)
+
+_DOWNLOADS_AT_ONCE = 4
+_MOST_KILLS = 3  # in a row, outside training, where smaller batches would not help
+
+
+@dataclass
+class Work:
+    """An assignment in progress."""
+
+    title: str
+    stage: str = "starting"
+    done: float = 0.0
+    total: float = 0.0
+    begun: bool = False  # the downloads are over
+    hurried: bool = False
+    loss: float | None = None
+    started: float = field(default_factory=time.monotonic)
+
+    def begin(self, stage: str, total: float = 0.0) -> None:
+        self.stage, self.done, self.total = stage, 0.0, total
+
+    def advance(self, amount: float) -> None:
+        self.done += amount
+
+    def __str__(self) -> str:
+        share = f" {min(1.0, self.done / self.total):.0%}" if self.total else ""
+        return f"{self.title}: {self.stage}{share}"
+
+
+class Slot:
+    def __init__(
+        self, probe: Probe, cache: Cache, data: LocalData, features: Sequence[str], trust: Trust
+    ) -> None:
+        self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
+        self._features, self._trust = features, trust
+        self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
+        self._unloading: asyncio.Future[None] | None = None
+        self.turn = asyncio.Lock()
+        self._loaded_at: float | None = None
+        self._killed: set[str] = set()  # jobs
+        self._kills_while_loading: Counter[str] = Counter()
+
+    async def start(self) -> Probed:
+        return (await self.worker.call(self._probe)).probed
+
+    def release_if_idle(self, seconds: float) -> None:
+        """Gives the volunteer back the memory that the model and the data take."""
+        if not self.turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
+            self._loaded_at = None
+            if self.worker.running:
+                self._unloading = asyncio.ensure_future(self._unload())
+
+    async def _unload(self) -> None:
+        async with self.turn:
+            with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
+                await self.worker.call(WorkerRequest(unload=True))
+
+    async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
+        async with self.turn:
+            with self._occupied(assignment) as folder:
+                kills = self._kills_while_loading.pop(assignment.job, 0)
+                try:
+                    return await self._train(assignment, work, transfers, folder, output)
+                except WorkerError as error:
+                    if error.code == Code.KILLED and not work.begun:
+                        if kills + 1 >= _MOST_KILLS:
+                            raise PotluckError(
+                                "the model does not fit in memory", Code.OUT_OF_MEMORY
+                            ) from None
+                        self._kills_while_loading[assignment.job] = kills + 1
+                    raise
+
+    async def export(self, followed: Assignment, transfers: Transfers, output: Path) -> None:
+        """The caller holds the turn."""
+        with self._occupied(followed) as folder:
+            _, replica = await self._load(followed, transfers, folder)
+            await self._catch_up(followed, replica, Work("export"), transfers, folder)
+            with replacing_export(output) as fresh:
+                task = Export(torchscript=output.suffix.lower() == ".pt", output=str(fresh))
+                await self.worker.call(WorkerRequest(export=task))
+
+    @contextlib.contextmanager
+    def _occupied(self, assignment: Assignment) -> Iterator[Path]:
+        if shortfall := lack(assignment.features, self._features):
+            raise PotluckError(f"this agent is {printable(shortfall, 120)}", Code.NEEDS_UPGRADE)
+        folder = self._cache.job_folder(assignment.job, assignment.slot)
+        index = [blob for blob in (assignment.manifest, assignment.script) if blob.sha256]
+        try:
+            with self._cache.using([folder, *map(self._cache.path, [assignment.recipe, *index])]):
+                yield folder
+        finally:
+            self._loaded_at = time.monotonic()
+
+    async def _load(
+        self, assignment: Assignment, transfers: Transfers, folder: Path
+    ) -> tuple[Recipe, Replica]:
+        recipe = (await self._cache.fetch(assignment.recipe, transfers)).read_text("utf-8")
+        script = (
+            await self._cache.fetch(assignment.script, transfers) if assignment.HasField("script") else ""
+        )
+        load = Load(model=Model(recipe=recipe, script=str(script), trust=self._trust), folder=str(folder))
+        return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(load=load))).replica
+
+    async def _train(
+        self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
+    ) -> Report:
+        listed = await self._shards(assignment, transfers)
+        shards = [shard.blob for shard in listed]
+        paths = [self._cache.path(blob) for blob in shards]
+        with self._cache.using(paths):
+            recipe, replica = await self._load(assignment, transfers, folder)
+            local = self._data.paths(recipe.local) if recipe.local else []
+            absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
+            self._cache.make_room(absent)
+            work.begin("downloading data", absent)
+            await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
+            await self._catch_up(assignment, replica, work, transfers, folder)
+            work.begun, waited = True, time.monotonic() - work.started
+            work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
+            task = Train(
+                assignment=assignment,
+                shards=map(str, paths),
+                shard_samples=[shard.samples for shard in listed],
+                local=map(str, local),
+                output=str(output),
+                after_kill=assignment.job in self._killed,
+            )
+            report = await self._run(task, work)
+            report.download_seconds = waited
+            # The worker is about to write a residual, which is no larger than the replica.
+            self._cache.make_room(_replica_size(folder) if recipe.keep_residual else 0)
+            return report
+
+    async def _run(self, task: Train, work: Work) -> Report:
+        def on_progress(progress: Progress) -> None:
+            work.done, work.loss = progress.completed, progress.loss
+            if work.hurried:
+                self.worker.interrupt()
+
+        self._killed.discard(task.assignment.job)
+        try:
+            reply = await self.worker.call(WorkerRequest(train=task), on_progress)
+        except WorkerError as error:
+            if error.code == Code.KILLED:
+                self._killed.add(task.assignment.job)
+            raise
+        for notice in reply.notices:
+            log.warning("%s: %s", work.title, notice)
+        return reply.report
+
+    async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Manifest.Shard]:
+        if not assignment.HasField("manifest"):
+            return []
+        manifest = Manifest.FromString((await self._cache.fetch(assignment.manifest, transfers)).read_bytes())
+        if manifest.format != 1:
+            raise PotluckError("the data is in a newer format. Upgrade Potluck.", Code.NEEDS_UPGRADE)
+        shards = [manifest.shards[index] for index in assignment.shards]
+        if (size := sum(shard.blob.size for shard in shards)) > self._cache.limit:
+            raise PotluckError(
+                f"its share of the data takes {format_size(size)}, "
+                f"and its --cache-size is {format_size(self._cache.limit)}",
+                Code.CACHE_TOO_SMALL,
+                size,
+                self._cache.limit,
+            )
+        return shards
+
+    async def _catch_up(
+        self, assignment: Assignment, replica: Replica, work: Work, transfers: Transfers, folder: Path
+    ) -> None:
+        while replica.hash != assignment.model_hash or replica.version != assignment.model_version:
+            plan = await transfers.catch_up(replica.version if replica.HasField("version") else None)
+            blobs = list(plan.deltas) or [plan.snapshot]
+            paths = [
+                folder / f"download-{number}-{blob.sha256.hex()[:16]}" for number, blob in enumerate(blobs)
+            ]
+            for stale in folder.glob("download-*"):
+                if stale.with_suffix("") not in paths:
+                    stale.unlink()
+            work.begin("downloading the model", sum(blob.size for blob in blobs))
+            try:
+                await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
+            except GoneError:
+                if not plan.deltas:
+                    raise
+                replica = Replica()  # a commit has dropped the oldest delta, and the snapshot remains
+                continue
+            sync = Sync(version=assignment.model_version, hash=assignment.model_hash)
+            if plan.deltas:
+                sync.deltas.extend(map(str, paths))
+            else:
+                sync.snapshot = str(paths[0])
+            replica = (await self.worker.call(WorkerRequest(sync=sync))).replica
+            for path in paths:
+                path.unlink()
+            if not replica.HasField("version"):
+                if not plan.deltas:
+                    raise PassingError("the snapshot does not match the published model's hash", Code.DAMAGED)
+                log.warning("the model here differs from the published one, so all of it is fetched again")
+
+
+def _replica_size(folder: Path) -> int:
+    with contextlib.suppress(FileNotFoundError):  # it is just being replaced
+        return max((path.stat().st_size for path in folder.glob("replica-*")), default=0)
+    return 0
+
+
+async def _together(downloads: Iterable[Awaitable[object]]) -> None:
+    """A few at a time, to hide the round trips. The first failure stops the rest."""
+    pending = iter(downloads)
+
+    async def lane() -> None:
+        for download in pending:
+            await download
+
+    lanes = [asyncio.ensure_future(lane()) for _ in range(_DOWNLOADS_AT_ONCE)]
+    try:
+        await asyncio.gather(*lanes)
+    finally:
+        for task in lanes:
+            task.cancel()
