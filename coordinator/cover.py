@@ -9,6 +9,8 @@ from potluck.units import count
 # So many devices are a fair sample of a fleet, whichever they are.
 CROWD = 20
 _SAMPLES_BAND = 1.1
+# Fleets lose devices for good. A cover with over this share of the widest takes over after so many scores.
+_MOST_OF, _LASTING = 2 / 3, 3
 
 
 class Scored(Protocol):
@@ -35,12 +37,18 @@ def alike(one: Scored, other: Scored) -> bool:
 
 
 def best_of(rounds: Iterable[Scored]) -> int | None:
-    """Among those that are like the latest of the widest: by accuracy if there is one, and then by loss."""
+    """Among those of the widest cover, or of a later one that has taken over."""
     scored = [row for row in rounds if row.test_loss is not None or row.test_accuracy is not None]
     if not scored:
         return None
     widest = max(scored, key=lambda row: (breadth(row.scored_devices), row.number))
-    return min((row for row in scored if alike(row, widest)), key=_demerit).number
+    for row in sorted(scored, key=lambda row: -row.number):
+        lasting = sum(alike(row, other) for other in scored) >= _LASTING
+        if row is widest or (
+            lasting and breadth(row.scored_devices) > _MOST_OF * breadth(widest.scored_devices)
+        ):
+            break
+    return min((other for other in scored if alike(other, row)), key=_demerit).number
 
 
 def _demerit(row: Scored) -> tuple[float, float, int]:

@@ -46,8 +46,8 @@ def _trusted_identity(folder: Path, registry: Registry, replace_key: bool) -> Id
     members = sum(n for state, n in registry.devices.admissions().items() if state != Admission.PENDING)
     refusal = (
         f"the registry has {count(members, 'device')}, and the key that devices trust is not in {folder}. "
-        "Give its folder with --identity, or restore a backup. If it is lost for good, add --replace-key, "
-        "and invite everyone again."
+        "Give its folder with --identity, or take it from a backup: tar -xf BACKUP -C HOME identity. "
+        "If it is lost for good, add --replace-key, and invite everyone again."
     )
     guarded = members and not replace_key
     if guarded and not (folder / KEY_FILE).exists():

@@ -28,12 +28,12 @@ class AgentHome(Home):
     format = 1
     SETTINGS = "settings.json"
 
-    names = ("cache", "outbox", SETTINGS, "paused", "stop", "status.asked", "status.json")
-    key_name = "device.key"
+    names = ("device.key", "cache", "outbox", SETTINGS, "paused", "stop", "status.asked", "status.json")
+    signs = ("device.key", SETTINGS, "cache/jobs")
 
     @property
     def key_file(self) -> Path:
-        return self.path / self.key_name
+        return self.path / "device.key"
 
     @property
     def cache(self) -> Path:

@@ -20,7 +20,7 @@ class CoordinatorHome(Home):
     RESTORE = "restore.json"
 
     names = ("registry.db", "blobs", "bucket-copies", SERVER, MOVE, RESTORE)
-    key_name = f"identity/{KEY_FILE}"
+    signs = (f"identity/{KEY_FILE}", "registry.db")
 
     @property
     def registry(self) -> Path:

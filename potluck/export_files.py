@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import itertools
 import json
-import logging
 import zipfile
 from pathlib import Path
 from typing import Any, Iterator
@@ -14,9 +12,7 @@ from typing import Any, Iterator
 import safetensors
 
 from potluck.errors import PotluckError
-from potluck.files import move_durably, read_chunks, temporary_beside
-
-log = logging.getLogger(__name__)
+from potluck.files import move_aside, move_durably, read_chunks, temporary_beside
 
 # Where an export describes itself: in safetensors' metadata, and among TorchScript's extra files.
 ABOUT_KEY, ABOUT_FILE = "potluck", "potluck.json"
@@ -32,7 +28,7 @@ def check_replaceable(path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing_export(path: Path) -> Iterator[Path]:
-    """Gives the file to write. It replaces an earlier round of the same recipe, and no other model."""
+    """Gives the file to write. It replaces an earlier round of the same job, and no other model."""
     check_replaceable(path)
     fresh = temporary_beside(path)
     try:
@@ -44,16 +40,13 @@ def replacing_export(path: Path) -> Iterator[Path]:
         fresh.unlink(missing_ok=True)
 
 
-def move_aside(path: Path) -> None:
-    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    log.info("moved the earlier %s to %s", path, path.rename(next(n for n in names if not n.exists())))
-
-
 def _supersedes(fresh: Path, earlier: Path) -> bool:
     new, old = _about(fresh), _about(earlier)
     if not (new and old and new["recipe"] == old["recipe"]):
         return False
-    return bool(new["round"] > old["round"]) or _tensors_hash(fresh) == _tensors_hash(earlier)
+    return bool(new["origin"] == old["origin"] and new["round"] > old["round"]) or _tensors_hash(
+        fresh
+    ) == _tensors_hash(earlier)
 
 
 def _about(path: Path) -> dict[str, Any] | None:
@@ -65,7 +58,7 @@ def _about(path: Path) -> dict[str, Any] | None:
             with zipfile.ZipFile(path) as archive:
                 (name,) = (name for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}"))
                 about = json.loads(archive.read(name))
-        return {"round": int(about["round"]), "recipe": about["recipe"]}
+        return {"round": int(about["round"]), "recipe": about["recipe"], "origin": about.get("origin")}
     except (safetensors.SafetensorError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
         return None
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
+import logging
 import os
 import re
 import secrets
 import shutil
 from pathlib import Path
 from typing import BinaryIO, Iterator
+
+log = logging.getLogger(__name__)
 
 # The names of files that were being written when a process died.
 LEFTOVER = r"\..+\.[0-9a-f]{8}\.tmp"
@@ -56,6 +60,11 @@ def move_durably(source: Path, target: Path) -> None:
     os.replace(source, target)
     if os.name == "posix":  # Windows cannot open a folder
         _sync(target.parent, os.O_RDONLY)
+
+
+def move_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
+    log.info("moved the earlier %s to %s", path, path.rename(next(n for n in names if not n.exists())))
 
 
 def _sync(path: Path, flags: int) -> None:

@@ -17,9 +17,9 @@ from potluck.files import write_file
 class Home:
     program: str
     format: int
-    # What the program writes here, and the file that shows a home to be ours even with no marker.
+    # What the program writes here, and the files that together show a home that has lost its marker.
     names: tuple[str, ...]
-    key_name: str
+    signs: tuple[str, ...]
 
     def __init__(self, path: Path | None = None) -> None:
         default = platformdirs.user_data_path("potluck", appauthor=False) / self.program
@@ -82,7 +82,7 @@ class Home:
         write_file(self.path / name, f"{text}\n".encode(), private=True)
 
     def _check_free(self) -> None:
-        if (self.path / self.key_name).exists():
+        if all((self.path / name).exists() for name in self.signs):
             return
         for path in (self.path / name for name in ("lock", *self.names)):
             if any(path.iterdir()) if path.is_dir() else path.is_file() and path.stat().st_size:

@@ -53,10 +53,10 @@ def measure(layout: Layout, path: Path, base_version: int) -> tuple[float, float
 
 
 def norms(layout: Layout, tensors: Iterable[tuple[str, Change]]) -> tuple[float, float]:
-    squares = {"parameter": 0.0, "buffer": 0.0, "frozen": 0.0}
+    squares = {"parameter": 0.0, "buffer": 0.0}
     for name, values in tensors:
         entry = layout.entries[name]
-        if entry.unbounded:
+        if entry.unbounded or entry.role == "frozen":
             continue
         norm = float(values.float().norm()) if isinstance(values, torch.Tensor) else values.norm()
         if not norm < _LARGEST_NORM:

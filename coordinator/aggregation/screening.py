@@ -12,8 +12,10 @@ from potluck.job.recipe import Recipe
 from potluck.job.spec import TrainSpec
 
 _NORM_LIMIT = 10.0
-# Steps are only a claim, so they excuse no update past this many times the model's norm.
-_MOST_EXCUSED = 4.0
+# Steps are only a claim. They explain an update that goes about as far in each as the others do, up to some
+# times the model's norm. Past that it must be in step with them from below too, and within a fixed gap.
+_FASTEST, _SLOWEST, _MOST_EXCUSED, _WIDEST_GAP = 3.0, 0.1, 4.0, 500.0
+_MOST_SPEED = 100.0  # times the median, where work is counted in seconds
 _HARMLESS = 0.01  # of the model's norm
 _MODEL_LIMIT = 100.0
 _BUFFER_LIMIT = 100.0
@@ -75,23 +77,33 @@ def _by_norm(
 ) -> Iterator[tuple[Update, str]]:
     # A delta that will be stretched is judged at that length.
     norms = [u.norm * max(1.0, s) for u, s in zip(updates, stretches(updates, recipe), strict=True)]
-    rates = [update.norm / _reach(update, recipe.train) for update in updates]
+    usual_steps = _Usual.of(updates, [update.steps for update in updates]).value
+    rates = [update.norm / _reach(update, recipe.train, usual_steps) for update in updates]
     usual, usual_rate = _Usual.of(updates, norms, reference.update_norm), _Usual.of(updates, rates)
     # Most devices may have nothing left to learn, so what has been usual before is never too much. And one
     # of two could get the other rejected by sending next to nothing.
     floor = max(_HARMLESS * reference.norm, min(reference.peak_norm or 0.0, reference.norm))
     floor = reference.norm if few else floor
     for update, norm, rate in zip(updates, norms, rates, strict=True):
-        excused = rate <= _NORM_LIMIT * usual_rate.value and update.norm <= _MOST_EXCUSED * reference.norm
+        pace = rate / usual_rate.value
+        excused = pace <= (_FASTEST if update.steps > usual_steps else _NORM_LIMIT) and (
+            update.norm <= _MOST_EXCUSED * reference.norm
+            or (pace >= _SLOWEST and norm <= _WIDEST_GAP * usual.value)
+        )
         if not (update.norm <= floor or usual.passes(norm, _NORM_LIMIT) or excused):
             yield update, f"its norm is {usual.beside(norm)}"
         elif few and update.norm > _MODEL_LIMIT * reference.norm > 0:
             yield update, f"the update's norm is {update.norm / reference.norm:,.0f} times the model's"
 
 
-def _reach(update: Update, train: TrainSpec) -> float:
+def _reach(update: Update, train: TrainSpec, usual_steps: float) -> float:
     """How far its steps can have gone, in lengths of the first. Only those that the job asks for count."""
-    steps = float(min(update.steps, train.local_steps or math.inf))
+    steps = float(
+        min(
+            update.steps,
+            train.local_steps or (_MOST_SPEED * usual_steps if train.local_seconds else math.inf),
+        )
+    )
     if train.epochs:
         steps = min(steps, math.ceil(train.epochs * math.ceil(update.samples / train.batch_size)))
     momentum = train.momentum if train.optimizer == "sgd" and not train.keep_optimizer else 0.0

@@ -18,7 +18,7 @@ from coordinator.storage import backup_file
 from potluck.client.http import Client
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
-from potluck.files import move_durably, temporary_beside
+from potluck.files import move_aside, move_durably, temporary_beside
 from potluck.terminal import out, warn
 from potluck.units import count, format_size
 
@@ -52,11 +52,14 @@ def backup(
             # An older backup may hold the only copy of what is lost now.
             target = file.with_name(f"{file.stem}.partial{file.suffix}") if index.losses else file
         _check_replaceable(target, backup_file.key_hash(fresh))
+        if index.lacking and target.exists() and index.lacking.keys() & backup_file.blobs_in(target):
+            move_aside(target)
         move_durably(fresh, target)
     finally:
         fresh.unlink(missing_ok=True)
     if index.losses:
-        more = f" {count(len(index.losses) - 1, 'more blob')} too." if index.losses[1:] else ""
+        jobs = sorted({name for gap in index.lacking.values() for name in gap.jobs})
+        more = f" In all, {count(len(index.losses), 'blob')} of these jobs: {', '.join(jobs)}."
         raise PotluckError(
             f"{index.losses[0]}{more} So {file} was not written, and all else is in {target}. "
             "Once such a job is cancelled, it holds up no backup."
@@ -64,7 +67,7 @@ def backup(
     size = format_size(file.stat().st_size)
     out.print(f"Wrote {file} ({size}). It holds the coordinator's key: keep it private.")
     if index.lacking:
-        out.print(f"It leaves out {count(len(index.lacking), 'lost blob')}, which no job needs.")
+        out.print(f"It leaves out {count(len(index.lacking), 'lost blob')}, which no job needs to go on.")
 
 
 def _check_replaceable(file: Path, key: str | None = None) -> None:
@@ -82,8 +85,9 @@ def restore(file: FileArgument, home: HomeOption = None) -> None:
 
     state = CoordinatorHome(home)
     with state.occupied():
-        for loss in backup.restore(file, state).losses:
-            warn(loss)
+        for digest, gap in backup.restore(file, state).lacking.items():
+            if gap.needed:
+                warn(f"{state.blobs / digest} was lost before this backup. {', '.join(gap.jobs)} needs it.")
     out.print(
         f"Restored into {state.path}. Run `coordinator serve` on it, at the address that the devices know."
     )

@@ -207,6 +207,10 @@ def _follow(connect: Callable[[], Client], job: str, first: int, last: int | Non
     console.print(traffic_line(final["rounds"]))
     if final["code"] == JobCode.STOPPED_EARLY:
         console.print(f"{final['reason']}. `export --best` gives that round.")
+    elif final["best_round"] and final["rounds"] and final["rounds"][-1]["short"]:
+        console.print(
+            f"The last round was short of devices. `export --best` gives round {final['best_round']}."
+        )
     name = final["settings"]["model"].get("name", "")
     target = "adapter" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"
     console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o {target}")

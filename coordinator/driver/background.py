@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import itertools
 import logging
 from collections.abc import Awaitable, Callable
 
@@ -29,6 +30,8 @@ from protos.v1.device_pb2 import Describe, Description
 log = logging.getLogger(__name__)
 
 _EVALUATION_TRIES = 3
+_GRACE_SECONDS = 30.0
+_JOBS_FAULTS = (Code.NO_LABEL_COLUMN, Code.MISSING_COLUMN, Code.NO_HEADER)
 _JOB_CODES = {Code.DIVERGED: JobCode.DIVERGED, Code.DAMAGED: JobCode.DAMAGED}
 Ask = Callable[[str, Describe], Awaitable[Description | None]]
 
@@ -104,8 +107,17 @@ class Background:
 
     async def _descriptions(self, run: Run, devices: tuple[str, ...]) -> list[Facts]:
         question, described, failed = question_for(run.spec), [], []
-        answers = await asyncio.gather(*(self._ask(device, question) for device in devices))
-        for device, answer in zip(devices, answers, strict=True):
+        asked = {device: asyncio.ensure_future(self._ask(device, question)) for device in devices}
+        try:
+            # One slow reader must not hold up those that are ready.
+            for answered in itertools.islice(asyncio.as_completed(asked.values()), run.rules.min_devices):
+                await answered
+            await asyncio.wait(asked.values(), timeout=_GRACE_SECONDS)
+            answers = {device: task.result() for device, task in asked.items() if task.done()}
+        finally:
+            for task in asked.values():
+                task.cancel()
+        for device, answer in answers.items():
             if answer is None:
                 ending = Outcome.LOST, "it did not say what its data holds"
             elif answer.HasField("failure"):
@@ -116,7 +128,7 @@ class Background:
             else:
                 ending = Outcome.DECLINED, "its data is past the limits"
             failed.append(events.DescriptionFailed(run.id, device, *ending))
-        if not described and all(failure.outcome == Outcome.DECLINED for failure in failed):
+        if all(answer and answer.failure.code in _JOBS_FAULTS for answer in answers.values()):
             raise PotluckError(f'no device can train on "{run.spec.data.local}". On one, {failed[0].reason}.')
         for failure in failed:
             self._mailbox.post(failure)

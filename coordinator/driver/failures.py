@@ -38,7 +38,7 @@ _REASONS: dict[str, str] = {
     Code.NO_LABEL_COLUMN: "its table has no label column; check [data] label",
     Code.MISSING_COLUMN: "its table lacks one of the job's columns",
     Code.BAD_CELL: "a cell of its table is empty, or is no number; the agent's log names it",
-    Code.UNKNOWN_CLASS: "its data has a class that the job lacks; list every class in [data] classes",
+    Code.UNKNOWN_CLASS: "its data has a class that the job lacks; ask its volunteer, for [data] classes",
     Code.NAMED_LABELS: "its labels are names, and the job's are numbers; list the names in [data] classes",
     Code.WRONG_SHAPE: "its samples do not have the shape that the model takes",
     Code.WRONG_LABEL_SIZE: "its labels do not have as many values as the model gives",

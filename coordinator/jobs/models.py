@@ -1,6 +1,8 @@
 """Builds, scores and exports jobs' models, through the worker process."""
 
 import asyncio
+import hashlib
+import json
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -106,6 +108,7 @@ class Models:
                 torchscript=torchscript,
                 output=str(output),
                 round=number,
+                origin=_origin(job),
             )
             await self.worker.call(WorkerRequest(export=task))
 
@@ -132,3 +135,9 @@ class Models:
                 f"rounds {', '.join(map(str, sorted(kept)))}."
             )
         return self._store.path(job.recipe).read_text("utf-8"), str(self._store.path(kept[number]))
+
+
+def _origin(job: JobRow) -> str:
+    """Not its id, so that the same job run again gives the same file."""
+    shaping = [job.sources, *(job.settings.get(table) for table in ("round", "strategy", "privacy"))]
+    return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]

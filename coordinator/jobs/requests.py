@@ -31,7 +31,9 @@ class Requests:
                 score=self._engine(task.model).evaluate(load_weights(Path(task.weights)), data, Fit())
             )
         export = request.export
-        about = About(format=1, round=export.round, recipe=Recipe.parse(export.model.recipe))
+        about = About(
+            format=1, round=export.round, origin=export.origin, recipe=Recipe.parse(export.model.recipe)
+        )
         content = self._engine(export.model).export(
             load_weights(Path(export.weights)), about, export.torchscript
         )

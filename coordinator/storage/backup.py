@@ -38,7 +38,8 @@ def archive(
                 for digest in (digests := snapshot.jobs.blobs_in_use()):
                     hold.keep(digest)
             for damage in assess(snapshot, store, store.lost(digests)):
-                index.lacking.setdefault(damage.digest, Gap(needed=bool(damage.harm), message=damage.message))
+                gap = Gap(needed=bool(damage.harm), message=damage.message)
+                index.lacking.setdefault(damage.digest, gap).jobs += [damage.job_name] if damage.harm else []
         if index.losses and not partial:
             raise DamagedError(index.losses[0])
         paths = {REGISTRY: copy, **{f"identity/{n}": identity / n for n in _KEYS if (identity / n).exists()}}
@@ -59,7 +60,7 @@ def restore(file: Path, home: CoordinatorHome) -> Index:
     run again."""
     parts, marker = (home.identity, home.blobs, home.registry), home.path / home.RESTORE
     if not marker.exists() and any(path.exists() for path in parts):
-        raise PotluckError(f"{home.path} already holds a coordinator's state. Give a new folder with --home.")
+        raise PotluckError(f"{home.path} has an identity, blobs or a registry already. Give a new --home.")
     home.empty_scratch()
     with tempfile.TemporaryDirectory(dir=home.scratch) as folder:
         index = _unpack(file, staged := CoordinatorHome(Path(folder)))

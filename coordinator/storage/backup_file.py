@@ -23,6 +23,7 @@ class Gap(BaseModel):
 
     needed: bool
     message: str
+    jobs: list[str] = []  # those that need it
 
 
 class Index(BaseModel):
@@ -57,6 +58,12 @@ def is_backup(file: Path) -> bool:
         content = tar.extractfile(first) if first and first.name == INDEX else None
         return bool(content and json.load(content).keys() <= Index.model_fields.keys())
     return False
+
+
+def blobs_in(file: Path) -> set[str]:
+    with contextlib.suppress(*_DAMAGE), tarfile.open(file) as tar:
+        return {name.removeprefix("blobs/") for name in tar.getnames()}
+    return set()
 
 
 def key_hash(file: Path) -> str | None:

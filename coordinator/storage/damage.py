@@ -37,6 +37,7 @@ class Harm(enum.IntEnum):
 class Damage(NamedTuple):
     digest: str
     job: str
+    job_name: str
     harm: Harm
     message: str
 
@@ -49,7 +50,7 @@ def assess(registry: Registry, store: Store, lost: Collection[str]) -> list[Dama
 
 def damage_to(job: str, error: LostBlobError, registry: Registry, store: Store) -> Damage:
     own = (damage for damage in assess(registry, store, [error.digest]) if damage.job == job)
-    return next(own, Damage(error.digest, job, Harm.NONE, f"{error}."))
+    return next(own, Damage(error.digest, job, "", Harm.NONE, f"{error}."))
 
 
 def explained(job: str, error: LostBlobError, registry: Registry, store: Store) -> DamagedError:
@@ -68,9 +69,10 @@ def _damage(use: Use, store: str) -> Damage:
     what = _KINDS[use.kind] + ("" if use.round is None else f" of round {use.round}")
     remedy = "Copy it back from `blobs/` in a backup"
     if harm == Harm.STOP:
-        remedy += f" and run `coordinator resume {job.id[:8]}`, or cancel the job and submit it again"
+        remedy += "" if job.state == JobState.FINISHED else f" and run `coordinator resume {job.id[:8]}`"
+        remedy += ", or cancel the job and submit it again"
         if use.kind in _OF_ROUNDS and use.round:
             number = use.round - (use.kind == "master")
             remedy += f", with `[model] weights` from `coordinator export {job.id[:8]} --round {number}`"
     message = f'{what} of the job "{job.name}" is missing or damaged: {store}/{use.digest}. {remedy}.'
-    return Damage(use.digest, job.id, harm, message)
+    return Damage(use.digest, job.id, job.name, harm, message)

@@ -116,7 +116,9 @@ class Slot:
             _, replica = await self._load(followed, transfers, folder)
             await self._catch_up(followed, replica, Work("export"), transfers, folder)
             with replacing_export(output) as fresh:
-                task = Export(torchscript=output.suffix.lower() == ".pt", output=str(fresh))
+                task = Export(
+                    torchscript=output.suffix.lower() == ".pt", output=str(fresh), origin=followed.job[:16]
+                )
                 await self.worker.call(WorkerRequest(export=task))
 
     @contextlib.contextmanager

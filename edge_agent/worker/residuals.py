@@ -7,14 +7,18 @@ over. So an update that was lost or rejected moves nothing on, whichever side cr
 
 from __future__ import annotations
 
+import zlib
 from pathlib import Path
 from typing import Literal
 
+import torch
+
 from potluck.errors import MalformedError
 from potluck.models.layout import Weights
-from potluck.models.weights import cache_weights, load_weights
+from potluck.models.weights import bytes_of, cache_weights, load_weights
 
 Kind = Literal["residual", "optimizer"]
+_CHECKSUM = "/crc32"
 
 
 def carry_over(folder: Path, kind: Kind, assignment: int) -> Weights:
@@ -22,10 +26,19 @@ def carry_over(folder: Path, kind: Kind, assignment: int) -> Weights:
     for other in set(folder.glob(f"{kind}-*")) - {kept}:
         other.unlink()
     try:
-        return load_weights(kept)
+        tensors = load_weights(kept)
     except (FileNotFoundError, MalformedError):
         return {}
+    checksum = tensors.pop(_CHECKSUM, None)  # the first release wrote none
+    return tensors if checksum is None or torch.equal(checksum, _checksum(tensors)) else {}
 
 
 def save(folder: Path, kind: Kind, assignment: int, tensors: Weights) -> None:
-    cache_weights(folder / f"{kind}-{assignment}", tensors)
+    cache_weights(folder / f"{kind}-{assignment}", {**tensors, _CHECKSUM: _checksum(tensors)})
+
+
+def _checksum(tensors: Weights) -> torch.Tensor:
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(bytes_of(tensors[name]), zlib.crc32(f"{name} {tensors[name].shape}".encode(), crc))
+    return torch.tensor(crc)

@@ -75,7 +75,7 @@ class Trainer:
             residuals.save(self._folder, "residual", assignment.id, residual)
 
     def export(self, task: Export) -> None:
-        about = About(format=1, round=self.replica.described.version, recipe=self._recipe)
+        about = About(format=1, round=self.replica.described.version, recipe=self._recipe, origin=task.origin)
         write_file(Path(task.output), self._engine.export(self.replica.weights, about, task.torchscript))
 
     def _plan(self, assignment: Assignment) -> Plan:

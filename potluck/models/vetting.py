@@ -174,6 +174,9 @@ def _forbidden(tree: ast.AST) -> Iterator[str]:
 
 def _fixed_modes(tree: ast.AST) -> Iterator[str]:
     """Tracing leaves a constant where a scripted layer asks whether it is training."""
+    reads = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Load))
+    if any(_dotted(node)[-1] == "training" for node in reads):
+        return
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         name = ".".join(_dotted(call.func))
         given = [argument.value if isinstance(argument, ast.Constant) else ... for argument in call.args]
@@ -185,6 +188,8 @@ def _fixed_modes(tree: ast.AST) -> Iterator[str]:
             fixed = given[5:6]  # with no running statistics, both modes are the same
         elif name in ("torch.rrelu", "torch.rrelu_"):
             fixed = given[3:4]
+        elif name in ("torch.bernoulli", "torch.bernoulli_"):  # stochastic depth
+            fixed = [True]
         elif name == "torch.scaled_dot_product_attention":
             fixed = [True for rate in given[4:5] if isinstance(rate, float) and rate > 0]
         yield from ("training" if mode else "eval" for mode in fixed if isinstance(mode, bool))

@@ -25,6 +25,7 @@ class About(BaseModel, frozen=True):
     format: Literal[1]
     round: int
     recipe: Recipe
+    origin: str = ""  # tells apart jobs that have the same recipe
 
     def dump(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

@@ -191,18 +191,20 @@ class Evaluate(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ..., shard_samples: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Export(_message.Message):
-    __slots__ = ("model", "weights", "torchscript", "output", "round")
+    __slots__ = ("model", "weights", "torchscript", "output", "round", "origin")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TORCHSCRIPT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     model: Model
     weights: str
     torchscript: bool
     output: str
     round: int
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ...) -> None: ...
+    origin: str
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ...) -> None: ...
 
 class Prepare(_message.Message):
     __slots__ = ("settings", "train", "test", "folder", "fewest_devices")

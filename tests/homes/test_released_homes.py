@@ -65,6 +65,8 @@ def test_what_the_release_told_by_wording_alone_is_migrated(tmp_path):
             assert codes == ["diverged", "stopped_early", ""]
             states = {device.name: device.admission for device in registry.devices.all()}
             assert (states["cellar"], states["den"]) == ("left", "revoked")
+            offers = [offer for device in registry.devices.all() for offer in device.offers.values()]
+            assert offers and all(offer.keys() <= {"samples", "shape", "kind"} for offer in offers)
             covers = [row.scored_devices for row in registry.rounds.since(jobs["held out"].id, 1)]
             assert covers == [2, 2, 1] and registry.rounds.best(jobs["held out"].id).number < 3
 

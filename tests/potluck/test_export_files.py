@@ -11,23 +11,26 @@ from tests import samples
 from tests.scripts import Plain
 
 
-def export(path, number, seed=0):
+def export(path, number, seed=0, origin=""):
     recipe = samples.recipe((3,), seed=seed)
     engine = LocalEngine(recipe, torch.device("cpu"))
     weights = {name: tensor + number for name, tensor in engine.first_weights().items()}
     with replacing_export(path) as fresh:
         fresh.write_bytes(
-            engine.export(weights, About(format=1, round=number, recipe=recipe), path.suffix == ".pt")
+            engine.export(
+                weights, About(format=1, round=number, recipe=recipe, origin=origin), path.suffix == ".pt"
+            )
         )
     return sorted(file.name for file in path.parent.iterdir())
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
-def test_an_export_replaces_only_an_earlier_round_of_its_own_recipe(tmp_path, suffix):
+def test_an_export_replaces_only_an_earlier_round_of_its_own_job(tmp_path, suffix):
     path = tmp_path / f"m{suffix}"
     assert export(path, 1) == export(path, 2) == export(path, 2) == [path.name]
     assert export(path, 1) == [f"m.1{suffix}", path.name]
     assert export(path, 9, seed=1) == [f"m.1{suffix}", f"m.2{suffix}", path.name]
+    assert f"m.3{suffix}" in export(path, 10, seed=1, origin="other data")
 
 
 @pytest.mark.parametrize("content", [b"notes", dump_script(Plain())], ids=["text", "the user's model"])

@@ -21,7 +21,10 @@ def plant(folder, *names):
 @pytest.mark.parametrize(
     ("kind", "name"),
     [
-        *((AgentHome, name) for name in ("cache/a", "outbox/a", "settings.json", "stop", "lock")),
+        *(
+            (AgentHome, name)
+            for name in ("cache/a", "outbox/a", "settings.json", "stop", "lock", "device.key")
+        ),
         *((CoordinatorHome, name) for name in ("blobs/incoming/a", "registry.db", "server.json", "lock")),
     ],
 )

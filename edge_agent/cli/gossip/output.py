@@ -9,8 +9,7 @@ from typing import Sequence
 
 from edge_agent.cli.gossip.job import Job
 from potluck.errors import PotluckError
-from potluck.export_files import move_aside
-from potluck.files import write_file
+from potluck.files import move_aside, write_file
 from potluck.inference import read_export
 from potluck.training.exports import About
 

@@ -36,6 +36,9 @@ def cohort(**columns):
         # Claiming steps that its samples do not need buys nothing, and claiming both buys little.
         (cohort(norm=[0.03, 0.03, 13], steps=[2, 2, 10**6]), FIRST, {2}),
         (cohort(norm=[1, 1, 100], steps=[2, 2, 10**6], samples=[100, 100, 10**8]), FIRST, {2}),
+        # The answer lies far from the first weights, as in a regression on prices.
+        (cohort(norm=[3, 3, 350], steps=[8, 8, 782], samples=[500, 500, 50_000]), FIRST, set()),
+        (cohort(norm=[3, 3, 3000], steps=[8, 8, 7820], samples=[500, 500, 500_000]), FIRST, {2}),
         # A small device is not held to the length of its step, unless that will be stretched.
         (cohort(norm=[1, 1, 9], steps=[50, 50, 1], samples=[3200, 3200, 64]), FIRST, set()),
         # Two devices have nothing left to learn.
@@ -59,6 +62,12 @@ def cohort(**columns):
 )
 def test_screening(updates, reference, rejected):
     assert screen(updates, reference, LOCAL).keys() == rejected
+
+
+def test_claiming_speed_buys_no_pass():
+    timed = LOCAL.model_copy(update={"train": LOCAL.train.model_copy(update={"local_seconds": 9.0})})
+    for norm, rejected in ((10, set()), (78, {2})):
+        assert screen(cohort(norm=[0.2, 0.2, norm], steps=[100, 100, 10**5]), FIRST, timed).keys() == rejected
 
 
 def test_honest_unequal_sizes_get_fedavgs_weights():

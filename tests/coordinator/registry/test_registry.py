@@ -92,6 +92,19 @@ def test_history_keeps_the_latest_the_best_the_unscored_and_useful_deltas(regist
     assert registry.jobs.blobs_in_use() == masters | {"p20", "s20", "d18", "d19", "d20"}
 
 
+@pytest.mark.parametrize(("remaining", "best"), [("abcd", 9), ("ab", 1)])
+def test_the_best_round_follows_a_fleet_that_has_lost_only_a_few_devices(registry, remaining, best):
+    job = add_job(registry)
+    for number in range(1, 21):
+        commit(registry, job, number)
+        ids = list("abcde" if number == 1 else remaining)
+        cover = {"scored_by": ids, "scored_devices": len(ids), "scored_samples": 10 * len(ids)}
+        registry.rounds.score(
+            job, number, {"test_loss": 1.0, "test_accuracy": 0.5 + (number == 9) / 4, **cover}
+        )
+    assert registry.rounds.best(job).number == best
+
+
 def test_a_job_is_found_by_name_or_by_the_start_of_its_id(registry):
     add_job(registry, "aa" * 32, "100%")
     newer = add_job(registry, "ab" * 32, "100%")

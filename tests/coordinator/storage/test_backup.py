@@ -60,7 +60,7 @@ def test_a_lost_blob_is_named_and_holds_up_backups_only_until_its_job_is_cancell
         registry.jobs.save(job.id, "cancelled", "", "", job.target, job.rounds)
     backup(file, home.path)
     restore(file, tmp_path / "restored")
-    assert file.read_bytes() != good
+    assert file.read_bytes() != good == (tmp_path / "new.1.tar").read_bytes()
 
 
 def test_a_backup_whose_registry_is_damaged_is_refused(home, tmp_path):

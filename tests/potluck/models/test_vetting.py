@@ -34,7 +34,7 @@ def test_ordinary_models_pass():
         nn.GroupNorm(1, 2),
         nn.AdaptiveAvgPool2d(1),
     )
-    for model in (small_cnn(), Sequence(), mixed, build_vision_model("resnet18", {}, 2)):
+    for model in (small_cnn(), Sequence(), DropPath(), mixed, build_vision_model("resnet18", {}, 2)):
         assert check_script(dump_script(model), to_train=True) == []
 
 
@@ -42,6 +42,11 @@ def test_ordinary_models_pass():
 def test_a_traced_model_passes_with_a_notice():
     traced = torch.jit.trace(small_cnn().eval(), torch.zeros(2, 1, 28, 28))
     assert "traced" in check_script(dump_script(traced), to_train=True)[0]
+
+
+class DropPath(nn.Module):
+    def forward(self, x):
+        return torch.dropout(x * torch.empty_like(x).bernoulli_(0.9), 0.0, True) if self.training else x
 
 
 class First(nn.Module):
@@ -59,6 +64,7 @@ class First(nn.Module):
     [
         *((layer, True) for layer in (nn.Dropout(), nn.Dropout1d(), nn.AlphaDropout(), nn.RReLU())),
         (nn.BatchNorm1d(4), True),
+        (DropPath(), True),
         (First(nn.LSTM(4, 4, 2, dropout=0.1)), True),
         (First(nn.MultiheadAttention(4, 2, dropout=0.1), 3), True),
         *((layer, False) for layer in (nn.Dropout(0.0), nn.InstanceNorm1d(4), First(nn.GRU(4, 4)))),

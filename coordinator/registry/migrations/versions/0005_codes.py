@@ -21,6 +21,7 @@ def upgrade() -> None:
     op.add_column("rounds", sa.Column("scored_by", sa.JSON()))
     op.add_column("rounds", sa.Column("short", sa.Boolean(), nullable=False, server_default=sa.false()))
     _fill_in_rounds(op.get_bind())
+    _forget_private_names(op.get_bind())
     op.add_column("jobs", sa.Column("code", sa.Text(), nullable=False, server_default=""))
     # Until now only the wording told these apart.
     op.execute("UPDATE jobs SET code = 'diverged' WHERE state = 'failed' AND reason LIKE '%diverged%'")
@@ -55,3 +56,23 @@ def _fill_in_rounds(connection: sa.Connection) -> None:
             cover = {"scored_devices": len(samples), "scored_samples": sum(samples.values())}
             ids = {"scored_by": sorted(samples)} if len(samples) < _CROWD else {}
             connection.execute(of_job.where(rounds.c.number == number).values(**cover, **ids))
+
+
+def _forget_private_names(connection: sa.Connection) -> None:
+    """Offers named classes and columns, and a device's errors could quote its cells."""
+    tables = sa.MetaData()
+    jobs, devices, work = (
+        sa.Table(n, tables, autoload_with=connection) for n in ("jobs", "devices", "assignments")
+    )
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    for device, offers in connection.execute(sa.select(devices.c.id, devices.c.offers)).all():
+        kept = {
+            name: {k: v for k, v in o.items() if k in ("samples", "shape", "kind")}
+            for name, o in offers.items()
+        }
+        connection.execute(devices.update().where(devices.c.id == device).values(offers=kept))
+    for job, settings in connection.execute(sa.select(jobs.c.id, jobs.c.settings)).all():
+        if "local" in settings.get("data", {}):
+            told = (work.c.job_id == job) & work.c.outcome.in_(["declined", "failed"])
+            connection.execute(work.update().where(told).values(reason="the agent's log has the details"))
