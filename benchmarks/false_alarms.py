@@ -17,15 +17,14 @@ from benchmarks.rig import fashion
 from benchmarks.rig.results import report
 from coordinator.aggregation.arrival import measure
 from coordinator.aggregation.step import take_step
-from coordinator.jobs.recipes import recipe_for
 from coordinator.registry.tables import AssignmentRow, CheckpointRow
 from coordinator.storage.blobs import Hold, Store
 from edge_agent.worker.trainer import Trainer
 from potluck.data.dataset import Dataset
-from potluck.data.loading import Facts
 from potluck.job.parsing import parse_spec
 from potluck.models.weights import hash_weights, weight_pieces
 from potluck.training.engine import LocalEngine
+from potluck.training.fitting import Fitter
 from protos.v1.device_pb2 import Assignment
 from protos.v1.worker_pb2 import Sync, Train
 
@@ -75,8 +74,8 @@ def deal(data: Dataset, fleet: Fleet, folder: Path) -> Iterator[Path]:
 def rejections(data: Dataset, fleet: Fleet, folder: Path, hold: Hold) -> Iterator[str]:
     """One entry for each update: why it was rejected, or nothing."""
     settings = {"model": fleet.model, "data": {"local": "own"}, "train": OPTIMISERS[fleet.optimiser]}
-    spec = parse_spec({**settings, "seed": fleet.seed})
-    recipe, chance = recipe_for(spec, Facts(samples=1, shape=(28, 28), classes=10)), np.random.default_rng(0)
+    spec, recipe, *_ = Fitter(parse_spec({**settings, "seed": fleet.seed})).fit(fashion.SURVEY, 1)
+    chance = np.random.default_rng(0)
     engine, parts = LocalEngine(recipe, torch.device("cpu")), list(deal(data, fleet, folder))
     first = engine.first_weights()
     blob, digest = hold.put(*weight_pieces(first)).digest, hash_weights(first).hex()

@@ -7,27 +7,23 @@ import torch
 
 from benchmarks.rig import fashion
 from benchmarks.rig.results import report, spread
-from coordinator.jobs.recipes import recipe_for
 from potluck.allocator import keep_freed_memory
 from potluck.data.blocks import Blocks
-from potluck.data.loading import Facts
-from potluck.job.parsing import parse_spec
+from potluck.models.building import build
 from potluck.training.engine import LocalEngine
 from potluck.training.loop import Plan
-from potluck.training.model import model_for
 
 _SAMPLES, _BATCH = 12_800, 64
 
 
 def measure(model_table: dict[str, object]) -> dict[str, object]:
     data = fashion.load(fashion.TRAIN).take(slice(_SAMPLES))
-    spec = parse_spec({**fashion.mlp_job(0, 1), "model": model_table})
-    recipe = recipe_for(spec, Facts(samples=_SAMPLES, shape=(28, 28), classes=10))
+    recipe = fashion.recipe_for({**fashion.mlp_job(0, 1), "model": model_table})
     engine, blocks = LocalEngine(recipe, torch.device("cpu")), Blocks.of(data)
     weights, x, y = engine.first_weights(), torch.from_numpy(data.x)[:, None] / 255, torch.from_numpy(data.y)
     ours, plain = [], []
     for seed in range(12):
-        model = model_for(recipe)
+        model = build(recipe).module
         optimizer, started = torch.optim.SGD(model.parameters(), 0.05, 0.9), time.monotonic()
         for rows in torch.randperm(_SAMPLES).split(_BATCH):
             optimizer.zero_grad()
@@ -35,7 +31,7 @@ def measure(model_table: dict[str, object]) -> dict[str, object]:
             optimizer.step()
         plain.append(_SAMPLES / (time.monotonic() - started))
         started = time.monotonic()
-        engine.train(weights, blocks, Plan(spec=spec.train, seed=seed), {}, lambda *_: True)
+        engine.train(weights, blocks, Plan(spec=recipe.train, seed=seed), {}, lambda *_: True)
         ours.append(_SAMPLES / (time.monotonic() - started))
     ratios = [a / b for a, b in zip(ours, plain, strict=True)][1:]  # the first warms up
     return {"samples_per_second": round(statistics.median(ours)), "ratio": spread(ratios)}

@@ -8,6 +8,7 @@ from coordinator.devices.updates import Updates
 from coordinator.driver.loop import Driver
 from coordinator.identity import Identity
 from coordinator.jobs.models import Models
+from coordinator.jobs.recipes import upgrade_recipes
 from coordinator.jobs.submission import Submissions
 from coordinator.jobs.uploads import Uploads
 from coordinator.listening import Options
@@ -26,6 +27,7 @@ class Components:
         self.registry, self.store = registry, store
         home.empty_scratch()
         spare_if_out_of_step(registry, store)
+        upgrade_recipes(registry, store)
         self.uploads = Uploads(home.scratch)
         trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
         self.models = Models(self.registry, self.store, home.scratch, trust)

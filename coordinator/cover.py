@@ -16,7 +16,7 @@ _MOST_OF, _LASTING = 2 / 3, 3
 class Scored(Protocol):
     number: int
     test_loss: float | None
-    test_accuracy: float | None
+    merit: float | None
     scored_devices: int | None
     scored_samples: int | None
     scored_by: list[str] | None
@@ -38,7 +38,7 @@ def alike(one: Scored, other: Scored) -> bool:
 
 def best_of(rounds: Iterable[Scored]) -> int | None:
     """Among those of the widest cover, or of a later one that has taken over."""
-    scored = [row for row in rounds if row.test_loss is not None or row.test_accuracy is not None]
+    scored = [row for row in rounds if row.test_loss is not None or row.merit is not None]
     if not scored:
         return None
     widest = max(scored, key=lambda row: (breadth(row.scored_devices), row.number))
@@ -48,11 +48,15 @@ def best_of(rounds: Iterable[Scored]) -> int | None:
             lasting and breadth(row.scored_devices) > _MOST_OF * breadth(widest.scored_devices)
         ):
             break
-    return min((other for other in scored if alike(other, row)), key=_demerit).number
+    return min(
+        (other for other in scored if alike(other, row)),
+        key=lambda one: (*demerit(one.merit, one.test_loss), one.number),
+    ).number
 
 
-def _demerit(row: Scored) -> tuple[float, float, int]:
-    return -(row.test_accuracy or 0), math.inf if row.test_loss is None else row.test_loss, row.number
+def demerit(merit: float | None, loss: float | None) -> tuple[float, float]:
+    """The best comes first."""
+    return math.inf if merit is None else -merit, math.inf if loss is None else loss
 
 
 def cover_text(devices: int | None, samples: int | None) -> str:

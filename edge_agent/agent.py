@@ -168,7 +168,7 @@ class Agent:
             gpu_memory = gpu_memory or gpu_share(psutil.virtual_memory().total)
         while wanted:
             request = Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=gpu_memory)
-            self._slots.append(Slot(request, self._cache, self._data, self._features, trust))
+            self._slots.append(Slot(request, self._cache, self._data, trust))
             probe = await self._slots[-1].start()
             probes.append(probe)
             wanted.extend(probe.others)
@@ -176,9 +176,6 @@ class Agent:
                 log.warning("%s", probe.notice)
             detail = count(threads, "thread") if probe.chosen.id == "cpu" else probe.chosen.id
             log.info("training on %s (%s), with torch %s", probe.chosen.name, detail, probe.torch)
-        for offer in self._offers:
-            shape = "text" if offer.kind == "text" else f"shape {list(offer.shape)}"
-            log.info('offering "%s": %s of %s', offer.name, count(offer.samples, "sample"), shape)
         self._hardware = describe_hardware(probes)
 
     async def _tend(self, idle_limit: float) -> None:

@@ -9,8 +9,8 @@ from typing import Callable, Dict, List, Mapping, NamedTuple, Optional
 
 from pydantic import BaseModel, Field
 
+from potluck.data.locating import locate
 from potluck.data.remote import is_url
-from potluck.data.sources import locate
 from potluck.errors import PotluckError
 from potluck.export_files import check_replaceable
 from potluck.text import suggest

@@ -39,6 +39,10 @@ class Code(str, enum.Enum):
     BAD_CELL = "bad_cell"
     UNKNOWN_CLASS = "unknown_class"
     NAMED_LABELS = "named_labels"
+    NUMBERED_LABELS = "numbered_labels"
+    WRONG_SCALE = "wrong_scale"
+    TOO_SHORT = "too_short"
+    TOO_WIDE = "too_wide"
     WRONG_SHAPE = "wrong_shape"  # the shape of a sample
     WRONG_LABEL_SIZE = "wrong_label_size"
 

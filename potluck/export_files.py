@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import hashlib
 import json
+import re
 import zipfile
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Mapping
 
 import safetensors
+import zstandard
 
 from potluck.errors import PotluckError
 from potluck.files import move_aside, move_durably, read_chunks, temporary_beside
 
 # Where an export describes itself: in safetensors' metadata, and among TorchScript's extra files.
 ABOUT_KEY, ABOUT_FILE = "potluck", "potluck.json"
+_FILE_KEY = "potluck.file."
+# In a folder for peft, and in one for transformers.
+WEIGHTS_FILES = ("adapter_model.safetensors", "model.safetensors")
+
+
+def pack_files(files: Mapping[str, bytes]) -> dict[str, str]:
+    """As metadata, so that one file holds a model's tokeniser and configuration too."""
+    return {
+        _FILE_KEY + name: base64.b64encode(zstandard.compress(text)).decode() for name, text in files.items()
+    }
+
+
+def files_in_metadata(metadata: Mapping[str, str]) -> dict[str, bytes]:
+    names = {key[len(_FILE_KEY) :]: text for key, text in metadata.items() if key.startswith(_FILE_KEY)}
+    plain = {
+        name: text for name, text in names.items() if re.fullmatch(r"\w[\w-]*\.(json|txt|jinja|model)", name)
+    }
+    return {name: zstandard.decompress(base64.b64decode(text)) for name, text in plain.items()}
 
 
 def check_replaceable(path: Path) -> None:

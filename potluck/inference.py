@@ -5,50 +5,68 @@ from __future__ import annotations
 import base64
 import io
 import os
+import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any, Sequence, cast
+from typing import Any, NamedTuple, Sequence, cast
 
 import safetensors
 import torch
 import zstandard
-from pydantic import ValidationError
 from torch import nn
 
 from potluck.errors import PotluckError, first_line
-from potluck.export_files import ABOUT_FILE, ABOUT_KEY
-from potluck.job.model_names import check_allowed
-from potluck.models.hub import load_tokenizer
-from potluck.models.language import Adapted
+from potluck.export_files import ABOUT_FILE, ABOUT_KEY, WEIGHTS_FILES, files_in_metadata
+from potluck.hub import load_tokenizer
+from potluck.models.building import Built, build
 from potluck.models.layout import Layout
+from potluck.models.sources import ModelSource
 from potluck.models.torchscript import load_script
+from potluck.models.transformer import Transformer
 from potluck.models.vetting import check_script
+from potluck.prediction import Predictor
 from potluck.training.exports import SCRIPT_KEY, About, Prepared
-from potluck.training.model import model_for
+
+
+class Export(NamedTuple):
+    about: About
+    model: nn.Module  # as it was trained, with nothing before it
+    # Its tokeniser and configuration. The folder goes when this does.
+    files: tempfile.TemporaryDirectory[str] | None = None
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.about.recipe, Built(self.model.eval(), [], []), self.files)
 
 
 def load(path: str | os.PathLike[str], *, allow_code: Sequence[str] = ()) -> nn.Module:
-    """The model behind its job's transform, on the CPU and in eval mode.
+    """The model behind its job's preparation, on the CPU and in eval mode.
 
-    It has `classes` and `columns` (names, or None) and `round`. A language model comes as peft's, with
-    a `tokenizer`. A "python:" model loads only if `allow_code` names its package.
+    It has `predict` for raw samples, `classes` and `columns` (names, or None) and `round`. A model from the
+    Hub comes as transformers' or peft's, with a `tokenizer` if it reads text. A "python:" model loads only if
+    `allow_code` names its package.
     """
-    file = Path(path) / "adapter_model.safetensors" if Path(path).is_dir() else Path(path)
-    about, model = read_export(file, allow_code)
+    return ready_to_use(read_export(Path(path), allow_code))
+
+
+def ready_to_use(export: Export) -> nn.Module:
+    about, model, recipe = export.about, export.model, export.about.recipe
     ready: Any
-    if isinstance(model, Adapted):
+    if isinstance(model, Transformer):
         ready = model.inner
-        ready.tokenizer = load_tokenizer(model.folder)
+        if recipe.options.text:
+            ready.tokenizer = load_tokenizer(Path(export.files.name) if export.files else model.folder)
     else:
-        ready = Prepared(about.recipe, model)
+        ready = Prepared(recipe, model)
         ready.register_forward_pre_hook(_as_tensors)
-    ready.classes, ready.columns, ready.round = about.recipe.class_names, about.recipe.columns, about.round
+    ready.classes, ready.columns, ready.round = recipe.targets.names, recipe.inputs.column_names, about.round
+    ready.predict = export.predictor.predict
     module: nn.Module = ready.eval()
     return module
 
 
-def read_export(file: Path, allow_code: Sequence[str]) -> tuple[About, nn.Module]:
-    """With the model as it was trained, and no transform before it."""
+def read_export(path: Path, allow_code: Sequence[str]) -> Export:
+    file = next((path / name for name in WEIGHTS_FILES if (path / name).exists()), path)
     try:
         with file.open("rb") as opened:
             scripted = opened.read(9)[8:] != b"{"
@@ -63,37 +81,32 @@ def _as_tensors(_module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(torch.as_tensor, inputs))
 
 
-def _about(text: str | bytes | None) -> About:
-    if not text:
-        raise PotluckError("it does not say what model it holds. Write it with `coordinator export`.")
-    try:
-        return About.model_validate_json(text)
-    except ValidationError:
-        raise PotluckError("it was written by a newer Potluck. Upgrade this one.") from None
-
-
-def _from_torchscript(content: bytes) -> tuple[About, nn.Module]:
+def _from_torchscript(content: bytes) -> Export:
     if not zipfile.is_zipfile(io.BytesIO(content)):
         raise PotluckError("it is cut short, or is no model. Write it with `coordinator export`.")
     check_script(content)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         texts = [archive.read(name) for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}")]
-    about, whole = _about(texts[0] if texts else None), load_script(content)
-    return about, cast(nn.Module, whole.model) if about.recipe.transform else whole
+    about, whole = About.parse(texts[0] if texts else None), load_script(content)
+    return Export(about, cast(nn.Module, whole.model) if Prepared(about.recipe, whole).changes else whole)
 
 
-def _from_safetensors(path: Path, allow_code: Sequence[str]) -> tuple[About, nn.Module]:
+def _from_safetensors(path: Path, allow_code: Sequence[str]) -> Export:
     with safetensors.safe_open(str(path), framework="pt") as file:
         metadata = file.metadata() or {}
         # From this same opening, since an agent may replace the file at any moment.
         weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    about, script = _about(metadata.get(ABOUT_KEY)), b""
-    if about.recipe.model.kind == "python":
-        check_allowed(about.recipe.model.name or "", allow_code, 'If you trust it, pass allow_code=["{}"].')
-    if about.recipe.model.kind == "torchscript":
+    about, script, folder = About.parse(metadata.get(ABOUT_KEY)), b"", tempfile.TemporaryDirectory()
+    source, files = ModelSource(about.recipe.model), files_in_metadata(metadata)
+    source.check_allowed(allow_code, 'If you trust it, pass allow_code=["{0}"], or --allow-code {0}.')
+    if source.is_script:
         script = zstandard.decompress(base64.b64decode(metadata.get(SCRIPT_KEY, "")))
         check_script(script)
+    for name, content in files.items():
+        Path(folder.name, name).write_bytes(content)
     with torch.random.fork_rng(devices=[]):  # building a model seeds the generator, which is the caller's
-        model = model_for(about.recipe, script)
+        model = build(about.recipe, script, files=Path(folder.name)).module
     Layout.of(model).write(model, weights)
-    return about, model
+    if not files:
+        folder.cleanup()
+    return Export(about, model, folder if files else None)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from benchmarks.rig.federation import Federation
+from tests import hub as tiny_models
 from tests import services
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -85,3 +86,16 @@ def s3(_s3, monkeypatch):
     for name, value in _s3.variables.items():
         monkeypatch.setenv(name, value)
     return _s3
+
+
+@pytest.fixture(scope="session")
+def _hub(tmp_path_factory):
+    tiny_models.fill(cache := tmp_path_factory.mktemp("hub"))
+    return cache
+
+
+@pytest.fixture
+def hub(_hub, monkeypatch):
+    for name, value in {"HF_HUB_CACHE": str(_hub), "HF_HUB_OFFLINE": "1"}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)

@@ -16,3 +16,26 @@ class Fitter(nn.Module):
 
     def metrics(self, output, target):
         return {"within_half": ((output - target).abs() < 0.5).float().mean()}
+
+
+class Recurrent(nn.Module):
+    def __init__(self, input_shape, classes):
+        super().__init__()
+        self.gru, self.out = nn.GRU(input_shape[-1], 4, batch_first=True), nn.Linear(4, classes)
+
+    def forward(self, x):
+        return self.out(self.gru(x)[0][:, -1])
+
+
+class Ranker(nn.Module):
+    """It gives one logit, and has a score that is no mean over samples."""
+
+    def __init__(self, input_shape):
+        super().__init__()
+        self.out = nn.Linear(input_shape[0], 1)
+
+    def forward(self, x):
+        return self.out(x)
+
+    def metrics(self, output, target):
+        return {"own_auc": (output[target == 1] > output[target == 0].T).float().mean()}

@@ -7,8 +7,11 @@ import torch
 
 from coordinator.cli.demo import SAMPLE
 from potluck.codecs.delta import encode_delta
+from potluck.data.options import Options
+from potluck.inputs.arrays import ArrayInputs
+from potluck.inputs.targets import Targets
 from potluck.job.recipe import Recipe
-from potluck.job.spec import CompressionSpec, ModelSpec, TrainSpec
+from potluck.job.spec import CompressionSpec, ModelSpec, Training
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 
@@ -27,15 +30,24 @@ def job(rounds=2, local=None, **tables):
     }
 
 
-def recipe(shape, **fields):
+def training(**settings):
+    usual = {"loss": "cross_entropy", "optimizer": "sgd", "lr": 0.05, "momentum": 0.9, "batch_size": 64}
+    return Training(**{**usual, **settings})
+
+
+def recipe(shape, classes=2, transform=None, **fields):
+    train = fields.pop("train", training())
+    task, form = ("classification", "classes") if train.loss == "cross_entropy" else ("regression", "numbers")
     usual = {
         "model": ModelSpec(name="mlp"),
-        "classes": 2,
         "seed": 0,
-        "train": TrainSpec(),
         "compression": CompressionSpec(),
+        "options": Options(),
     }
-    return Recipe(format=1, input_shape=shape, **{**usual, **fields})
+    inputs, targets = ArrayInputs(shape=shape, transform=transform), Targets(form=form, size=classes)
+    return Recipe(
+        format=2, task_name=task, inputs=inputs, targets=targets, train=train, **{**usual, **fields}
+    )
 
 
 def everyone(devices, **more):

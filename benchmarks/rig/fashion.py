@@ -5,16 +5,33 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.rig.federation import COORDINATOR, run
-from potluck.data import loading
 from potluck.data.dataset import Dataset
-from potluck.data.sources import locate
+from potluck.data.locating import locate
+from potluck.data.survey import LabelSurvey, Survey
+from potluck.job.parsing import parse_spec
+from potluck.job.recipe import Recipe
+from potluck.training.fitting import Fitter
+from potluck.training.reading import read_files
 
 TRAIN, TEST = "dataset:fashion-mnist/train", "dataset:fashion-mnist/test"
 SEEDS = (0, 1, 2)
 
 
+SURVEY = Survey(
+    kind="arrays",
+    samples=60_000,
+    shape=(28, 28),
+    level="unit",
+    labels=LabelSurvey(form="classes", counts={str(label): 6000 for label in range(10)}),
+)
+
+
+def recipe_for(settings: dict[str, Any]) -> Recipe:
+    return Fitter(parse_spec(settings)).fit(SURVEY, 1).recipe
+
+
 def load(source: str) -> Dataset:
-    return loading.load(locate(source, Path()))[0]
+    return read_files(locate(source, Path()), recipe_for(mlp_job(0, 1))).data
 
 
 def mlp_job(seed: int, rounds: int, local: str | None = None, **tables: Any) -> dict[str, Any]:

@@ -99,6 +99,7 @@ def _round(job: Row, number: int, start: float, cohort: int) -> Row:
         "train_loss": loss,
         "test_loss": loss + 0.1,
         "test_accuracy": 1 - loss / 2.5,
+        "merit": 1 - loss / 2.5,
         "score_due": False,
         "seconds": _ROUND_SECONDS,
         "committed_at": start + number * _ROUND_SECONDS,

@@ -11,7 +11,6 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from benchmarks.rig.process import PATIENCE
-from potluck.job.features import FEATURES
 from potluck.transport import protocol
 from potluck.transport.address import Address
 from potluck.transport.pinning import SERVER_NAME, fetch_certificate
@@ -38,13 +37,12 @@ class Puppet:
         self._stream = self.stub.Connect(self._requests())
         nonce = next(self._stream).challenge.nonce
         usual = {
-            "protocol": protocol.NEWEST_PROTOCOL,
+            "protocol": protocol.REVISION,
             "name": name,
             "public_key": self.key.public_key().public_bytes_raw(),
             "signature": self.key.sign(protocol.signed_text(nonce, certificate.pin)),
             "invite_secret": Token.parse("invite", invite).secret if invite else b"",
             "hardware": pb.Hardware(accelerators=[pb.Accelerator(id="cpu", name="puppet")]),
-            "features": FEATURES,
         }
         self.send(hello=pb.Hello(**{**usual, **hello}))
         threading.Thread(target=self._listen, daemon=True).start()

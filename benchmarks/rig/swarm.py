@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from benchmarks.rig.fashion import SURVEY
 from edge_agent.link.connection import AssignmentEndedError, Connection, GoneError
 from edge_agent.link.session import Session
 from potluck.codecs import int8, raw
 from potluck.codecs.delta import frame_delta
 from potluck.codecs.policy import Encoded, encode_parameters
-from potluck.job.features import FEATURES
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 from potluck.transport.address import Address
@@ -73,7 +73,6 @@ class LightDevice:
             name=self._name,
             invite_secret=self._invite.secret,
             hardware=pb.Hardware(accelerators=[pb.Accelerator(id="cpu", name="light")]),
-            features=FEATURES,
             offers=[_OFFER],
             held_assignments=list(self._work),
         )
@@ -87,7 +86,7 @@ class LightDevice:
     def on_reply(self, reply: pb.ConnectReply) -> None:
         self.welcomes += reply.HasField("welcome")
         if reply.HasField("describe"):
-            self._connection.answer(pb.Description(id=reply.describe.id, offer=_OFFER, classes=10))
+            self._connection.answer(pb.Description(id=reply.describe.id, survey=SURVEY.model_dump_json()))
         if reply.HasField("assignment") and (number := reply.assignment.id) not in self._work:
             self._work[number] = asyncio.create_task(self._take_part(reply.assignment))
             self._work[number].add_done_callback(lambda _: self._work.pop(number))

@@ -8,7 +8,7 @@ import torch
 
 from potluck.codecs.delta import Change, read_delta
 from potluck.errors import DivergedError, MalformedError
-from potluck.job.spec import TrainSpec
+from potluck.job.spec import Training
 from potluck.models.layout import Layout
 from protos.v1.device_pb2 import Report
 
@@ -17,7 +17,7 @@ _LARGEST_NORM = 1.8e19  # its square is the end of float32
 
 
 def check_report(
-    report: Report, train: TrainSpec, assigned: int | None, evaluate_only: bool, own_loss: bool = False
+    report: Report, train: Training, assigned: int | None, evaluate_only: bool, own_loss: bool = False
 ) -> None:
     """`assigned` is the number of served samples, or None for local data. An own loss may be negative."""
     least = -1e30 if own_loss else 0
@@ -28,7 +28,7 @@ def check_report(
         raise MalformedError("it claims an impossible number of samples")
     times = (report.download_seconds, report.train_seconds)
     if not (
-        all(0 <= time < 1e9 for time in times) and 0 <= score.accuracy <= 1 and least <= score.loss < 1e30
+        all(0 <= time < 1e9 for time in times) and 0 <= score.terms < 1e30 and least <= score.loss < 1e30
     ):
         raise MalformedError("its report holds impossible figures")
     if evaluate_only:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import stretches
 from potluck.job.recipe import Recipe
-from potluck.job.spec import TrainSpec
+from potluck.job.spec import Training
 
 _NORM_LIMIT = 10.0
 # Steps are only a claim. They explain an update that goes about as far in each as the others do, up to some
@@ -96,7 +96,7 @@ def _by_norm(
             yield update, f"the update's norm is {update.norm / reference.norm:,.0f} times the model's"
 
 
-def _reach(update: Update, train: TrainSpec, usual_steps: float) -> float:
+def _reach(update: Update, train: Training, usual_steps: float) -> float:
     """How far its steps can have gone, in lengths of the first. Only those that the job asks for count."""
     steps = float(
         min(

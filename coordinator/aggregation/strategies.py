@@ -141,7 +141,9 @@ def build_strategy(spec: JobSpec) -> Strategy:
         kind = DiLoCo if spec.strategy.name == "DiLoCo" else getattr(flower, spec.strategy.name)
         _check_arguments(kind, args)
         if kind is flower.QFedAvg:
-            args.setdefault("client_learning_rate", spec.train.learning_rate)
+            args.setdefault(
+                "client_learning_rate", spec.train.lr or 1.0
+            )  # a job has its rate by its first round
     try:
         strategy = kind(**args)
     except Exception as error:

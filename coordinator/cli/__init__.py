@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from coordinator.cli import backups, dashboard, exporting, fleet, jobs, partitioning, serving, sweeps
+from coordinator.cli import backups, dashboard, demo, exporting, fleet, jobs, partitioning, serving, sweeps
 from potluck.terminal import new_app
 
 app = new_app("Train one PyTorch model on many volunteers' machines. Start with `coordinator demo`.")
-for command in (serving.demo, serving.serve, dashboard.dashboard, fleet.invite):
+for command in (demo.demo, serving.serve, dashboard.dashboard, fleet.invite):
     app.command()(command)
 app.add_typer(fleet.invites, name="invites")
 app.add_typer(fleet.devices, name="devices")

@@ -3,86 +3,94 @@
 import contextlib
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Annotated, Any
 
-from coordinator.cli.exporting import export_format
+import typer
+
+from coordinator.cli.children import Children
+from coordinator.cli.partitioning import DirichletOption, share_out
 from coordinator.cli.submitting import JobFile, describe
 from coordinator.cli.tables import traffic_line
 from coordinator.cli.watching import watch
+from coordinator.states import JobCode
 from potluck.client.http import Client, job_path
+from potluck.client.saving import check_output, save_model
 from potluck.coordinator_home import CoordinatorHome
+from potluck.data.locating import locate
 from potluck.errors import PotluckError
-from potluck.export_files import check_replaceable, replacing_export
-from potluck.terminal import EXIT_WITH_INPUT, out
+from potluck.job.file import read_job_file
+from potluck.job.spec import JobSpec
+from potluck.terminal import out
+from potluck.training.fitting import Fitter
 from potluck.units import count
 
 SAMPLE = Path(__file__).parent.parent / "sample"
-_STARTING_SECONDS = 300
 
 
-def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashboard: bool) -> None:
-    started, model_format = time.monotonic(), export_format(output)
-    check_replaceable(output)
+def demo(
+    job: Annotated[
+        Path | None, typer.Argument(metavar="[JOB.toml]", help="By default, an MLP on bundled data.")
+    ] = None,
+    agents: Annotated[int, typer.Option(min=1, max=64, help="How many agents to start.")] = 3,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The training data. If the job's is local, it is shared out."),
+    ] = None,
+    dirichlet: DirichletOption = None,
+    rounds: Annotated[int | None, typer.Option(min=1, max=10_000, help="By default, the job's.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")] = None,
+    allow_code: Annotated[
+        list[str] | None, typer.Option(metavar="PACKAGE", help="Let the job run this installed package.")
+    ] = None,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Show it in the dashboard, until Ctrl-C.")
+    ] = False,
+    home: Annotated[Path | None, typer.Option(help="Keep the demo's state in this folder.")] = None,
+) -> None:
+    """Train a job with a real coordinator and real agents, all on this machine."""
+    started, path = time.monotonic(), job or SAMPLE / "job.toml"
+    spec = read_job_file(path)
+    from_hub, plain = spec.model.kind == "hf", spec.model.kind == "python"
+    output = output or Path(
+        f"{job.stem}-model{'' if from_hub else '.safetensors' if plain else '.pt'}"
+        if job
+        else "potluck-demo.pt"
+    )
+    check_output(output, from_hub)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)  # so that the children are stopped too
     with contextlib.ExitStack() as stack:
-        folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="potluck-demo-")))
-        children = stack.enter_context(_Children(folder).running())
-        home = CoordinatorHome(folder / "coordinator")
-        if home.in_use:
-            raise PotluckError(f"another demo is running in {folder}. Give another --home.")
-
-        out.print(f"Starting a coordinator and {count(agents, 'agent')} on this machine.")
-        with home.occupied():
-            (home.path / home.SERVER).unlink(missing_ok=True)
-        children.start(
-            "coordinator", "coordinator", "serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="potluck-demo-")))
+        file, offers = _arranged(path, _for_demo(spec, agents, rounds), data, dirichlet, agents, scratch)
+        children = stack.enter_context(Children(home or scratch).running())
+        allowed = [word for package in allow_code or () for word in ("--allow-code", package)]
+        state = _start(
+            children, CoordinatorHome((home or scratch) / "coordinator"), offers, allowed, dashboard
         )
-        children.wait_until((home.path / home.SERVER).exists)
-
-        if dashboard:
-            children.start("dashboard", "coordinator", "dashboard", "--port", "0", home="coordinator")
-            log = children.log("dashboard")
-            children.wait_until(lambda: "\n" in log.read_text())
-            out.print(log.read_text().splitlines()[0])
-
-        client = Client.find(home.path)
-        invite = client.post("invites", uses=agents)
-        threads = str(max(1, (os.cpu_count() or 1) // agents))
-        for number in range(1, agents + 1):
-            options: tuple[str, ...] = (
-                "--coordinator",
-                invite["address"],
-                "--name",
-                f"agent-{number}",
-                "--threads",
-                threads,
-            )
-            options += ("--on-battery", "--max-temperature", "150")  # somebody is watching this short run
-            children.start(f"agent-{number}", "edge_agent", "join", *options, POTLUCK_INVITE=invite["invite"])
-
-        file = JobFile.read(SAMPLE / "job.toml")
-        everyone = file.spec.round.model_copy(update={"min_devices": agents})
-        spec = file.spec.model_copy(update={"rounds": rounds, "round": everyone})
-        job = JobFile(file.path, spec, file.data).submit(client)
-        out.print(f"Training an MLP on a sample of Fashion-MNIST: {describe(job)}.")
-        children.wait_until(lambda: sum(d["state"] == "online" for d in client.get("devices")) >= agents)
-
-        watch(lambda: Client.find(home.path), job["id"], 1, None, out, children.check)
-        results = client.get(job_path(job["id"]))["rounds"]
-        with replacing_export(output) as fresh:
-            client.download(job_path(job["id"], "model"), fresh, format=model_format)
-        out.print(traffic_line(results))
+        client = Client.find(state.path)
+        submitted = file.submit(client)
         out.print(
-            f"Test accuracy: {results[-1]['test_accuracy']:.1%}, "
-            f"after {time.monotonic() - started:.0f} s in all."
+            f"Training {spec.name if job else 'an MLP on a sample of Fashion-MNIST'}: {describe(submitted)}."
         )
-        out.print(f"The model is in {output.absolute()}, and loads in plain PyTorch.")
+        children.wait_until(lambda: sum(d["state"] == "online" for d in client.get("devices")) >= agents)
+        watch(
+            lambda: Client.find(state.path),
+            submitted["id"],
+            1,
+            None,
+            out,
+            (),
+            lambda: _check(children, client, submitted["id"]),
+        )
+        status = client.get(job_path(submitted["id"]))
+        number = save_model(client, status, output, best=bool(job and status["best_round"]))
+        out.print(traffic_line(status["rounds"]))
+        out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
+        use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
+        out.print(f"The model of round {number} is in {output.absolute()}. {use}")
         if dashboard:
             out.print("The dashboard stays up until Ctrl-C.")
             with contextlib.suppress(KeyboardInterrupt):
@@ -91,61 +99,112 @@ def run_demo(agents: int, rounds: int, output: Path, folder: Path | None, dashbo
                     time.sleep(0.5)
 
 
-class _Children:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+def _for_demo(spec: JobSpec, agents: int, rounds: int | None) -> JobSpec:
+    """Every round waits for all the agents. A private job's noise is sized for its own number of them."""
+    if spec.privacy and spec.round.min_devices > agents:
+        raise PotluckError(f"[privacy] is for {spec.round.min_devices} devices. Give so many --agents.")
+    everyone = spec.round.min_devices if spec.privacy else min(agents, spec.round.max_devices or agents)
+    rules = {
+        "min_devices": everyone,
+        "quorum": spec.round.quorum or (1.0 if spec.round.mode == "sync" else None),
+    }
+    return spec.model_copy(
+        update={"rounds": rounds or spec.rounds, "round": spec.round.model_copy(update=rules)}
+    )
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator["_Children"]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            yield self
-        finally:
-            for process in self._processes.values():
-                process.terminate()
-            for process in self._processes.values():
-                try:
-                    process.wait(10)
-                except subprocess.TimeoutExpired:
-                    process.kill()
-                    process.wait()
 
-    def log(self, name: str) -> Path:
-        return self._folder / f"potluck-demo-{name}.log"
-
-    def start(self, name: str, module: str, *arguments: str, home: str = "", **variables: str) -> None:
-        # The user's own POTLUCK_ settings are for their real federation.
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("POTLUCK_")}
-        with self.log(name).open("wb") as log:
-            self._processes[name] = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    module,
-                    *arguments,
-                    "--home",
-                    str(self._folder / (home or name)),
-                ],
-                env={**environment, **variables, EXIT_WITH_INPUT: "1"},
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
+def _arranged(
+    path: Path, spec: JobSpec, data: str | None, dirichlet: float | None, agents: int, scratch: Path
+) -> tuple[JobFile, list[str]]:
+    """The job, and each agent's --data. To skew served data, it becomes the agents' own."""
+    name = spec.data.local or "data"
+    data = data.removeprefix(f"{name}=") if data else None
+    if not (source := data or spec.data.train):
+        raise PotluckError(
+            f"{path} trains on the devices' own data. Give some to share out, with --data PATH."
+        )
+    served = not spec.data.local and dirichlet is None
+    if served and not data:
+        return JobFile.of(path, spec, {}), ["none"] * agents
+    (downloads := scratch / "downloads").mkdir()
+    paths = locate(source, Path.cwd() if data else path.parent, downloads)
+    spec = spec.model_copy(
+        update={
+            "data": spec.data.model_copy(
+                update={"train": source if served else None, "local": None if served else name}
             )
+        }
+    )
+    file = JobFile.of(path, spec, {(True, source): paths} if served else {})
+    if served:
+        return file, ["none"] * agents
+    parts = share_out(
+        paths,
+        Fitter(spec).options,
+        scratch / "parts",
+        agents,
+        spec.seed,
+        dirichlet,
+        in_order=bool(spec.data.window),
+    )
+    out.print(
+        f"The agents' shares of the data: {', '.join(format(part['samples'], ',') for part in parts)} "
+        "samples."
+    )
+    return file, [f"{name}={part['path']}" for part in parts]
 
-    def check(self) -> None:
-        for name, process in self._processes.items():
-            if process.poll() is not None:
-                lines = self.log(name).read_text(errors="replace").splitlines()
-                raise PotluckError(
-                    f"the demo's {name} stopped: {lines[-1] if lines else 'it gave no reason'}"
-                )
 
-    def wait_until(self, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _STARTING_SECONDS
-        while not condition():
-            self.check()
-            if time.monotonic() > deadline:
-                raise PotluckError("the demo did not start in time. Try fewer --agents.")
-            time.sleep(0.1)
+def _start(
+    children: Children, home: CoordinatorHome, offers: list[str], allowed: list[str], dashboard: bool
+) -> CoordinatorHome:
+    if home.in_use:
+        raise PotluckError(f"another demo is running in {home.path.parent}. Give another --home.")
+    out.print(f"Starting a coordinator and {count(len(offers), 'agent')} on this machine.")
+    with home.occupied():
+        (home.path / home.SERVER).unlink(missing_ok=True)
+    children.start(
+        "coordinator", "coordinator", "serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *allowed
+    )
+    children.wait_until((home.path / home.SERVER).exists)
+    if dashboard:
+        children.start("dashboard", "coordinator", "dashboard", "--port", "0", home="coordinator")
+        log = children.log("dashboard")
+        children.wait_until(lambda: "\n" in log.read_text())
+        out.print(log.read_text().splitlines()[0])
+    with contextlib.closing(Client.find(home.path)) as client:
+        invite = client.post("invites", uses=len(offers))
+    threads = str(max(1, (os.cpu_count() or 1) // len(offers)))
+    for number, offer in enumerate(offers, start=1):
+        options = [
+            "--coordinator",
+            invite["address"],
+            "--name",
+            f"agent-{number}",
+            "--threads",
+            threads,
+            *allowed,
+        ]
+        options += ["--data", "none", "--data", offer]
+        options += ["--on-battery", "--max-temperature", "150"]  # somebody is watching this short run
+        children.start(f"agent-{number}", "edge_agent", "join", *options, POTLUCK_INVITE=invite["invite"])
+    return home
+
+
+def _check(children: Children, client: Client, job: str) -> None:
+    """No other device will come, so a job that the agents cannot do must not wait for one."""
+    children.check()
+    status = client.get(job_path(job), since=2**30)
+    if status["left_out"] and status["code"] == JobCode.WAITING:
+        logs = (children.log(name).read_text(errors="replace") for name in children.names)
+        warnings = [line for log in logs for line in log.splitlines() if " warning: " in line]
+        raise PotluckError(warnings[-1].partition(" warning: ")[2] if warnings else status["left_out"][0])
+
+
+def _result(status: dict[str, Any], number: int) -> str:
+    last, metric = status["rounds"][number - 1], status["settings"]["evaluate"].get("metric")
+    if last["test_loss"] is None:
+        return f"Training loss: {last['train_loss']:.4g}"
+    if metric == "accuracy":
+        return f"Test accuracy: {last['test_accuracy']:.1%}"
+    metric = metric if metric in last["metrics"] else "loss"
+    return f"Test {metric}: {last['metrics'].get(metric, last['test_loss']):.4g}"

@@ -3,26 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import safetensors
 import typer
 
 from coordinator.cli.jobs import choose_job
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from potluck.client.http import Client, job_path
+from potluck.client.saving import save_model
 from potluck.errors import PotluckError
-from potluck.export_files import replacing_export
-from potluck.files import write_file
 from potluck.terminal import out, print_json
-
-_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
-_ADAPTER, _CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
 
 def export(
     output: Annotated[
         Path,
         typer.Option(
-            "--output", "-o", help="A .safetensors or a .pt (TorchScript) file, or a folder for peft."
+            "--output",
+            "-o",
+            help="A .safetensors or a .pt (TorchScript) file, or a folder for a model from the Hub.",
         ),
     ],
     job: JobArgument = None,
@@ -40,26 +37,13 @@ def export(
         raise PotluckError("give either --round or --best.")
     client = Client.find(home, url, token)
     query: dict[str, Any] = {"best": best} if round_ is None else {"round": round_}
-    status, file = client.get(job_path(choose_job(client, job))), output
+    status = client.get(job_path(choose_job(client, job)))
     if not status["rounds_done"] and round_ is None:
         raise PotluckError(_untrained(status, client.get("jobs")))
-    if (
-        status["settings"]["model"].get("name", "").startswith("hf:")
-        and output.suffix.lower() not in _FORMATS
-    ):
-        output.mkdir(parents=True, exist_ok=True)
-        file = output / _ADAPTER
-    if file.name == _ADAPTER and file.with_name(_CONFIG).exists() and not file.exists():
-        raise PotluckError(f"{file.parent} holds another adapter's {_CONFIG}. Give another folder.")
-    query["format"] = export_format(file)
-    with replacing_export(file) as fresh:
-        headers = client.download(job_path(status["id"], "model"), fresh, **query)
-    if file.name == _ADAPTER:
-        _write_adapter_config(file)
+    number = save_model(client, status, output, **query)
     if as_json:
-        print_json({"path": str(output), "round": int(headers["X-Potluck-Round"])})
+        print_json({"path": str(output), "round": number})
     else:
-        number = headers["X-Potluck-Round"]
         out.print(f"Wrote the model of {status['name']} ({status['id'][:8]}), round {number}, to {output}.")
 
 
@@ -69,15 +53,3 @@ def _untrained(status: dict[str, Any], jobs: list[dict[str, Any]]) -> str:
     if trained:
         problem += f' The newest that has is "{trained[-1]["name"]}": give {trained[-1]["id"][:8]} for that.'
     return f"{problem} `--round 0` gives the untrained model."
-
-
-def export_format(output: Path) -> str:
-    if output.suffix.lower() not in _FORMATS:
-        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors or .pt.")
-    return _FORMATS[output.suffix.lower()]
-
-
-def _write_adapter_config(adapter: Path) -> None:
-    with safetensors.safe_open(adapter, framework="numpy") as file:
-        if config := file.metadata().get("adapter_config"):
-            write_file(adapter.with_name(_CONFIG), config.encode())

@@ -9,8 +9,8 @@ import typer
 from rich.console import Console
 
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
-from coordinator.cli.submitting import JobFile, describe, describe_estimate
-from coordinator.cli.tables import ROUND_HEADER, print_table, round_line, traffic_line
+from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
+from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
 from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
@@ -47,15 +47,15 @@ def start_round(
         # Only a length that the file has changed replaces one that `start-round` has extended.
         total = file.spec.rounds if file and file.spec.rounds != status["settings"]["rounds"] else None
         client.post(job_path(status["id"], "resume"), rounds=rounds, total_rounds=total)
-        job_id, done = status["id"], status["rounds_done"]
+        job_id, done, told = status["id"], status["rounds_done"], remarks(status)
         console.print(f"Continuing {status['name']} ({job_id[:8]}) from round {done + 1}.")
         if JobState(status["state"]).active and status["rounds_target"] > done + rounds:
             console.print(f"It is already running, and goes on to round {status['rounds_target']}.")
     else:
         assert file
-        job_id, done = _submit(client, file, console, rounds), 0
+        (job_id, told), done = _submit(client, file, console, rounds), 0
     if wait:
-        _follow(connect, job_id, done + 1, done + rounds, console)
+        _follow(connect, job_id, done + 1, done + rounds, console, told)
     if as_json:
         print_json(connect().get(job_path(job_id)))
 
@@ -75,16 +75,16 @@ def submit(
     if check:
         checked = job_file.submit(connect(), check=True)
         console.print(f"{file} can run: {describe(checked)}.")
-        _print_notices(checked, console)
+        _print_remarks(checked, console)
         if checked["estimate"]:
             console.print(describe_estimate(checked["estimate"]))
         if as_json:
             print_json(checked)
         return
-    job_id = _submit(connect(), job_file, console)
+    job_id, told = _submit(connect(), job_file, console)
     try:
         if wait:
-            _follow(connect, job_id, 1, None, console)
+            _follow(connect, job_id, 1, None, console, told)
     finally:
         if as_json:  # also if the job failed, since a script needs its id
             print_json(connect().get(job_path(job_id)))
@@ -104,6 +104,7 @@ def status(
         print_json(found)
         return
     out.print(f"{_headline(found)}: {found['reason']}")
+    _print_remarks(found, out)
     for note in found["left_out"]:
         out.print(f"note: {note}")
     if found["rounds"]:
@@ -111,6 +112,10 @@ def status(
         for round_ in found["rounds"][-_SHOWN_ROUNDS:]:
             out.print(round_line(round_))
         out.print(traffic_line(found["rounds"]))
+    for round_ in found["rounds"]:
+        if round_["number"] == found["best_round"] and round_["details"]:
+            out.print(f"The best round is {round_['number']}.")
+            print_classes(round_["details"])
 
 
 def jobs(
@@ -185,21 +190,26 @@ def _unchanged_job(client: Client, file: JobFile) -> dict[str, Any] | None:
     return found
 
 
-def _submit(client: Client, file: JobFile, console: Console, rounds: int | None = None) -> str:
+def _submit(
+    client: Client, file: JobFile, console: Console, rounds: int | None = None
+) -> tuple[str, list[str]]:
+    """Also gives the remarks that it has printed."""
     submitted = file.submit(client, rounds)
     console.print(f"Submitted {submitted['name']} ({submitted['id'][:8]}): {describe(submitted)}.")
-    _print_notices(submitted, console)
-    return str(submitted["id"])
+    return str(submitted["id"]), _print_remarks(submitted, console)
 
 
-def _print_notices(submitted: dict[str, Any], console: Console) -> None:
-    for notice in submitted["notices"]:
-        console.print(f"note: {notice}")
+def _print_remarks(job: dict[str, Any], console: Console) -> list[str]:
+    for line in (lines := remarks(job)):
+        console.print(line)
+    return lines
 
 
-def _follow(connect: Callable[[], Client], job: str, first: int, last: int | None, console: Console) -> None:
+def _follow(
+    connect: Callable[[], Client], job: str, first: int, last: int | None, console: Console, told: list[str]
+) -> None:
     try:
-        watch(connect, job, first, last, console)
+        watch(connect, job, first, last, console, told)
     except KeyboardInterrupt:
         err.print("\nStopped watching. The job goes on: see `coordinator status`.")
         raise typer.Exit(130) from None
@@ -212,7 +222,7 @@ def _follow(connect: Callable[[], Client], job: str, first: int, last: int | Non
             f"The last round was short of devices. `export --best` gives round {final['best_round']}."
         )
     name = final["settings"]["model"].get("name", "")
-    target = "adapter" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"
+    target = "model" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"
     console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o {target}")
 
 

@@ -1,16 +1,15 @@
 """A sweep's results, best first, as a table and as CSV."""
 
-import csv
-import io
 import math
 from pathlib import Path
 from typing import Any
 
 from coordinator.cli.tables import print_table
-from coordinator.cover import breadth
+from coordinator.cover import breadth, demerit
 from coordinator.jobs.grid import Point, shown
 from coordinator.states import has_diverged
 from potluck.files import write_file
+from potluck.spreadsheets import as_csv
 from potluck.text import printable
 
 Result = dict[str, Any]
@@ -20,6 +19,7 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     rounds = status.get("rounds", [])
     last: Result = rounds[-1] if rounds else {}
     best = next((round_ for round_ in rounds if round_["number"] == status["best_round"]), last)
+    metric = status.get("settings", {}).get("evaluate", {}).get("metric")
     diverged = has_diverged(status.get("code", ""), last.get("test_loss"), last.get("metrics"))
     return {
         "name": point.spec.name,
@@ -28,15 +28,22 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
         "state": "diverged" if diverged else status["state"],
         "best_round": best.get("number"),
         **{key: best.get(key) for key in ("test_accuracy", "test_loss", "train_loss", "scored_devices")},
+        "metric": metric,
+        "score": {
+            "accuracy": best.get("test_accuracy"),
+            "loss": best.get("test_loss"),
+            **(best.get("metrics") or {}),
+        }.get(metric),
+        "merit": best.get("merit"),
         "seconds": round(sum(round_["seconds"] for round_ in rounds), 1),
         "reason": status["reason"],
     }
 
 
 def _demerit(scores: dict[str, Any]) -> tuple[float, ...]:
-    losses = (math.inf if scores[key] is None else scores[key] for key in ("test_loss", "train_loss"))
+    train_loss = math.inf if scores["train_loss"] is None else scores["train_loss"]
     # A score by fewer devices may have been easier to get.
-    return -breadth(scores["scored_devices"]), -(scores["test_accuracy"] or 0), *losses
+    return -breadth(scores["scored_devices"]), *demerit(scores["merit"], scores["test_loss"]), train_loss
 
 
 def ranked(results: list[Result]) -> list[Result]:
@@ -48,12 +55,17 @@ def print_ranking(results: list[Result], axes: list[str]) -> None:
     def cell(result: Result, key: str) -> str:
         if (value := result[key]) is None:
             return "-"
-        form = {"test_accuracy": ".2%", "test_loss": ".4g", "train_loss": ".4g"}.get(key)
+        form = {"test_accuracy": ".2%", "test_loss": ".4g", "train_loss": ".4g", "score": ".4g"}.get(key)
         return format(value, form) if form else printable(shown(value))
 
     keys = ["rank", "name", *axes, "state", "test_accuracy", "test_loss", "train_loss", "best_round"]
+    if (metric := results[0]["metric"]) not in (None, "accuracy", "loss"):
+        keys.insert(keys.index("test_accuracy"), "score")
     keys += ["scored_devices"] if any(result["scored_devices"] for result in results) else []
-    header = [key if key in axes else key.replace("test_a", "a").replace("_", " ") for key in keys]
+    header = [
+        key if key in axes else metric if key == "score" else key.replace("test_a", "a").replace("_", " ")
+        for key in keys
+    ]
     print_table(header, [[cell(result, key) for key in keys] for result in results])
 
 
@@ -64,15 +76,4 @@ def holds_results(path: Path) -> bool:
 
 
 def write_csv(results: list[Result], path: Path) -> None:
-    text = io.StringIO()
-    rows = [list(results[0]), *(list(result.values()) for result in results)]
-    csv.writer(text).writerows([[_as_cell(value) for value in row] for row in rows])
-    write_file(path, text.getvalue().encode("utf-8-sig"))  # without the mark, Excel guesses another encoding
-
-
-def _as_cell(value: Any) -> Any:
-    if value is None or isinstance(value, int | float):
-        return value
-    text = printable(shown(value), 10_000)
-    # A spreadsheet would run these as formulas.
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    write_file(path, as_csv([list(results[0]), *(result.values() for result in results)]))

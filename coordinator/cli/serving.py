@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from coordinator.cli.demo import run_demo
 from coordinator.cli.options import (
     DatabaseOption,
     HomeOption,
@@ -101,18 +100,3 @@ def health(home: HomeOption = None, url: UrlOption = None, token: TokenOption = 
     """Exit with 0 if the coordinator answers, for health checks."""
     client = Client.find(home, url, token)
     out.print(client.get(f"{client.url}/healthz")["status"])
-
-
-def demo(
-    agents: Annotated[int, typer.Option(min=1, max=64, help="How many agents to start.")] = 3,
-    rounds: Annotated[int, typer.Option(min=1, max=10_000)] = 10,
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")] = Path(
-        "potluck-demo.pt"
-    ),
-    dashboard: Annotated[
-        bool, typer.Option("--dashboard", help="Show it in the dashboard, until Ctrl-C.")
-    ] = False,
-    home: Annotated[Path | None, typer.Option(help="Keep the demo's state in this folder.")] = None,
-) -> None:
-    """Train on bundled data, with a real coordinator and real agents on this machine."""
-    run_demo(agents, rounds, output, home, dashboard)

@@ -9,9 +9,9 @@ from typing import Any
 
 from potluck.client.http import Client
 from potluck.client.sending import Sender, digest_of
-from potluck.data.labels import listed
+from potluck.data.locating import locate, locate_file
+from potluck.data.names import listed
 from potluck.data.remote import is_url
-from potluck.data.sources import locate, locate_file
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file
 from potluck.job.parsing import parse_spec
@@ -57,8 +57,11 @@ class JobFile:
 
     def changes_since(self, status: dict[str, Any]) -> list[str]:
         """What differs from a job that was submitted before. Its length and its files' paths do not count."""
-        now, then = _flat(self.spec), _flat(parse_spec(status["settings"]))
-        changes = [key for key in {**now, **then} if now.get(key) != then.get(key)]
+        now, given, chosen = (
+            _flat(self.spec),
+            *(_flat(parse_spec(status[key])) for key in ("given", "settings")),
+        )
+        changes = [key for key in {**now, **given} if now.get(key) not in (given.get(key), chosen.get(key))]
         for key, where in FILE_KEYS.items():
             if [digest_of(path) for path in self.data.get(key, [])] != status["sources"].get(key, []):
                 changes.append(f"the {key} data" if key in ("train", "test") else where)
@@ -72,8 +75,9 @@ def _downloads() -> Path:
 
 
 def _flat(spec: JobSpec) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     paths: dict[str, Any] = {"rounds": True, "data": {"train", "test"}, "model": {"file", "weights"}}
+    flat["[model] weights"] = spec.model.hub_weights
     for name, value in spec.model_dump(exclude=paths).items():
         flat.update(
             {f"[{name}] {key}": item for key, item in value.items()}
@@ -90,6 +94,12 @@ def describe(submitted: dict[str, Any]) -> str:
     names = f" ({listed(submitted['class_names'])})" if submitted["class_names"] else ""
     classes = [f"{submitted['classes']} classes{names}"] if submitted["classes"] else []
     return ", ".join([count(submitted["parameters"], "parameter"), *classes, *facts])
+
+
+def remarks(job: dict[str, Any]) -> list[str]:
+    """Of a submission or a status."""
+    chosen = [f"task: {job['choices']}."] if job["choices"] else []
+    return [*chosen, *(f"note: {notice}" for notice in job["notices"])]
 
 
 def describe_estimate(estimate: dict[str, int]) -> str:

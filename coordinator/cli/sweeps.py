@@ -28,7 +28,7 @@ _QUIET_SECONDS = 10.0
 
 
 def sweep(
-    file: Annotated[Path, typer.Argument(help="A job file with a [sweep] table.")],
+    file: Annotated[Path, typer.Argument(help=r"A job file with a \[sweep] table.")],
     max_parallel: Annotated[int, typer.Option(min=1, help="The most jobs to run at once.")] = 4,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The CSV to write. By default, beside the job file.")
@@ -38,7 +38,7 @@ def sweep(
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
-    """Run one job for each combination in the file's [sweep] table, and rank them."""
+    r"""Run one job for each combination in the file's \[sweep] table, and rank them."""
     settings = read_settings(file)
     try:
         points = grid_of(settings)

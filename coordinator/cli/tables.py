@@ -9,9 +9,11 @@ from rich.text import Text
 
 from coordinator.cover import cover_text
 from potluck.terminal import out
+from potluck.text import printable
 from potluck.units import format_duration, format_size
 
 _ROUND_COLUMNS = "{:>5} {:>7} {:>10} {:>9} {:>9} {:>8} {:>8} {:>7} {:>7}"  # fits 80 columns
+_IN_JSON_ONLY, _MOST_CLASSES = ("precision", "recall"), 12
 ROUND_HEADER = _ROUND_COLUMNS.format(
     "round", "devices", "train loss", "test loss", "accuracy", "up", "down", "smaller", "time"
 )
@@ -20,7 +22,11 @@ ROUND_HEADER = _ROUND_COLUMNS.format(
 def round_line(round_: dict[str, Any]) -> str:
     absent = "..." if round_["score_due"] else "-"
     notes = [
-        ", ".join(f"{name} {value:.4g}" for name, value in (round_["metrics"] or {}).items()),
+        ", ".join(
+            f"{name} {value:.4g}"
+            for name, value in (round_["metrics"] or {}).items()
+            if name not in _IN_JSON_ONLY
+        ),
         "fewer devices than min_devices" * round_["short"],
         cover_text(round_["scored_devices"], round_["scored_samples"]),
     ]
@@ -47,11 +53,35 @@ def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Cells wrap to fit a terminal, and are never cut short. The first is an id, and stays whole."""
-    columns = [Column(title, overflow="fold", no_wrap=not index) for index, title in enumerate(header)]
+    columns = [Column(Text(title), overflow="fold", no_wrap=not index) for index, title in enumerate(header)]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
     (Console() if out.is_terminal else Console(width=10_000)).print(table)
+
+
+def print_classes(details: dict[str, Any]) -> None:
+    """With the confusion matrix, if it is small. Of many classes, the worst."""
+    classes, few = details["classes"], len(details["classes"]) <= _MOST_CLASSES
+    names = list(classes) if few else sorted(classes, key=lambda name: classes[name]["f1"])[:_MOST_CLASSES]
+    matrix = details.get("confusion") if few else None
+    header = [
+        "class" if few else f"worst of {len(classes):,} classes",
+        "samples",
+        "precision",
+        "recall",
+        "f1",
+    ]
+    rows = [
+        [
+            printable(name, 40),
+            f"{classes[name]['samples']:,}",
+            *(f"{classes[name][key]:.3f}" for key in header[2:]),
+        ]
+        + (matrix[place] if matrix else [])
+        for place, name in enumerate(names)
+    ]
+    print_table([*header, *(f"as {printable(name, 12)}" for name in names if matrix)], rows)
 
 
 def _loss(value: float) -> str:

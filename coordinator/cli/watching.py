@@ -1,7 +1,7 @@
 """Follows a job as its rounds come in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rich.console import Console
@@ -15,6 +15,7 @@ from rich.progress import (
 )
 from rich.table import Column
 
+from coordinator.cli.submitting import remarks
 from coordinator.cli.tables import ROUND_HEADER, round_line
 from coordinator.states import JobState
 from potluck.client.http import Client, job_path
@@ -32,16 +33,20 @@ def watch(
     first: int,
     last: int | None,
     console: Console,
+    told: Iterable[str],
     check: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Prints the rounds from `first` to `last`, or to where the job stops. Returns the final status."""
+    """Prints the rounds from `first` to `last`, or to where the job stops. Returns the final status.
+
+    `told` are the remarks on the job that have been printed already.
+    """
     columns = (
         *(SpinnerColumn(), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()),
         TextColumn("{task.description}", markup=False, table_column=Column(ratio=1)),
     )
     statuses, upcoming = Statuses(connect, job), first
     reason, reason_since, reason_shown = "", 0.0, True
-    noted: set[str] = set()
+    noted = set(told)
     with Progress(
         *columns, console=console, transient=True, expand=True, disable=not console.is_terminal
     ) as bar:
@@ -59,9 +64,10 @@ def watch(
                     console.print(ROUND_HEADER, style="bold")
                 console.print(round_line(round_))
                 upcoming += 1
-            for note in sorted(set(status["left_out"]) - noted):
-                console.print(f"note: {note}")
-            noted.update(status["left_out"])
+            for line in (*remarks(status), *(f"note: {note}" for note in sorted(status["left_out"]))):
+                if line not in noted:
+                    console.print(line)
+                    noted.add(line)
             end = last or status["rounds_target"]
             if not going or (upcoming > end and end < status["rounds_target"]):
                 break

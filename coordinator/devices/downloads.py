@@ -14,8 +14,6 @@ from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import Assignment
 from coordinator.storage.blobs import Blob, LostBlobError, Store
-from potluck.job.features import features_for
-from potluck.job.parsing import parse_spec
 from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import CatchUpReply, CatchUpRequest, DownloadReply, DownloadRequest
@@ -52,7 +50,6 @@ class Downloads:
         return device_pb2.Assignment(
             job=job.id,
             job_name=job.name,
-            features=sorted(features_for(parse_spec(job.settings))),
             recipe=self._store.blob(job.recipe).to_wire(),
             script=script.to_wire() if script else None,
             model_version=newest.version,

@@ -18,8 +18,7 @@ _HELLO_BYTES = 256 * 1024
 
 
 def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
-    spoken = range(protocol.OLDEST_PROTOCOL, protocol.NEWEST_PROTOCOL + 1)
-    if advice := protocol.mismatch(range(hello.protocol, hello.protocol + 1), spoken):
+    if advice := protocol.mismatch(hello.protocol, protocol.REVISION):
         raise Refusal(StatusCode.FAILED_PRECONDITION, advice)
     least = hello.purpose == Hello.PURPOSE_WORK
     if hello.ByteSize() > _HELLO_BYTES or not least <= len(hello.hardware.accelerators) <= protocol.MAX_SLOTS:

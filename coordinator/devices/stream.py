@@ -64,10 +64,7 @@ class Streams:
 
     async def _sign_in(self, context: Context) -> Link | ConnectReply:
         nonce = secrets.token_bytes(32)
-        challenge = Challenge(
-            nonce=nonce, oldest_protocol=protocol.OLDEST_PROTOCOL, newest_protocol=protocol.NEWEST_PROTOCOL
-        )
-        await context.write(ConnectReply(challenge=challenge))
+        await context.write(ConnectReply(challenge=Challenge(nonce=nonce, protocol=protocol.REVISION)))
         try:
             first = await asyncio.wait_for(context.read(), protocol.SILENCE_SECONDS)
         except TimeoutError:
@@ -106,7 +103,7 @@ class Streams:
     async def _on_failure(self, link: Link, failure: Failure) -> None:
         assignment = self._driver.scheduler.find(failure.assignment)
         if assignment and assignment.worker.device == link.device.id:
-            reason = reason_of(failure, self._driver.runs[assignment.job].prepared.recipe.columns)
+            reason = reason_of(failure, self._driver.runs[assignment.job].prepared.recipe.inputs.column_names)
             await self._driver.mailbox.deliver(
                 events.AssignmentFailed(assignment.id, outcome_of(failure), reason)
             )

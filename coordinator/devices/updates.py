@@ -11,7 +11,7 @@ from coordinator.aggregation.arrival import check_report, measure
 from coordinator.devices.downloads import open_assignment
 from coordinator.devices.links import Link, Refusal
 from coordinator.driver.loop import Driver
-from coordinator.driver.scores import tidy_metrics
+from coordinator.driver.scores import device_columns
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
@@ -126,9 +126,9 @@ class Updates:
         base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
-            check_report(
-                report, run.spec.train, assigned, assignment.evaluate_only, run.spec.model.kind == "python"
-            )
+            recipe = run.prepared.recipe
+            check_report(report, recipe.train, assigned, assignment.evaluate_only, recipe.own_methods)
+            scores = await asyncio.to_thread(device_columns, recipe, report.holdout)
             if base and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
             async with self._decoding:
@@ -151,8 +151,7 @@ class Updates:
         )
         arrival = {
             **{column: getattr(report, column) for column in columns},
-            **{f"holdout_{key}": getattr(report.holdout, key) for key in ("samples", "loss", "accuracy")},
-            "holdout_metrics": tidy_metrics(report.holdout.metrics),
+            **scores,
             "update_blob": digest,
             "bytes_up": header.update.size,
             "norm": norm,

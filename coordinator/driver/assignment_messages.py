@@ -28,10 +28,7 @@ def messages_for(
     residuals = registry.assignments.residual_sources(run.id, number, [a.worker for a in assignments])
     cohort = registry.assignments.of_round(run.id, number)
     config = device_config(run.spec, run.prepared.layout, checkpoint, len(cohort), store)
-    features, steps = (
-        sorted(run.rules.features),
-        _equal_steps(run, {row.device_id for row in cohort}, registry),
-    )
+    steps = _equal_steps(run, {row.device_id for row in cohort}, registry)
     return [
         device_pb2.Assignment(
             id=assignment.id,
@@ -39,7 +36,6 @@ def messages_for(
             job_name=run.spec.name,
             round=number,
             slot=assignment.worker.slot,
-            features=features,
             recipe=run.prepared.recipe_blob.to_wire(),
             model_version=checkpoint.version,
             model_hash=bytes.fromhex(checkpoint.published_hash),
@@ -60,7 +56,7 @@ def messages_for(
 
 def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
-    local, train = run.spec.data.local, run.spec.train
+    local, train = run.spec.data.local, run.prepared.recipe.train
     # In a private job, one device's count must not shape the updates of the others.
     if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
         return 0

@@ -1,18 +1,19 @@
 """Slow work that runs beside the scheduler, and reports back with an event."""
 
 import asyncio
-import dataclasses
 import itertools
 import logging
+import tempfile
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from coordinator.aggregation.step import take_step
 from coordinator.driver.failures import outcome_of, reason_of
 from coordinator.driver.mailbox import Mailbox
 from coordinator.driver.scores import score_columns
+from coordinator.jobs.assembly import Assembly
 from coordinator.jobs.models import Models
-from coordinator.jobs.offers import common_facts, facts_in, question_for
-from coordinator.jobs.recipes import recipe_for
+from coordinator.jobs.offers import question_for, survey_in
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
@@ -21,7 +22,8 @@ from coordinator.states import JobCode, Outcome
 from coordinator.storage.blobs import LostBlobError, Store
 from coordinator.storage.damage import Harm, damage_to, explained
 from coordinator.storage.outages import Storage
-from potluck.data.loading import Facts
+from potluck.data.options import Options
+from potluck.data.survey import Survey
 from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import JobSpec
@@ -87,26 +89,22 @@ class Background:
         task.add_done_callback(self._tasks.discard)
 
     async def _prepare(self, run: Run, action: Prepare) -> None:
-        described = await self._descriptions(run, action.devices)
-        if len(described) < run.rules.min_devices:
-            self._mailbox.post(events.JobUnprepared(run.id))
-            return
-        row, facts = (
-            await asyncio.to_thread(self._registry.jobs.find, run.id),
-            common_facts(run.spec, described),
-        )
-        with self._store.holding() as hold:
-            model, layout, first, _, notices = await self._models.build(
-                row, recipe_for(run.spec, facts), hold, facts.shape
-            )
-            for notice in notices:
-                log.warning("%s: %s", row.name, notice)
-            run = dataclasses.replace(run, model=model)
-            await asyncio.to_thread(self._registry.jobs.prepare, model.recipe_blob.digest, layout, first)
+        job = Assembly(await asyncio.to_thread(self._registry.jobs.find, run.id))
+        with self._store.holding() as hold, tempfile.TemporaryDirectory(dir=self._models.scratch) as folder:
+            files = await asyncio.to_thread(job.lay_out_waiting, self._store, Path(folder))
+            asked = await job.prepare(files, folder)
+            surveys = await self._surveys(run, asked.options, action.devices)
+            if len(surveys) < run.rules.min_devices:
+                self._mailbox.post(events.JobUnprepared(run.id))
+                return
+            await job.build(await job.prepare(files, folder, surveys), self._models, hold)
+            assert job.first
+            await asyncio.to_thread(self._registry.jobs.prepare, job.row, job.blobs, job.first.checkpoint)
+        run = await asyncio.to_thread(Run.load, job.row, self._registry, self._store)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
 
-    async def _descriptions(self, run: Run, devices: tuple[str, ...]) -> list[Facts]:
-        question, described, failed = question_for(run.spec), [], []
+    async def _surveys(self, run: Run, options: Options, devices: tuple[str, ...]) -> list[Survey]:
+        question, described, failed = question_for(run.spec, options), [], []
         asked = {device: asyncio.ensure_future(self._ask(device, question)) for device in devices}
         try:
             # One slow reader must not hold up those that are ready.
@@ -121,14 +119,15 @@ class Background:
             if answer is None:
                 ending = Outcome.LOST, "it did not say what its data holds"
             elif answer.HasField("failure"):
-                ending = outcome_of(answer.failure), reason_of(answer.failure, run.spec.data.columns)
-            elif facts := facts_in(answer):
-                described.append(facts)
+                ending = outcome_of(answer.failure), reason_of(answer.failure, options.columns)
+            elif survey := survey_in(answer):
+                described.append(survey)
                 continue
             else:
                 ending = Outcome.DECLINED, "its data is past the limits"
             failed.append(events.DescriptionFailed(run.id, device, *ending))
-        if all(answer and answer.failure.code in _JOBS_FAULTS for answer in answers.values()):
+        # A test set has shown the job to be sound, so with one it is the devices' data that must change.
+        if not run.spec.data.test and all(a and a.failure.code in _JOBS_FAULTS for a in answers.values()):
             raise PotluckError(f'no device can train on "{run.spec.data.local}". On one, {failed[0].reason}.')
         for failure in failed:
             self._mailbox.post(failure)
@@ -163,7 +162,8 @@ class Background:
         spec, scores = parse_spec(row.settings), {}
         for _ in range(_EVALUATION_TRIES):
             try:
-                scores = score_columns(spec, await self._models.evaluate(row, number))
+                recipe, score = await self._models.evaluate(row, number)
+                scores = await asyncio.to_thread(score_columns, spec, recipe, [score])
                 break
             except OutageError:
                 raise

@@ -1,5 +1,6 @@
 """Writes the scheduler's decisions into the registry. Every method blocks."""
 
+import math
 import time
 from collections import Counter
 from typing import Any
@@ -44,6 +45,9 @@ class Recorder:
         rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
         accepted = [row for row in rows if row.id not in step.rejected]
         self._score(run, accepted)
+        scored = run.tested or run.rules.holdout
+        if run.rules.holdout:  # no late update can add to those rounds' scores any more
+            self._registry.assignments.forget_counts(run.id, action.round - run.rules.round.max_staleness - 1)
         round_ = RoundRow(
             job_id=run.id,
             number=action.round,
@@ -51,6 +55,7 @@ class Recorder:
             samples=sum(row.trained for row in accepted),
             train_loss=step.train_loss,
             score_due=action.score_due,
+            guessing=not scored and step.train_loss >= (run.prepared.recipe.guessing_loss or math.inf),
             short=run.rules.round.mode == "sync" and len(accepted) < run.rules.round.min_devices,
             bytes_up=sum(row.bytes_up for row in rows),
             bytes_down=sum(row.bytes_down for row in rows),
@@ -77,7 +82,9 @@ class Recorder:
             ]
             latest = {row.device_id: row for row in (*earlier, *accepted) if row.round == number}
             if rows := [row for row in latest.values() if row.holdout_samples]:
-                self._registry.rounds.score(run.id, number - 1, holdout_columns(run.spec, rows))
+                self._registry.rounds.score(
+                    run.id, number - 1, holdout_columns(run.spec, run.prepared.recipe, rows)
+                )
 
 
 def _ending(action: Settle) -> dict[str, Any]:

@@ -1,50 +1,63 @@
 """A round's scores as the registry keeps them."""
 
-import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from coordinator.aggregation.weighting import shares
 from coordinator.cover import CROWD
 from coordinator.registry.tables import AssignmentRow
+from potluck.errors import MalformedError
+from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
-from potluck.text import printable
+from potluck.training.scoring import merged_scores
 from protos.v1.device_pb2 import Score
 
-_MOST_METRICS = 20
 
-
-def tidy_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    finite = sorted((printable(name, 40), value) for name, value in metrics.items() if abs(value) < 1e30)
-    return dict(finite[:_MOST_METRICS])
-
-
-def score_columns(spec: JobSpec, score: Score) -> dict[str, Any]:
-    metrics = dict(score.metrics)
-    if spec.train.targets == "tokens":
-        metrics["perplexity"] = math.exp(min(score.loss, 100))
+def score_columns(spec: JobSpec, recipe: Recipe, scores: Sequence[Score]) -> dict[str, Any]:
+    scored = merged_scores(recipe, scores)
+    value = scored.value(spec.evaluate.metric or "loss")
     return {
-        "test_loss": score.loss if math.isfinite(score.loss) else None,
-        "test_accuracy": score.accuracy if spec.train.targets == "classes" else None,
-        "metrics": tidy_metrics(metrics),
-        "scored_samples": score.samples,
+        "test_loss": scored.loss,
+        "test_accuracy": scored.accuracy,
+        "metrics": scored.metrics,
+        "merit": value if value is None or spec.evaluate.goal == "max" else -value,
+        "details": scored.details,
+        "guessing": scored.guessing,
+        "scored_samples": sum(score.samples for score in scores),
     }
 
 
-def holdout_columns(spec: JobSpec, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
+def device_columns(recipe: Recipe, score: Score) -> dict[str, Any]:
+    """An assignment's, from its device's score on held-out data."""
+    if not score.samples:
+        return {}
+    try:
+        scored = merged_scores(recipe, [score])
+    except (KeyError, ValueError, IndexError, ZeroDivisionError):
+        raise MalformedError("its scores' counts are not those of the job's task") from None
+    if not 0 <= (scored.accuracy or 0) <= 1:
+        raise MalformedError("its report holds impossible figures")
+    return {
+        **{f"holdout_{key}": getattr(score, key) for key in ("samples", "loss", "terms", "counts")},
+        "holdout_accuracy": scored.accuracy or 0.0,
+        "holdout_metrics": scored.metrics,
+    }
+
+
+def holdout_columns(spec: JobSpec, recipe: Recipe, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
     """From one assignment of each device that has scored the model."""
-    weights = shares([row.holdout_samples for row in rows], local=True)
-    reports = [row.holdout_metrics or {} for row in rows]
-    score = Score(
-        samples=sum(row.holdout_samples for row in rows),
-        loss=statistics.fmean([row.holdout_loss for row in rows], weights),
-        accuracy=statistics.fmean([row.holdout_accuracy for row in rows], weights),
-        metrics={
-            name: statistics.fmean([report[name] for report in reports], weights)
-            for name in reports[0]
-            if all(name in report for report in reports)
-        },
-    )
+    classifies = "accuracy" in recipe.task.metrics
+    scores = [
+        Score(
+            samples=row.holdout_samples,
+            loss=row.holdout_loss,
+            terms=row.holdout_terms,
+            counts=row.holdout_counts,
+            metrics={
+                **(row.holdout_metrics or {}),
+                **({"accuracy": row.holdout_accuracy} if classifies else {}),
+            },
+        )
+        for row in rows
+    ]
     ids = sorted(row.device_id for row in rows) if len(rows) < CROWD else None
-    return {**score_columns(spec, score), "scored_devices": len(rows), "scored_by": ids}
+    return {**score_columns(spec, recipe, scores), "scored_devices": len(rows), "scored_by": ids}

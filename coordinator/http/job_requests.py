@@ -10,6 +10,7 @@ from starlette.background import BackgroundTask
 
 from coordinator.components import Components
 from coordinator.http.views import JobStatus, JobSummary, RoundView, Submitted
+from coordinator.jobs.diagnosis import diagnosis
 from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
 from coordinator.storage.blobs import LostBlobError
@@ -41,6 +42,7 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
     rounds = await asyncio.to_thread(components.registry.rounds.since, job.id, since)
     best = await asyncio.to_thread(components.registry.rounds.best, job.id)
     summary = JobSummary.of(job, components.driver)
+    verdict = await asyncio.to_thread(diagnosis, job, best, components.registry)
     return JobStatus(
         **summary.model_dump(),
         train_loss=await latest_loss(components, job),
@@ -48,6 +50,9 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
         stalled=summary.state != job.state,
         left_out=components.driver.scheduler.left_out(job.id, time.monotonic()),
         settings=job.settings,
+        given=job.given,
+        choices=job.choices,
+        notices=[*job.notices, *filter(None, [verdict])],
         sources=job.sources,
         rounds=[RoundView.model_validate(row) for row in rounds],
     )

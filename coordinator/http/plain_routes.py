@@ -19,7 +19,7 @@ from coordinator.registry.tables import JobRow
 from potluck.errors import PotluckError, StorageError
 from protos.v1.worker_pb2 import Convert, WorkerRequest
 
-_OF_JOB_FILES = re.compile(rf"\[data\] train: |{SAMPLES}: | For regression, .*")
+_OF_JOB_FILES = re.compile(rf"\[data\] train: |{SAMPLES}: | For numbers, .*")
 _ARRAY = {"oneOf": [{"type": "array", "items": {}}, {"type": "string", "description": "An .npy in base64."}]}
 _BODY: dict[str, Any] = {
     "type": "object",

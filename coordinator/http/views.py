@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from coordinator.devices.links import Link
 from coordinator.driver.loop import Driver
-from coordinator.jobs.submission import Checked
+from coordinator.jobs.assembly import Assembly
 from coordinator.registry.devices import History
 from coordinator.registry.rounds import KEPT_MASTERS
 from coordinator.registry.tables import DeviceRow, JobRow
@@ -26,6 +26,8 @@ class RoundView(View):
     test_loss: float | None
     test_accuracy: float | None
     metrics: dict[str, float] | None
+    merit: float | None  # the job's [evaluate] metric, with a sign that makes the higher one the better
+    details: dict[str, Any] | None  # "classes" and "confusion", for the rounds whose model is kept
     score_due: bool
     scored_samples: int | None
     scored_devices: int | None  # null for the coordinator's own test set
@@ -76,7 +78,10 @@ class JobStatus(JobSummary):
     best_round: int | None
     stalled: bool  # paused by storage trouble, and goes on by itself
     left_out: list[str]  # devices that are online and cannot take part, with the reason
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # with every choice made
+    given: dict[str, Any]  # as they were submitted
+    choices: str
+    notices: list[str]
     sources: dict[str, list[str]]
     rounds: list[RoundView]
 
@@ -90,7 +95,7 @@ class Estimate(View):
     each_round: int  # up, and again down, for each device
 
     @classmethod
-    def of(cls, checked: Checked) -> "Estimate | None":
+    def of(cls, checked: Assembly) -> "Estimate | None":
         if not checked.first:
             return None
         snapshot = sum(e.size * e.dtype.itemsize for e in checked.first.model.layout.entries.values())
@@ -110,25 +115,31 @@ class Submitted(View):
     samples: dict[str, int]
     parameters: int | None
     input_shape: list[int] | None
-    classes: int | None  # null for a regression or a language model
+    task: str | None
+    choices: str  # what follows from the data and the defaults, in words
+    classes: int | None  # null if the task has none
     class_names: list[str] | None
-    skipped: dict[str, int]  # images that could not be read
+    skipped: dict[str, int]  # files and samples that are not used
     notices: list[str]
     estimate: Estimate | None  # only for a check
 
     @classmethod
-    def of(cls, checked: Checked, only_checked: bool) -> "Submitted":
+    def of(cls, checked: Assembly, only_checked: bool) -> "Submitted":
         model = checked.first.model if checked.first else None
         return cls(
             id=None if only_checked else checked.row.id,
             name=checked.row.name,
             samples=checked.samples,
             parameters=model.layout.parameter_count if model else None,
-            input_shape=list(model.recipe.input_shape) if model else None,
-            classes=model.recipe.classes if model and model.recipe.train.targets == "classes" else None,
-            class_names=model.recipe.class_names if model else None,
+            input_shape=list(model.recipe.inputs.model_shape) if model else None,
+            task=checked.row.settings.get("task"),
+            choices=checked.row.choices,
+            classes=model.recipe.targets.size
+            if model and model.recipe.targets.form in ("classes", "sets")
+            else None,
+            class_names=model.recipe.targets.names if model else None,
             skipped=checked.skipped,
-            notices=checked.notices,
+            notices=checked.row.notices,
             estimate=Estimate.of(checked) if only_checked else None,
         )
 

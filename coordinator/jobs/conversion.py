@@ -39,7 +39,13 @@ def convert(task: Convert) -> str:
         "rounds": epochs,
         "model": {"file": MODEL} if "model" in fields else {"name": "mlp"},
         "data": {"train": SAMPLES},
-        "train": {"lr": lr, "batch_size": batch_size, "momentum": 0.0},
+        "train": {
+            "loss": "cross_entropy",
+            "optimizer": "sgd",
+            "lr": lr,
+            "batch_size": batch_size,
+            "momentum": 0.0,
+        },
     }
     return json.dumps(settings)
 

@@ -17,6 +17,7 @@ from potluck.errors import NotFoundError, PotluckError
 from potluck.files import hash_file
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
+from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 from potluck.models.weights import hash_weights, load_weights
 from potluck.transport.worker import WorkerProcess
@@ -35,28 +36,26 @@ class FirstModel(NamedTuple):
 
 class Models:
     def __init__(self, registry: Registry, store: Store, scratch: Path, trust: worker_pb2.Trust) -> None:
-        self._registry, self._store, self._scratch, self._trust = registry, store, scratch, trust
+        self._registry, self._store, self.scratch, self._trust = registry, store, scratch, trust
         self.worker = WorkerProcess("coordinator.jobs.worker")
 
+    async def check(self, spec: JobSpec) -> None:
+        """As far as that can be done before the data is known."""
+        await self.worker.call(WorkerRequest(check_model=spec.model.model_dump_json()))
+
     async def build(
-        self,
-        job: JobRow,
-        recipe: Recipe,
-        hold: Hold,
-        shape: tuple[int, ...],
-        shard: Path | None = None,
-        measure: bool = False,
+        self, job: JobRow, recipe: Recipe, hold: Hold, shard: Path | None, measure: bool
     ) -> FirstModel:
-        """The trial step takes its samples from `shard`, or else makes up some of that `shape`."""
+        """The trial step takes its samples from `shard`, or else makes some up."""
         spec = parse_spec(job.settings)
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             output = Path(folder) / "weights"
             task = Initialise(
                 model=await self._model(job, recipe.dump()),
                 output=str(output),
                 starting_weights=await self._source(job, "weights"),
                 shard=str(shard or ""),
-                shape=shape,
+                metric=spec.evaluate.metric,
                 measure_update=measure,
             )
             reply = await self.worker.call(WorkerRequest(initialise=task))
@@ -87,7 +86,7 @@ class Models:
 
             return await asyncio.to_thread(store)
 
-    async def evaluate(self, job: JobRow, number: int) -> Score:
+    async def evaluate(self, job: JobRow, number: int) -> tuple[Recipe, Score]:
         with self._store.holding() as hold:
             recipe, weights = await asyncio.to_thread(self._master, job, number, hold)
             shards = await asyncio.to_thread(read_manifest, self._store, job.test_manifest)
@@ -97,7 +96,7 @@ class Models:
                 shards=[await self._path(shard.blob.sha256.hex()) for shard in shards],
                 shard_samples=[shard.samples for shard in shards],
             )
-            return (await self.worker.call(WorkerRequest(evaluate=task))).score
+            return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(evaluate=task))).score
 
     async def export(self, job: JobRow, number: int, torchscript: bool, output: Path) -> None:
         with self._store.holding() as hold:

@@ -7,6 +7,8 @@ import torch
 from coordinator.jobs.trial import initialise
 from potluck.data.blocks import Blocks
 from potluck.job.recipe import Recipe
+from potluck.job.spec import ModelSpec
+from potluck.models.building import check_buildable
 from potluck.models.weights import load_weights
 from potluck.sandbox.admission import Engines
 from potluck.training.engine import Engine
@@ -24,6 +26,9 @@ class Requests:
         if request.HasField("initialise"):
             self._open = None
             return initialise(request.initialise, self._engines)
+        if request.HasField("check_model"):
+            check_buildable(ModelSpec.model_validate_json(request.check_model))
+            return WorkerReply()
         if request.HasField("evaluate"):
             task = request.evaluate
             data = Blocks.of_shards([Path(path) for path in task.shards], task.shard_samples)
@@ -31,9 +36,7 @@ class Requests:
                 score=self._engine(task.model).evaluate(load_weights(Path(task.weights)), data, Fit())
             )
         export = request.export
-        about = About(
-            format=1, round=export.round, origin=export.origin, recipe=Recipe.parse(export.model.recipe)
-        )
+        about = About(round=export.round, origin=export.origin, recipe=Recipe.parse(export.model.recipe))
         content = self._engine(export.model).export(
             load_weights(Path(export.weights)), about, export.torchscript
         )

@@ -11,11 +11,11 @@ from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, 
 from coordinator.states import JobState, Outcome
 from coordinator.storage.blobs import Blob, LostBlobError, Store
 from coordinator.storage.damage import explained
-from potluck.job.features import features_for
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
+from potluck.models.sources import ModelSource
 from protos.v1.device_pb2 import Manifest
 
 
@@ -44,7 +44,7 @@ class Run:
     manifest: Blob | None
     shards: list[Manifest.Shard]
     tested: bool  # the coordinator has data to score the model on
-    model: Model | None  # None until the shape of the data is known
+    model: Model | None  # None until the devices have described their data
     script: Blob | None = None
 
     @classmethod
@@ -80,7 +80,7 @@ class Run:
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
-            features=features_for(self.spec),
+            features=ModelSource(self.spec.model).features,
             local=self.spec.data.local,
             shard_samples=tuple(shard.samples for shard in self.shards),
             min_updates=strategies.min_updates(self.spec),

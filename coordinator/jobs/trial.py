@@ -8,11 +8,12 @@ from potluck.codecs.delta import encode_delta
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.data.shards import read_shard
+from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.models.starting import check_order, overlay
 from potluck.models.weights import cache_weights
 from potluck.sandbox.admission import Engines
-from potluck.training.fitting import pinned
+from potluck.text import suggest
 from potluck.training.forms import first_that_trains
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit
@@ -22,7 +23,7 @@ _SAMPLES = 8
 
 
 def initialise(task: Initialise, engines: Engines) -> WorkerReply:
-    recipe = pinned(Recipe.parse(task.model.recipe))
+    recipe = Recipe.parse(task.model.recipe)
     if task.starting_weights:
         check_order(Path(task.starting_weights), recipe)
     sample = _sample(task, recipe)
@@ -30,25 +31,23 @@ def initialise(task: Initialise, engines: Engines) -> WorkerReply:
 
 
 def _sample(task: Initialise, recipe: Recipe) -> Dataset:
-    size = min(_SAMPLES, recipe.train.batch_size)
+    size = 1 if recipe.task.generates else min(_SAMPLES, recipe.train.batch_size)
     if task.shard:
         shard = read_shard(Path(task.shard))
         return shard.take(np.arange(size) % len(shard))
-    if recipe.train.targets == "tokens":
-        return Dataset(np.ones((1, recipe.input_shape[0] + 1), np.int32), np.zeros(1, np.int64))
-    numbers = recipe.train.targets == "numbers"
-    y = np.zeros((size, recipe.classes), np.float32) if numbers else np.zeros(size, np.int64)
-    return Dataset(np.ones((size, *task.shape), np.float32), y)
+    return recipe.inputs.example(size, recipe.targets)
 
 
 def _try(task: Initialise, recipe: Recipe, sample: Dataset, engines: Engines) -> WorkerReply:
     engine = engines.open(Model(recipe=recipe.dump(), script=task.model.script, trust=task.model.trust))
     weights, data = engine.first_weights(), Blocks.of(sample)
-    notices = overlay(weights, Path(task.starting_weights)) if task.starting_weights else []
+    notices = overlay(weights, Path(task.starting_weights)) if task.starting_weights else engine.notices
     changes = engine.train(
         weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
     ).changes
-    engine.evaluate(weights, data, Fit())
+    known = ["loss", *recipe.task.metrics, *engine.evaluate(weights, data, Fit()).metrics]
+    if task.metric and task.metric not in known:
+        raise PotluckError(f'[evaluate] metric cannot be "{task.metric}". {suggest(task.metric, known)}')
     done = Initialised(recipe=recipe.dump(), layout=engine.layout.model_dump_json())
     if task.measure_update:
         compression = recipe.compression

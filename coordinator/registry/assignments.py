@@ -33,6 +33,12 @@ class Assignments:
         with self._database.writing() as session:
             session.execute(update(AssignmentRow).filter_by(id=assignment).values(values))
 
+    def forget_counts(self, job: str, number: int) -> None:
+        with self._database.writing() as session:
+            session.execute(
+                update(AssignmentRow).filter_by(job_id=job, round=number).values(holdout_counts=None)
+            )
+
     def get(self, ids: Iterable[int]) -> list[AssignmentRow]:
         return self._where(AssignmentRow.id.in_(ids))
 

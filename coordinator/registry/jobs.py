@@ -32,10 +32,20 @@ class Jobs:
             if first:
                 session.add(first)
 
-    def prepare(self, recipe: str, layout: str, first: CheckpointRow) -> None:
+    def prepare(self, job: JobRow, shards: Iterable[tuple[str, str]], first: CheckpointRow) -> None:
+        """Records what the devices' data has settled."""
+        settled = ("settings", "choices", "notices", "waiting_files", "test_manifest", "recipe", "layout")
         with self._database.writing() as session:
-            session.execute(update(JobRow).filter_by(id=first.job_id).values(recipe=recipe, layout=layout))
+            values = {"recipe_format": 2, **{column: getattr(job, column) for column in settled}}
+            session.execute(update(JobRow).filter_by(id=job.id).values(values))
+            session.execute(delete(ShardRow).filter_by(job_id=job.id, split="test_file"))
+            for split, blob in set(shards):
+                session.merge(ShardRow(job_id=job.id, split=split, blob=blob))
             session.merge(first)
+
+    def upgrade_recipe(self, job: str, recipe: str) -> None:
+        with self._database.writing() as session:
+            session.execute(update(JobRow).filter_by(id=job).values(recipe=recipe, recipe_format=2))
 
     def save(self, job: str, state: JobState, reason: str, code: JobCode, target: int, rounds: int) -> None:
         with self._database.writing() as session:

@@ -106,6 +106,10 @@ def _prune(session: Session, job: str, snapshot_size: float) -> None:
             continue
         row.strategy_state = None
         if row.version <= latest - KEPT_MASTERS and row.version not in masters:
+            if row.master:
+                session.execute(
+                    update(RoundRow).filter_by(job_id=job, number=row.version).values(details=None)
+                )
             row.master = None
         if row.version not in in_training:
             row.published = None

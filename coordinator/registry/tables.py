@@ -107,16 +107,23 @@ class JobRow(Table):
     state: Mapped[str]
     reason: Mapped[str] = mapped_column(default="")
     code: Mapped[str] = mapped_column(default="", server_default="")
+    # With every choice made, from when it has a recipe. `given` is what its owner wrote.
     settings: Mapped[dict[str, Any]]
+    given: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    choices: Mapped[str] = mapped_column(default="", server_default="")
+    notices: Mapped[list[str]] = mapped_column(JSON, default=list, server_default="[]")
     # For "train", "test", "model" and "weights": the hashes of the files that were submitted.
     sources: Mapped[dict[str, Any]]
+    # The names of the test files, if those wait for the devices' sums before they become shards.
+    waiting_files: Mapped[list[str]] = mapped_column(JSON, default=list, server_default="[]")
     rounds: Mapped[int]
     target: Mapped[int]
     committed: Mapped[int] = mapped_column(default=0)
     train_manifest: Mapped[str | None]
     test_manifest: Mapped[str | None]
-    # Blobs of JSON. Both are null until the shape of the data is known.
+    # Blobs of JSON. Both are null until the devices have described their data.
     recipe: Mapped[str | None]
+    recipe_format: Mapped[int] = mapped_column(default=2, server_default="1")
     layout: Mapped[str | None]
     sweep: Mapped[str | None]
     created_at: Mapped[Created]
@@ -154,6 +161,11 @@ class RoundRow(Table):
     test_loss: Mapped[float | None]
     test_accuracy: Mapped[float | None]
     metrics: Mapped[dict[str, Any] | None]
+    # The job's [evaluate] metric, with a sign that makes the higher one the better.
+    merit: Mapped[float | None]
+    # Each class's scores and the confusion matrix, for as long as the round's model is kept.
+    details: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    guessing: Mapped[bool] = mapped_column(default=False, server_default=false())
     score_due: Mapped[bool]
     # What the scores cover. The coordinator's own test set has no devices, and a crowd no ids.
     scored_samples: Mapped[Big | None]
@@ -229,3 +241,5 @@ class AssignmentRow(Table):
     holdout_loss: Mapped[float] = mapped_column(default=0.0)
     holdout_accuracy: Mapped[float] = mapped_column(default=0.0)
     holdout_metrics: Mapped[dict[str, Any] | None]
+    holdout_terms: Mapped[float | None]
+    holdout_counts: Mapped[bytes | None]

@@ -13,6 +13,7 @@ from potluck.errors import DamagedError
 _KINDS = {
     "train": "a shard of the training data",
     "test": "a shard of the test data",
+    "test_file": "a file of the test data",
     "train_manifest": "the list of training shards",
     "test_manifest": "the list of test shards",
     "model": "the TorchScript file",

@@ -1,11 +1,10 @@
 """Jobs side by side."""
 
-import math
 from typing import Any, NamedTuple
 
 import streamlit as st
 
-from coordinator.cover import breadth, cover_text
+from coordinator.cover import breadth, cover_text, demerit
 from coordinator.jobs.grid import shown as as_text
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
@@ -35,9 +34,13 @@ class Entry(NamedTuple):
         """A score by fewer devices than the `widest` on the same data may have been easier to get."""
         if self.best is None:
             return (2,)
-        loss = math.inf if self.best.test_loss is None else self.best.test_loss
         narrow = 0 < self.breadth < widest
-        return self.state == "diverged", narrow, -(self.best.test_accuracy or 0), loss, self.best.train_loss
+        return (
+            self.state == "diverged",
+            narrow,
+            *demerit(self.best.merit, self.best.test_loss),
+            self.best.train_loss,
+        )
 
 
 @live_page

@@ -6,6 +6,7 @@ import statistics
 import streamlit as st
 
 from coordinator.cover import alike, cover_text
+from coordinator.jobs.diagnosis import diagnosis
 from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobCode, JobState
@@ -56,6 +57,8 @@ def _situation(live: Live, job: JobRow) -> None:
     waits = state == JobState.PAUSED or (state.active and news.get("code") == JobCode.WAITING)
     tone = "bad" if state == JobState.FAILED else "warn" if waits else "busy" if state.active else "plain"
     lines: list[str] = [reason[0].upper() + reason[1:], *news.get("left_out", [])[:3]]
+    if verdict := diagnosis(job, live.registry.rounds.best(job.id), live.registry):
+        tone, lines = "warn", [*lines, f"{verdict[0].upper()}{verdict[1:]}."]
     bars = bars_of(live.registry.progress.timeline(job.id, job.committed), live.now)
     done = [bar for bar in bars if len(bar.phases) > 1]
     if state.active and len(done) > 1:

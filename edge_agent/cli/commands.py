@@ -3,6 +3,7 @@
 import asyncio
 import math
 import platform
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, Dict, List, Optional
@@ -19,7 +20,8 @@ from edge_agent.home import AgentHome
 from edge_agent.link.short_calls import call_briefly
 from edge_agent.machine.limits import parse_hours
 from edge_agent.settings import Amendment, Settings, parse_accelerators, parse_data, parse_exports
-from potluck.errors import PotluckError
+from potluck.data.options import Options
+from potluck.errors import Code, PotluckError
 from potluck.importing import lasting_imports
 from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
 from potluck.transport.address import Address
@@ -157,13 +159,10 @@ def gossip(
         raise PotluckError("a peer trains on one accelerator. Run a peer for each, under its own --name.")
     offers, packages = parse_data(split_commas(data, "data")), split_commas(allow_code, "allow-code")
     with lasting_imports():
-        from edge_agent.cli.gossip.run import (  # it loads torch, which no other command needs
-            Options,
-            run_peer,
-        )
+        from edge_agent.cli.gossip.run import PeerOptions, run_peer  # loads torch
 
     summary = run_peer(
-        job, peers, name, Options(offers, output, chosen, threads, packages, allow_unsandboxed_models)
+        job, peers, name, PeerOptions(offers, output, chosen, threads, packages, allow_unsandboxed_models)
     )
     if as_json:
         print_json(summary)
@@ -240,17 +239,58 @@ def doctor(
 @app.command()
 def inspect(
     path: str = typer.Argument(help="A file, a folder or a URL."),
-    label: Optional[str] = typer.Option(None, metavar="COLUMN", help="The label column of a table."),
+    label: Optional[List[str]] = typer.Option(None, metavar="COLUMN", help="The label column of a table."),
+    no_label: bool = typer.Option(False, "--no-label", help="The data is not meant to have labels."),
     column: Optional[List[str]] = typer.Option(None, help="Read only this column. Repeat it for more."),
+    ignore: Optional[List[str]] = typer.Option(None, metavar="COLUMN", help="Leave this column out."),
+    categorical: Optional[List[str]] = typer.Option(None, metavar="COLUMN", help="Its numbers are names."),
+    header: Optional[str] = typer.Option(
+        None, metavar="A,B,C", help="The columns of a table that has no header."
+    ),
+    classes: Optional[str] = typer.Option(
+        None, metavar="A,B,C", help="The classes, if the labels leave a doubt."
+    ),
     as_json: bool = JSON,
     _home: Optional[Path] = typer.Option(None, "--home", hidden=True),
 ) -> None:
     """Show what training would read there."""
-    found = inspect_data(path, label, column or None)
+    options = Options(
+        form="none" if no_label else None,
+        label=label or None,
+        columns=column or None,
+        ignore=ignore or [],
+        categorical=categorical or [],
+        header=header.split(",") if header else None,
+        classes=classes.split(",") if classes else None,
+    )
+    try:
+        found = inspect_data(path, options)
+    except PotluckError as error:  # its advice is for a job file
+        text = re.sub(r"\[data\] (label|ignore|categorical|classes|header(?! =))", r"--\1", str(error))
+        text = text.replace('set task = "reconstruction"', "give --no-label")
+        raise PotluckError(text + " Here, give --header A,B,C." * (error.code == Code.NO_HEADER)) from None
     if as_json:
         print_json(found)
     else:
         out.print("\n".join(described(found)))
+
+
+@app.command()
+def predict(
+    model: Path = typer.Argument(help="A file or a folder from `coordinator export`."),
+    inputs: List[str] = typer.Argument(metavar="INPUT...", help="Files, folders, texts, or samples in JSON."),
+    output: Optional[Path] = typer.Option(None, "--output", "-o", help="Write a CSV file."),
+    allow_code: Optional[List[str]] = typer.Option(
+        None, metavar="PACKAGE", help="Let the model run this installed package. Also POTLUCK_ALLOW_CODE."
+    ),
+    as_json: bool = JSON,
+    _home: Optional[Path] = typer.Option(None, "--home", hidden=True),
+) -> None:
+    """Use a trained model on raw samples."""
+    with lasting_imports():
+        from edge_agent.cli.predicting import predict_all  # loads torch
+
+    predict_all(model, inputs, split_commas(allow_code, "allow-code"), output, as_json)
 
 
 @app.command()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -9,47 +11,110 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from potluck.data.labels import listed
-from potluck.data.loading import load
-from potluck.data.reading import Reading, name_key
-from potluck.data.sources import locate
+from potluck.data.column_survey import category_of
+from potluck.data.dataset import Dataset
+from potluck.data.formats import reading
+from potluck.data.locating import locate
+from potluck.data.names import listed, name_key
+from potluck.data.opening import open_source
+from potluck.data.options import Options
+from potluck.data.source import Source
+from potluck.data.survey import Survey
+from potluck.data.surveying import survey
+from potluck.inputs.arrays import ArrayInputs
+from potluck.inputs.base import Reading
+from potluck.inputs.conversation import require_use
+from potluck.inputs.targets import Targets
+from potluck.inputs.text import clean
 from potluck.text import printable
 from potluck.units import count
 
 
-def inspect_data(source: str, label: str | None, columns: list[str] | None) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as downloads:
-        data, facts = load(locate(source, Path.cwd(), Path(downloads)), Reading("any", label, columns))
-    present: Counter[int] = Counter()
-    for chunk in () if facts.regression or facts.kind == "text" else data.chunks():
-        present.update(dict(zip(*(part.tolist() for part in np.unique(chunk.y, return_counts=True)))))
-    names = facts.class_names or []
-    counts = {names[n] if n < len(names) else str(n): present[n] for n in sorted(present)}
-    # Columns match by name, so their order in the file is no part of the data.
-    columns = facts.columns if facts.columns and len(facts.columns) == facts.shape[0] else None
-    order = sorted(range(len(columns)), key=lambda place: name_key(columns[place])) if columns else None
+def inspect_data(place: str, options: Options) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as downloads, open_source(
+        locate(place, Path.cwd(), Path(downloads)), options
+    ) as source, reading(source.name):
+        found = survey(source, options)
+        if options.form != "none":
+            require_use(source, found)
+        targets, present, samples = Targets.fit(found, options.classes, scale=False), Counter(), 0  # type: ignore[var-annotated]
+        x, y, words = hashlib.sha256(repr(found.shape).encode()), hashlib.sha256(), hashlib.sha256()
+        for some in _samples(source, found, targets, words):
+            samples += len(some)
+            x.update(some.x.tobytes())
+            y.update(some.y.tobytes())
+            if targets.form in ("classes", "sets"):
+                present.update((some.y if targets.form == "classes" else some.y.nonzero()[1]).tolist())
+    counts = {targets.class_names[place]: present[place] for place in sorted(present)}
     return {
-        **facts.model_dump(
-            include={"kind", "samples", "label", "columns", "skipped", "first_skipped", "resized"}
-        ),
-        "shape": [] if facts.kind == "text" else list(facts.shape),
+        "kind": found.kind,
+        "samples": samples,
+        "shape": list(found.shape),
+        "label": found.label if found.label[1:] else next(iter(found.label), None),
+        "labels": targets.form,
         "classes": list(counts),
         "class_samples": counts,
-        "digest": data.digest(order),
+        "columns": [column.name for column in found.columns] or None,
+        "column_kinds": {column.name: column.kind for column in found.columns},
+        "empty_cells": {column.name: column.empty for column in found.columns if column.empty},
+        "skipped": len(source.skipped),
+        "notices": source.skipped.notices,
+        "digest": hashlib.sha256(x.digest() + y.digest() + words.digest()).hexdigest(),
     }
+
+
+def _samples(source: Source, found: Survey, targets: Targets, words: Any) -> Iterator[Dataset]:
+    """Numbers come back, and whatever else a sample holds goes into the hash `words`."""
+    if found.kind in ("arrays", "images"):
+        yield from ArrayInputs.fit(found, None, colour=False, bicubic=False).samples(source, Reading(targets))
+        return
+    # Columns match by name, so their order in the file is no part of the data.
+    columns = sorted(found.columns, key=lambda column: name_key(column.name))
+    for part in source.parts():
+        rows, texts, numbers = part.x, [], []
+        if isinstance(rows, list):
+            texts.append(rows := [clean(line) for line in rows if line])
+        for column in () if isinstance(rows, list) else columns:
+            if column.kind == "number":
+                numbers.append(rows.numbers(column.name))
+            elif column.kind == "date":
+                texts.append([repr(time) for time in rows.times(column.name).tolist()])
+            else:
+                tidy = {"text": lambda cell: clean(cell).strip(), "messages": _tidy_json}.get(
+                    column.kind, category_of
+                )
+                texts.append([tidy(cell) for cell in rows.texts(column.name)])
+        words.update("".join(map(json.dumps, zip(*texts))).encode())
+        x = np.concatenate([np.zeros((len(rows), 0)), *numbers], axis=1)
+        yield Dataset(np.nan_to_num(x, nan=np.inf).astype(np.float32), targets.encode(part.y, len(rows)))
+
+
+def _tidy_json(cell: str) -> str:
+    try:
+        return clean(json.dumps(json.loads(cell), sort_keys=True, ensure_ascii=False))
+    except ValueError:
+        return cell
 
 
 def described(found: dict[str, Any]) -> Iterator[str]:
     if found["kind"] == "text":
-        yield f"{count(found['samples'], 'text')}, for a language model"
+        yield f"{count(found['samples'], 'line')} of text, for a language model"
     else:
         yield f"{count(found['samples'], 'sample')} of shape {found['shape']} ({found['kind']})"
-        classes = [f"{printable(name, 30)} ({number:,})" for name, number in found["class_samples"].items()]
-        yield f"classes: {listed(classes)}" if classes else "labels: numbers, for regression"
-    if found["columns"]:
-        yield f"label column: {printable(found['label'], 60)}; inputs: {listed(found['columns'])}"
-    if found["resized"]:
-        yield f"resized {count(found['resized'], 'image')}; a job may ask for another size"
-    if found["skipped"]:
-        yield f"skipped {count(found['skipped'], 'image')}, such as {found['first_skipped']}"
+        classes = [f"{printable(name, 24)} ({number:,})" for name, number in found["class_samples"].items()]
+        yield (
+            f"classes: {listed(classes)}"
+            if classes
+            else f"labels: {'none' if found['labels'] == 'none' else 'numbers, for regression'}"
+        )
+    if found["label"]:
+        label = listed(np.ravel(found["label"]).tolist())
+        yield f"label column: {label}; inputs: {listed(found['columns'] or ['images'])}"
+    for kind in ("category", "date", "text", "messages", "empty"):
+        if names := [name for name, own in found["column_kinds"].items() if own == kind]:
+            yield f"{kind} columns: {listed(names)}"
+    if found["empty_cells"]:
+        empty = [f"{name[:24]} ({number:,})" for name, number in found["empty_cells"].items()]
+        yield f"empty cells: {listed(empty)}"
+    yield from found["notices"]
     yield f"digest: {found['digest']}"

@@ -3,39 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import logging
 from pathlib import Path
-from typing import Iterator, Mapping
+from typing import Iterator, Mapping, Sequence
 
 from edge_agent.home import CONTENTS
 from edge_agent.settings import Settings
-from potluck.data.labels import listed
-from potluck.data.loading import Facts, load
-from potluck.data.reading import Reading
+from potluck.data.archives import files_in
+from potluck.data.formats import reading
+from potluck.data.locating import locate
+from potluck.data.names import listed
+from potluck.data.opening import open_source
+from potluck.data.options import Options
 from potluck.data.remote import Shortcut, is_url
-from potluck.data.sources import locate
+from potluck.data.survey import Survey
+from potluck.data.surveying import survey
 from potluck.errors import Code, PassingError, PotluckError
-from potluck.files import delete_named_like
-from potluck.job.features import FEATURES
+from potluck.files import delete_named_like, read_chunks
+from potluck.inputs.conversation import require_use
+from potluck.job.features import installed_features
 from potluck.sandbox import kinds
 from potluck.text import printable
+from potluck.training.reading import survey_files
 from potluck.transport.failures import failure_of
+from potluck.transport.protocol import MESSAGE_BYTES
+from potluck.units import count
 from protos.v1.device_pb2 import Describe, Description, Offer
 
 log = logging.getLogger(__name__)
 
-_MOST_NAME_BYTES = 60_000
-_LIBRARIES = {"model:torchvision": ("torchvision",), "model:hf": ("transformers", "peft")}
-
 
 def device_features(settings: Settings) -> list[str]:
-    features = [*FEATURES, *(f"code:{package}" for package in settings.allow_code)]
-    if settings.allow_unsandboxed_models or kinds.available():
-        features.append("model:torchscript")
-    return features + [
-        name for name, needs in _LIBRARIES.items() if all(map(importlib.util.find_spec, needs))
-    ]
+    scripts = ["torchscript"] if settings.allow_unsandboxed_models or kinds.available() else []
+    return [*installed_features(), *scripts, *(f"code:{package}" for package in settings.allow_code)]
 
 
 class LocalData:
@@ -63,52 +63,73 @@ class LocalData:
         offers = []
         for name in self.sources:
             with _explained(name):
-                offers.append(_offer(name, load(self.paths(name), Reading("any", survey=True))[1]))
+                offers.append(_offer(name, self.paths(name)))
         return offers
 
     def describe(self, question: Describe) -> Description:
-        """The names that a job needs for its model, and no others. This blocks."""
+        """The names and sums that a job needs for its model, and no others. This blocks."""
         job = printable(question.job_name, 100)
-        reading = Reading("any", question.label or None, list(question.columns) or None, survey=True)
         try:
-            _, facts = load(self.paths(question.offer), reading)
-            if facts.kind == "table" and not facts.label:
-                raise PotluckError("the job does not name the label column", Code.NO_LABEL_COLUMN)
+            options = Options.model_validate_json(question.options)
+            found = survey_files(self.paths(question.offer), options)
+            told = found.for_others(question.wants_classes, question.wants_counts, options.classes or ())
+            answer = Description(id=question.id, survey=told.model_dump_json(exclude_defaults=True))
+            if answer.ByteSize() > MESSAGE_BYTES - 100:
+                raise PotluckError("the data has too many columns or classes to describe", Code.TOO_WIDE)
         except Exception as error:
             log.warning("%s: %s", job, error)
             failure = failure_of(error)
             failure.code = Code.UNREADABLE_DATA.value if failure.code == Code.OTHER else failure.code
             return Description(id=question.id, failure=failure)
-        names = [name for name in facts.class_names or () if name]
-        # A column in which nearly every row differs is no list of classes, and may be people's names.
-        private = facts.kind == "table" and 2 * len(names) > facts.samples
-        answer = Description(
-            id=question.id,
-            offer=_offer(question.offer, facts),
-            regression=facts.regression,
-            classes=facts.classes if question.wants_classes or facts.regression else 0,
-            class_names=_if_short(names) if question.wants_classes and not private else [],
-            label=facts.label,
-            columns=_if_short(facts.columns or []),
-        )
-        for what, told in (("classes", answer.class_names), ("columns", answer.columns)):
-            if told:
+        for what, names in (
+            ("classes", list(told.labels.counts) if told.labels else []),
+            ("columns", [column.name for column in told.columns]),
+            ("mean and spread of", [column.name for column in told.columns if column.moments]),
+            ("common categories of", [column.name for column in told.columns if column.categories]),
+        ):
+            if names:
                 log.info(
                     '%s trains on "%s", so its owner is told the %s: %s',
                     job,
                     question.offer,
                     what,
-                    listed(told),
+                    listed(names),
                 )
         return answer
 
 
-def _offer(name: str, facts: Facts) -> Offer:
-    return Offer(name=name, samples=facts.samples, shape=facts.shape, kind=facts.kind)
+def _offer(name: str, paths: Sequence[Path]) -> Offer:
+    """What a job's settings can put right is a warning, and the rest an error."""
+    try:
+        with open_source(paths, Options()) as source, reading(source.name):
+            require_use(source, found := survey(source, Options()))
+    except PotluckError as doubt:
+        found = _outline(paths)
+        log.warning(
+            '"%s" cannot be read as it stands, so only a job whose settings settle this can use it: %s',
+            name,
+            doubt,
+        )
+    else:
+        shape = f"shape {list(found.shape)}" if found.shape else "text"
+        log.info('offering "%s": %s of %s', name, count(found.samples, "sample"), shape)
+        for notice in source.skipped.notices:
+            log.warning('"%s": %s', name, notice)
+    return Offer(name=name, samples=found.samples, shape=found.shape, kind=found.kind)
 
 
-def _if_short(names: list[str]) -> list[str]:
-    return names if sum(len(name.encode(errors="replace")) + 2 for name in names) <= _MOST_NAME_BYTES else []
+def _outline(paths: Sequence[Path]) -> Survey:
+    options = Options(form="none")
+    try:
+        with open_source(paths, options) as source, reading(source.name):
+            return survey(source, options.model_copy(update={"text": True}))
+    except PotluckError as error:
+        if error.code != Code.NO_HEADER:
+            raise
+    files = (file for path in paths for file in (files_in(path) if path.is_dir() else [path]))
+    return Survey(
+        kind="table", samples=max(1, sum(chunk.count(b"\n") for file in files for chunk in read_chunks(file)))
+    )
 
 
 @contextlib.contextmanager

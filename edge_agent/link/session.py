@@ -97,14 +97,10 @@ async def open_session(
         if first is None or not first.HasField("challenge"):
             raise UnreachableError(f"{address} accepts connections, but does not answer.")
         challenge = first.challenge
-        ours = range(protocol.OLDEST_PROTOCOL, protocol.NEWEST_PROTOCOL + 1)
-        theirs = range(
-            challenge.oldest_protocol, max(challenge.oldest_protocol, challenge.newest_protocol) + 1
-        )
-        if advice := protocol.mismatch(ours, theirs):
+        if advice := protocol.mismatch(protocol.REVISION, challenge.protocol):
             raise RefusedError(advice)
         message = hello()
-        message.protocol = min(ours[-1], theirs[-1])
+        message.protocol = protocol.REVISION
         message.public_key = key.public_key().public_bytes_raw()
         message.signature = key.sign(protocol.signed_text(challenge.nonce, certificate.pin))
         session.send(ConnectRequest(hello=message))

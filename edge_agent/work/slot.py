@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Awaitable, Iterable, Iterator, Sequence
+from typing import Awaitable, Iterable, Iterator
 
 from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
@@ -17,9 +17,7 @@ from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.export_files import replacing_export
-from potluck.job.features import lack
 from potluck.job.recipe import Recipe
-from potluck.text import printable
 from potluck.transport.worker import WorkerError, WorkerProcess
 from potluck.units import format_size
 from protos.v1.device_pb2 import Assignment, Manifest, Report
@@ -68,11 +66,9 @@ class Work:
 
 
 class Slot:
-    def __init__(
-        self, probe: Probe, cache: Cache, data: LocalData, features: Sequence[str], trust: Trust
-    ) -> None:
+    def __init__(self, probe: Probe, cache: Cache, data: LocalData, trust: Trust) -> None:
         self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
-        self._features, self._trust = features, trust
+        self._trust = trust
         self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
         self._unloading: asyncio.Future[None] | None = None
         self.turn = asyncio.Lock()
@@ -123,8 +119,6 @@ class Slot:
 
     @contextlib.contextmanager
     def _occupied(self, assignment: Assignment) -> Iterator[Path]:
-        if shortfall := lack(assignment.features, self._features):
-            raise PotluckError(f"this agent is {printable(shortfall, 120)}", Code.NEEDS_UPGRADE)
         folder = self._cache.job_folder(assignment.job, assignment.slot)
         index = [blob for blob in (assignment.manifest, assignment.script) if blob.sha256]
         try:

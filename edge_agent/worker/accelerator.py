@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from potluck.errors import PotluckError, first_line
-from potluck.job.spec import TrainSpec
+from potluck.job.spec import Training
 from potluck.training.optimizers import Optimizer
 from protos.v1.device_pb2 import Accelerator
 from protos.v1.worker_pb2 import Probe, Probed
@@ -60,7 +60,11 @@ def _trial(name: str) -> str | None:
         return _why_no_cuda()
     try:
         model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 2)).to(name)
-        optimizer = Optimizer(list(model.parameters()), TrainSpec(), {})
+        optimizer = Optimizer(
+            list(model.parameters()),
+            Training(loss="", optimizer="sgd", lr=0.1, momentum=0.9, batch_size=4),
+            {},
+        )
         x, y = torch.randn(4, 1, 4, 4, device=name), torch.zeros(4, dtype=torch.int64, device=name)
         nn.functional.cross_entropy(model(x), y).backward()
         optimizer.step(lr=0.1)

@@ -29,6 +29,10 @@ class Replica:
                     )
                     self.weights = weights
 
+    def start_from(self, weights: Weights) -> None:
+        """If these are not the job's first model after all, their hash shows it."""
+        self.weights, self.described = weights, worker_pb2.Replica(version=0, hash=hash_weights(weights))
+
     def sync(self, request: worker_pb2.Sync) -> None:
         """Afterwards there is either the requested version, bit for bit, or no replica at all."""
         weights, version = self.weights, self.described.version

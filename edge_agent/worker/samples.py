@@ -6,13 +6,12 @@ from pathlib import Path
 
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
-from potluck.data.loading import fingerprint, load
+from potluck.data.locating import fingerprint
 from potluck.data.shards import read_shard
-from potluck.data.spool import hold_out
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.files import hash_file
 from potluck.job.recipe import Recipe
-from potluck.models.hub import model_folder, tokenizer_in
+from potluck.training.reading import read_files
 from protos.v1.worker_pb2 import Train
 
 
@@ -21,6 +20,7 @@ class Samples:
         self._recipe, self._folder, self._notices = recipe, folder, notices
         self._loaded: tuple[object, Blocks, Blocks | None] | None = None
         self._once_readable = False
+        self.offsets: list[float] | None = None
 
     def for_task(self, task: Train) -> tuple[Blocks, Blocks | None]:
         """What to train on, and what is held out."""
@@ -32,22 +32,15 @@ class Samples:
         return self._loaded[1:]
 
     def _local(self, paths: list[Path]) -> tuple[Blocks, Blocks | None]:
-        recipe = self._recipe
-        tokenize = tokenizer_in(model_folder(recipe.model)) if recipe.model.kind == "hf" else None
         try:
-            data, facts = load(paths, recipe.reading(self._folder, tokenize))
+            read = read_files(paths, self._recipe, self._folder, self._recipe.holdout)
         except PotluckError as error:
             error.code = Code.UNREADABLE_DATA if error.code == Code.OTHER else error.code
-            error.passing = self._once_readable  # it may be half written, so this is worth another try
+            error.passing = error.passing or self._once_readable  # it may be half written
             raise
-        if misfit := recipe.misfit(facts.shape, facts.classes):
-            raise misfit.at("its data does not fit the model")
-        self._once_readable = True
-        self._notices.extend(filter(None, [facts.notice]))
-        if not recipe.holdout:
-            return Blocks.of(data), None
-        rest, held = hold_out(data, recipe.holdout, recipe.seed, self._folder)
-        return Blocks.of(rest), Blocks.of(held)
+        self._once_readable, self.offsets = True, self._recipe.task.offsets(read.data.y)
+        self._notices.extend(read.notices)
+        return Blocks.of(read.data), Blocks.of(read.held_out) if read.held_out else None
 
 
 def _served(paths: list[Path], task: Train) -> Blocks:

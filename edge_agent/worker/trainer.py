@@ -14,10 +14,13 @@ from potluck.codecs.delta import encode_delta, frame_delta, residual_of
 from potluck.files import write_file
 from potluck.job.recipe import Recipe
 from potluck.models.layout import Weights
+from potluck.models.sources import ModelSource
 from potluck.training.engine import Engine
 from potluck.training.exports import About
 from potluck.training.loop import GoOn, Plan
 from potluck.training.memory import DoesNotFitError, Fit, smallest_batch
+from potluck.training.scoring import merged_scores
+from potluck.transport.protocol import MESSAGE_BYTES
 from protos.v1.device_pb2 import Assignment, Report
 from protos.v1.worker_pb2 import Export, Train
 
@@ -29,6 +32,10 @@ class Trainer:
         self._sent: tuple[Assignment, Weights, bytes] | None = None
         self._samples = Samples(recipe, folder, self.notices)
         self.replica = Replica(engine.layout, folder)
+        if ModelSource(recipe.model).repository and not self.replica.weights:
+            self.replica.start_from(
+                engine.first_weights()
+            )  # these came from the Hub, not over the owner's uplink
         try:
             self._fit = Fit.model_validate_json((folder / "fit.json").read_bytes())
         except (FileNotFoundError, ValidationError):
@@ -44,6 +51,9 @@ class Trainer:
         report = Report(samples=len(data), model_hash=self.replica.described.hash)
         if held_out:
             report.holdout.CopyFrom(self._engine.evaluate(self.replica.weights, held_out, self._fit))
+            if len(report.holdout.counts) > MESSAGE_BYTES // 2:  # as with very many classes
+                report.holdout.metrics.update(merged_scores(recipe, [report.holdout]).all)
+                report.holdout.counts = b""
         if assignment.evaluate_only:
             write_file(Path(task.output), frame_delta(assignment.model_version, []))
             return report
@@ -75,7 +85,7 @@ class Trainer:
             residuals.save(self._folder, "residual", assignment.id, residual)
 
     def export(self, task: Export) -> None:
-        about = About(format=1, round=self.replica.described.version, recipe=self._recipe, origin=task.origin)
+        about = About(round=self.replica.described.version, recipe=self._recipe, origin=task.origin)
         write_file(Path(task.output), self._engine.export(self.replica.weights, about, task.torchscript))
 
     def _plan(self, assignment: Assignment) -> Plan:
@@ -86,6 +96,7 @@ class Trainer:
             proximal_mu=assignment.config.get("proximal-mu", 0.0),
             progress=(max(0, assignment.round - 1) / rounds, assignment.round / rounds),
             fit=self._fit,
+            offsets=self._samples.offsets,
         )
 
     def _remember(self, fit: Fit) -> None:

@@ -12,7 +12,7 @@ from typing import BinaryIO, Callable, Iterable, Iterator, TypeVar, Union
 from google.protobuf.message import DecodeError, Message
 from torch import Tensor
 
-from potluck.codecs import int8, lowrank, raw, topk
+from potluck.codecs import int8, lowrank, raw, rows, topk
 from potluck.codecs.policy import Encoded, encode_parameters
 from potluck.errors import DivergedError, MalformedError
 from potluck.models.layout import Entry, Layout, Weights
@@ -21,11 +21,12 @@ from protos.v1.tensors_pb2 import DeltaHeader, TensorHeader
 
 _MAGIC = b"PLD1"  # the last byte is the format's version
 _LENGTH = struct.Struct("<H")
-Change = Union[Tensor, lowrank.Factors]
+Change = Union[Tensor, lowrank.Factors, rows.Rows]
 _DECODERS: dict[str, Callable[[bytes, Entry], Change]] = {
     "none": raw.decode,
     "int8": int8.decode,
     "lowrank": lowrank.decode,
+    "rows": rows.decode,
     "topk": topk.decode,
 }
 _Header = TypeVar("_Header", bound=Message)

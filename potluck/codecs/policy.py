@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, NamedTuple
 import torch
 from torch import Tensor
 
-from potluck.codecs import int8, lowrank, raw, topk
+from potluck.codecs import int8, lowrank, raw, rows, topk
 from potluck.errors import DivergedError
 
 DEFAULT_RATIO = 170.0
@@ -66,12 +66,15 @@ def _within_budget(
     tensors: Mapping[str, Tensor], codec: str, budget: float, generator: torch.Generator
 ) -> Iterator[Encoded]:
     left = budget - _HEADER_BYTES * len(tensors)
-    large = {}
+    large, places = {}, {}
     for name, tensor in tensors.items():
         if tensor.numel() <= _SMALL_TENSOR or (tensor.dim() < 2 and tensor.numel() < budget / 16):
             payload = int8.encode(tensor, _SMALL_LEVELS)
             left -= len(payload)
             yield Encoded(name, "int8", payload)
+        elif codec != "topk" and tensor.size(-1) > 1 and (changed := rows.changed_rows(tensor)) is not None:
+            large[name], places[name] = tensor[changed], rows.encode_places(changed)
+            left -= len(places[name])
         else:
             large[name] = tensor
     if not large:
@@ -88,7 +91,8 @@ def _within_budget(
         bits = bits_per_value * sum(tensor.numel() for tensor in matrices.values())
         ranks = _most_ranks(matrices, bits)
         spectra = {name: lowrank.Spectrum(t, ranks[name], generator) for name, t in matrices.items()}
-        yield from _share_out(spectra, bits)
+        for one in _share_out(spectra, bits):
+            yield Encoded(one.name, "rows", places[one.name] + one.payload) if one.name in places else one
 
 
 def _most_ranks(matrices: Mapping[str, Tensor], bits: float) -> dict[str, int]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bz2
+import gzip
+import lzma
 import os
 import stat
 import tarfile
 import zipfile
 from pathlib import Path, PureWindowsPath
-from typing import IO, Iterator
+from typing import IO, Any, Iterator
 
 from potluck.errors import PotluckError
 from potluck.files import read_chunks
@@ -114,3 +117,10 @@ def unpack(archive: Path, folder: Path) -> None:
         with (folder / name).open("wb") as target:
             while chunk := file.read(1 << 20):
                 target.write(chunk)
+
+
+def decompress(path: Path, target: Path) -> None:
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}[path.suffix.lower()]
+    with opener(path) as source, target.open("wb") as file:
+        while chunk := source.read(1 << 20):
+            check_expansion(path, file.tell() + file.write(chunk))

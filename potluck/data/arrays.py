@@ -16,9 +16,11 @@ from typing import IO, Any, Iterator, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from potluck.data import splits
 from potluck.data.archives import check_expansion
 from potluck.data.dataset import CHUNK_BYTES
-from potluck.data.reading import Part, Reading
+from potluck.data.labels import ArrayLabels
+from potluck.data.source import Part, Source
 from potluck.errors import PotluckError
 from potluck.text import printable
 
@@ -50,35 +52,62 @@ class _Array:
         )
 
 
-def read_npz(path: Path, reading: Reading) -> Iterator[Part]:
+def open_npz(path: Path, scratch: Path, for_scoring: bool) -> Source:
     if not zipfile.is_zipfile(path):
         raise PotluckError(
             "it is cut short, or is not an .npz archive. Save it with np.savez(path, x=x, y=y)."
         )
-    with contextlib.ExitStack() as files:
-        archive = files.enter_context(zipfile.ZipFile(path))
+    with zipfile.ZipFile(path) as archive:
         check_expansion(path, sum(member.file_size for member in archive.infolist()))
-        members = {name[:-4]: name for name in archive.namelist() if name.endswith(".npy")}
-        # An exact name wins over one in another letter case.
-        names = {**{name.lower(): member for name, member in members.items()}, **members}
-        if "x" not in names or "y" not in names:
-            found = printable(", ".join(members)) or "nothing"
-            raise PotluckError(f"it holds {found}, not x and y. Save it with np.savez(path, x=x, y=y).")
-        x, y = (_npy(key, files.enter_context(archive.open(names[key])), reading, files) for key in "xy")
-        yield from _parts(x, y, reading)
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    pair = _pair_in(members, for_scoring)
+
+    def parts() -> Iterator[Part]:
+        with contextlib.ExitStack() as files:
+            archive = files.enter_context(zipfile.ZipFile(path))
+            x, *y = (
+                _npy(name[:-4], files.enter_context(archive.open(name)), scratch, files) for name in pair
+            )
+            yield from _parts(path.name, x, *y)
+
+    return Source("arrays", parts)
 
 
-def read_npy(path: Path, reading: Reading) -> Iterator[Part]:
-    with contextlib.ExitStack() as files:
-        pair = path, labels_beside(path)
-        x, y = (_npy(p.name, files.enter_context(p.open("rb")), reading, files) for p in pair)
-        yield from _parts(x, y, reading)
+def _pair_in(members: list[str], for_scoring: bool) -> list[str]:
+    """The samples, and then their labels unless the archive holds nothing else."""
+    # An exact name wins over one in another letter case.
+    names = {**{name.lower(): name for name in members}, **{name: name for name in members if name.islower()}}
+    pairs = {name: names[y] for name in names for y in reversed(label_names(name)) if y in names}
+    if "x.npy" not in pairs and len(pairs) > 1:
+        pairs = {
+            name: pairs[name] for name in splits.wanted({n: splits.split_of(n) for n in pairs}, for_scoring)
+        }
+    if "x.npy" in pairs or len(pairs) == 1:
+        name = "x.npy" if "x.npy" in pairs else next(iter(pairs))
+        return [names[name], pairs[name]]
+    if len(members) == 1 or members == ["arr_0.npy", "arr_1.npy"]:
+        return members
+    found = printable(", ".join(name[:-4] for name in members)) or "nothing"
+    raise PotluckError(f"it holds {found}, not x and y. Save it with np.savez(path, x=x, y=y).")
 
 
-def read_idx(path: Path, reading: Reading) -> Iterator[Part]:
-    with contextlib.ExitStack() as files:
-        x, y = (_idx(p, files) for p in (path, labels_beside(path)))
-        yield from _parts(x, y, reading)
+def open_pair(path: Path, scratch: Path) -> Source:
+    """An .npy or IDX file, with its labels in another."""
+    pair = [path, *filter(None, [labels_beside(path)])]
+
+    def parts() -> Iterator[Part]:
+        with contextlib.ExitStack() as files:
+            x, *y = (
+                _npy(p.name, files.enter_context(p.open("rb")), scratch, files)
+                if p.suffix.lower() == ".npy"
+                else _idx(p, files)
+                for p in pair
+            )
+            yield from _parts(path.name, x, *y)
+
+    names = label_names(path.name)
+    advice = f"Put {names[0]} beside it" if names else "Name the file of samples, such as x.npy beside y.npy"
+    return Source("arrays", parts, unlabelled="" if pair[1:] else f"its labels are missing. {advice}")
 
 
 def label_names(name: str) -> list[str]:
@@ -94,31 +123,24 @@ def label_names(name: str) -> list[str]:
         f"{name[: word.start()]}{other}{name[word.end() :]}"
         for word in re.finditer(r"[a-z]+", name)
         if word[0] in _LABEL_WORDS
-        for other in (_LABEL_WORDS[word[0]], "y", "labels")
+        for other in (_LABEL_WORDS[word[0]], "y", "labels", "label", "target", "targets")
     ]
 
 
-def labels_beside(path: Path) -> Path:
-    if not (names := label_names(path.name)):
-        raise PotluckError(
-            "name the file of samples, such as x.npy beside y.npy, or train-images-idx3-ubyte.gz."
-        )
+def labels_beside(path: Path) -> Path | None:
     present = {other.name.lower(): other for other in path.parent.iterdir()}
-    for name in names:
-        if name in present:
-            return present[name]
-    raise PotluckError(f"its labels are missing. Put {names[0]} beside it.")
+    return next((present[name] for name in label_names(path.name) if name in present), None)
 
 
-def _npy(name: str, file: IO[bytes], reading: Reading, files: contextlib.ExitStack) -> _Array:
+def _npy(name: str, file: IO[bytes], scratch: Path, files: contextlib.ExitStack) -> _Array:
     npy: Any = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, by_columns, dtype = read_header(file)
     if dtype.hasobject:
         raise PotluckError("it holds pickled objects, which are never loaded. Save arrays of numbers.")
     if by_columns and len(shape) > 1 and 0 not in shape:  # as pandas gives them
-        columns = files.enter_context(tempfile.TemporaryFile(dir=reading.scratch))  # noqa: SIM115
-        rows = files.enter_context(tempfile.TemporaryFile(dir=reading.scratch))  # noqa: SIM115
+        columns = files.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        rows = files.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
         shutil.copyfileobj(file, columns)
         if columns.tell() == math.prod(shape) * dtype.itemsize:
             columns.flush()
@@ -146,21 +168,20 @@ def _idx(path: Path, files: contextlib.ExitStack) -> _Array:
     return array
 
 
-def _parts(x: _Array, y: _Array, reading: Reading) -> Iterator[Part]:
-    reading.found("arrays")
-    if not x.shape or x.shape[:1] != y.shape[:1]:
-        labels = y.shape[0] if y.shape else 0
+def _parts(origin: str, x: _Array, y: _Array | None = None) -> Iterator[Part]:
+    if not x.shape or (y and x.shape[:1] != y.shape[:1]):
+        labels = y.shape[0] if y and y.shape else 0
         raise PotluckError(f"x has shape {list(x.shape)} but there are {labels} labels. They must pair up.")
     if x.dtype.kind not in "biuf":
         raise PotluckError(f"x holds {x.dtype.name}. Convert it to numbers.")
-    if not (x.row_bytes and y.row_bytes):
+    if not x.row_bytes or (y and not y.row_bytes):
         return
-    step = max(1, CHUNK_BYTES // (x.row_bytes + y.row_bytes))
+    step = max(1, CHUNK_BYTES // (x.row_bytes + (y.row_bytes if y else 0)))
     for start in range(0, x.shape[0], step):
         rows = min(step, x.shape[0] - start)
-        yield Part(as_samples(x.read(rows), start), y.read(rows))
-    x.end()
-    y.end()
+        yield Part(as_samples(x.read(rows), start), ArrayLabels(y.read(rows), origin, start) if y else None)
+    for array in filter(None, (x, y)):
+        array.end()
 
 
 def as_samples(x: NDArray[Any], start: int = 0) -> NDArray[Any]:

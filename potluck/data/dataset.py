@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,14 +43,6 @@ class Dataset:
     def chunks(self) -> Iterator[Dataset]:
         step = max(1, CHUNK_BYTES // self.row_bytes)
         return (self.take(slice(start, start + step)) for start in range(0, len(self), step))
-
-    def digest(self, columns: Sequence[int] | None = None) -> str:
-        """Of the values alone. `columns` is the order in which to take a table's."""
-        x, y = hashlib.sha256(repr(self.shape).encode()), hashlib.sha256()
-        for chunk in self.chunks():
-            x.update((chunk.x if columns is None else chunk.x[:, columns]).tobytes())
-            y.update(chunk.y.tobytes())
-        return hashlib.sha256(x.digest() + y.digest()).hexdigest()
 
 
 class Deal:

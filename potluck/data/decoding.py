@@ -1,39 +1,31 @@
-"""Opens text however it was saved."""
+"""Turns bytes into text."""
 
 from __future__ import annotations
 
-import codecs
 from pathlib import Path
 from typing import TextIO
 
+import charset_normalizer
+
 from potluck.errors import PotluckError
-from potluck.files import read_chunks
+
+# cp1252 is what Excel writes in western Europe and the Americas.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def open_text(path: Path) -> TextIO:
     """All kinds of line ending read as one."""
-    return path.open(encoding=_encoding(path))
+    return path.open(encoding=encoding_of(path))
 
 
-def _encoding(path: Path) -> str:
+def encoding_of(path: Path) -> str:
     with path.open("rb") as file:
-        head = file.read(4096)
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head:
-        raise PotluckError("it is not a text file. Save it as UTF-8 text.")
-    decoder, line, beyond_ascii = codecs.getincrementaldecoder("utf-8")(), 1, False
-    try:
-        for chunk in read_chunks(path):
-            beyond_ascii |= not decoder.decode(chunk).isascii()
-            line += chunk.count(b"\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start]
-        if not beyond_ascii and before.isascii():
-            return "cp1252"  # what Excel writes in western Europe and the Americas
-        line += before.count(b"\n")
-        raise PotluckError(f"line {line} is not UTF-8, though those above are. Save it as UTF-8.") from None
-    return "utf-8-sig"
+        # Plain ASCII is the same in all of them, so the library is shown the first piece that is not.
+        while (piece := file.read(1 << 20)).isascii() and piece and b"\0" not in piece:
+            pass
+        piece += b"" if b"\0" in piece else file.readline(1 << 20)
+    found = charset_normalizer.from_bytes(piece, cp_isolation=_ENCODINGS, threshold=0.3, language_threshold=1)
+    names = [name for match in found for name in match.could_be_from_charset]
+    if not names or "\0" in str(found[0]):
+        raise PotluckError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return "utf-8-sig" if {"utf_8", "ascii"} & set(names) else names[0]

@@ -1,159 +1,166 @@
-"""CSV and TSV, as spreadsheets in any country save them."""
+"""CSV and TSV, as spreadsheets in any country save them. Arrow splits them into cells, all as text."""
 
 from __future__ import annotations
 
+import collections
 import csv
 import itertools
-import re
-import unicodedata
-from collections import Counter
 from pathlib import Path
-from typing import Iterable, Iterator, Sequence
+from typing import Any, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from potluck.data.decoding import open_text
-from potluck.data.header import NUMBER, Row, header_place
-from potluck.data.reading import Part, Reading
-from potluck.data.tables import find_inputs, find_label
-from potluck.errors import Code, PotluckError
-from potluck.text import printable
+from potluck.data.decoding import encoding_of
+from potluck.data.header import LOOKED_AT, Header, find_header
+from potluck.data.options import Options
+from potluck.data.table import Batch, Table
+from potluck.errors import PotluckError
 
-_LOOKED_AT = 100
-_CELLS_AT_ONCE = 100_000
-_GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
-_MISSING = ("nan", "n/a", "#n/a", "null")
-_FRACTION = re.compile(r"[.,]\d*[1-9]")
+_BLOCK_BYTES = 1 << 21  # which is also the longest row
+csv.field_size_limit(max(_BLOCK_BYTES, csv.field_size_limit()))
 
 
-def read_delimited(path: Path, reading: Reading) -> Iterator[Part]:
-    reading.found("table")
-    with open_text(path) as file:
-        lines = list(itertools.islice(file, _LOOKED_AT))
-        # Of equally good separators the comma comes last, since it may be a decimal mark.
-        separator = max("\t;|,", key=lambda mark: _regularity(lines, mark))
-        rows = _rows(itertools.chain(lines, file), separator)
-        first = list(itertools.islice(rows, _LOOKED_AT))
-        if not first:
-            return
-        start = header_place(first, reading.label)
-        header, first = first[start][1], first[start + 1 :]
-        first = [_fitted(row, header) for row in first]
-        textual = [
-            place
-            for place, name in enumerate(header)
-            if name.strip() and first and not any(NUMBER.fullmatch(cells[place]) for _, cells in first)
-        ]
-        label = find_label(header, textual, reading)
-        inputs, numbers = find_inputs(header, label, reading), _Numbers(header, separator)
-        if reading.targets == "any" and label is not None:
-            reading.targets = "numbers" if any(_is_fraction(c[label]) for _, c in first) else "classes"
-        rest = itertools.chain(first, (_fitted(row, header) for row in rows))
-        while group := list(itertools.islice(rest, max(1, _CELLS_AT_ONCE // len(header)))):
-            if label is None:
-                yield Part(numbers.parse(group, []), np.zeros(len(group), np.int64))
-            elif reading.targets == "numbers":
-                values = numbers.parse(group, [*inputs, label])
-                yield Part(values[:, :-1], values[:, -1])
-            else:
-                yield Part(numbers.parse(group, inputs), [_class(row, label, reading) for row in group])
-
-
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def open_delimited(path: Path, options: Options) -> Table:
+    encoding = encoding_of(path)
+    with path.open(encoding=encoding) as file:
+        lines = list(itertools.islice(iter(lambda: file.readline(_BLOCK_BYTES), ""), LOOKED_AT))
+    separator = _separator(lines, path.suffix.lower())
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise PotluckError(f"row {reader.line_num} cannot be read ({error}). Check its quotes.") from None
+    first, ends = [], [0]
+    for cells in reader:
+        first.append(cells[1:] if cells[:1] == ["#"] and separator == " " else cells)
+        ends.append(reader.line_num)
+    header = find_header(first, options)
+    widths = collections.Counter(len(cells) for cells in first[header.rows_above :] if any(cells))
+    needed = max(place + 1 for place, name in enumerate(header.names) if name.strip())
+    # Some programs end each row with a separator, but not the header; and some the other way round.
+    width = next((width for width, _ in widths.most_common() if width >= needed), needed)
+    file_ = _File(path, encoding, separator, header, ends[header.rows_above], width, needed)
+    return Table(path.name, header.names[:needed], file_.batches, "," if separator == ";" else ".")
 
 
-def _regularity(lines: list[str], separator: str) -> int:
-    try:
-        widths = Counter(len(cells) for _, cells in _rows(lines, separator) if len(cells) > 1)
-    except PotluckError:
-        return 0
-    return max(widths.values(), default=0)
+def _separator(lines: list[str], suffix: str) -> str:
+    def regularity(mark: str) -> float:
+        rows = [cells for cells in csv.reader(lines, delimiter=mark, skipinitialspace=True) if any(cells)]
+        widths = collections.Counter(map(len, rows))
+        return max((rows_ for width, rows_ in widths.items() if width > 1), default=0) / max(1, len(rows))
+
+    # Of equally good separators the comma comes last, since it may be a decimal mark.
+    best = max("\t;|,", key=regularity)
+    if regularity(best) >= 0.5:
+        return best
+    numeric = all(line.lstrip(" -+")[:1] in "0123456789\n" for line in lines[1:])
+    return " " if numeric and regularity(" ") >= 0.5 else "\t" if suffix in (".tsv", ".tab") else ","
 
 
-def _fitted(row: Row, header: list[str]) -> Row:
-    line, cells = row
-    if len(cells) == len(header):
-        return row
-    if any(map(str.strip, cells[len(header) :] + header[len(cells) :])):
+class _File:
+    def __init__(
+        self,
+        path: Path,
+        encoding: str,
+        separator: str,
+        header: Header,
+        lines_above: int,
+        width: int,
+        named: int,
+    ) -> None:
+        self._path, self._encoding, self._separator = path, encoding, separator
+        self._header, self._lines_above, self._width, self._named = header, lines_above, width, named
+        self._quotes_closed = False
+
+    def batches(self) -> Iterator[Batch]:
+        uneven: list[Any] = []
+        following = self._lines_above + 1
+        try:
+            for batch in self._reader(uneven):
+                skipped = [row.number for row in uneven if row.number >= following]
+                numbers = np.setdiff1d(np.arange(following, following + len(batch) + len(skipped)), skipped)
+                numbers = numbers[: len(batch)]
+                following = int(numbers[-1]) + 1 if len(batch) else following
+                yield self._tidied(numbers, batch.columns)
+        except pa.ArrowInvalid as error:
+            if uneven and self._holds_text(uneven[-1]):
+                self._check_quotes()
+                raise self._uneven(uneven[-1].number, uneven[-1].actual_columns) from None
+            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+                self._check_quotes()
+                raise
+
+    def _reader(self, uneven: list[Any]) -> Any:
+        def on_uneven(row: Any) -> str:
+            uneven.append(row)
+            return "error" if self._holds_text(row) else "skip"
+
+        names = [str(place) for place in range(self._width)]
+        encoding = "utf8" if self._encoding == "utf-8-sig" else self._encoding
+        return pyarrow.csv.open_csv(
+            pa.OSFile(str(self._path)),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+                skip_rows=self._lines_above,
+                column_names=names,
+                encoding=encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_uneven,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+
+    def _holds_text(self, row: Any) -> bool:
+        return bool(row.text.strip(f' \t\r\n\x1a"{self._separator}'))
+
+    def _tidied(self, numbers: Any, columns: list[Any]) -> Batch:
+        """Without empty rows, and without the header where files were joined."""
+        if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in columns):
+            self._check_quotes()
+            for column in columns if self._separator == "\t" else ():
+                swallowed = pc.match_substring_regex(column, r"(?s)\t.*[\r\n]|[\r\n].*\t").to_numpy(
+                    zero_copy_only=False
+                )
+                if swallowed.any():
+                    raise PotluckError(
+                        f"row {numbers[swallowed.argmax()]} has a quote that takes in the next rows. "
+                        "Remove it."
+                    )
+        columns = [pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1") for column in columns]
+        cells = [pc.utf8_trim(pc.utf8_trim_whitespace(column), "\ufeff") for column in columns]
+        filled = np.array([pc.not_equal(column, "").to_numpy(zero_copy_only=False) for column in cells])
+        if (beyond := filled[self._named :].any(axis=0)).any():
+            raise self._uneven(numbers[beyond.argmax()], self._width)
+        names = (name.strip() for name in self._header.names[: self._named])
+        again = np.all(
+            [pc.equal(c, name).to_numpy(zero_copy_only=False) for c, name in zip(cells, names)], axis=0
+        )
+        kept = filled.any(axis=0) & ~again
+        return numbers[kept], [column.filter(pa.array(kept)) for column in columns[: self._named]]
+
+    def _uneven(self, row: int, cells: int) -> PotluckError:
         advice = (
-            "Is the file cut short?" if len(cells) < len(header) else "Quote cells that hold the separator."
+            "Is it a note, or the file cut short?"
+            if cells < self._named
+            else "Quote cells that hold the separator."
         )
-        raise PotluckError(f"row {line} has {len(cells)} cells, and the header has {len(header)}. {advice}")
-    return line, (cells + [""] * len(header))[: len(header)]
+        return PotluckError(f"row {row} has {cells} cells, and the header has {self._named}. {advice}")
 
-
-def _is_fraction(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) and _FRACTION.search(cell))
-
-
-def _class(row: Row, label: int, reading: Reading) -> str:
-    line, cell = row[0], row[1][label]
-    if reading.survey:
-        return cell
-    if not cell.strip() or (cell.strip().lower() in _MISSING and not reading.classes):
-        raise PotluckError(f"row {line} has no label. Give it one, or remove the row.", Code.BAD_CELL)
-    if _is_fraction(cell) and not reading.classes:
-        raise PotluckError(
-            f"row {line} has the label {cell.strip()}, which is no class. "
-            'For regression, set [train] loss = "mse".'
-        )
-    return cell
-
-
-class _Numbers:
-    """A file keeps to one decimal mark. Where it does not, 1.234 could be either of two numbers."""
-
-    def __init__(self, header: list[str], separator: str) -> None:
-        self._header, self._separator = header, separator
-        self._mark: str | None = None
-
-    def parse(self, rows: list[Row], places: Sequence[int]) -> NDArray[np.float32]:
-        cells = [row[place] for _, row in rows for place in places]
-        if not (text := "\0".join(cells)).isascii():  # full-width digits, or a typographer's minus
-            text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
-            cells = text.split("\0")
-
-        def refusal(index: int, problem: str) -> PotluckError:
-            row, column = divmod(index, len(places))
-            name = printable(self._header[places[column]].strip(), 60)
-            return PotluckError(f'row {rows[row][0]}, column "{name}": {problem}', Code.BAD_CELL)
-
-        marks = sorted((mark for mark in ".," if mark in text), key=text.index)
-        if marks and not self._mark:
-            self._mark = marks[0]
-            # Where cells are split at semicolons, decimals usually start at a comma.
-            usual, unusual = (",", ".") if self._separator == ";" else (".", ",")
-            marked = [i for i, cell in enumerate(cells) if unusual in cell] if marks[0] == unusual else []
-            if marked and all(_GROUPED.fullmatch(cells[i]) for i in marked):
-                problem = f'the "{unusual}" in "{cells[marked[0]]}" may group digits or start decimals.'
-                raise refusal(marked[0], f'{problem} Remove it, or write decimals with "{usual}".')
-        if set(marks) <= {self._mark} and "_" not in text:
+    def _check_quotes(self) -> None:
+        """Arrow lets a quote that is never closed swallow the rows after it."""
+        if self._quotes_closed:
+            return
+        with self._path.open(encoding=self._encoding) as file:
+            reader, start = csv.reader(file, delimiter=self._separator, skipinitialspace=True, strict=True), 1
             try:
-                with np.errstate(over="ignore"):
-                    pointed = text.replace(",", ".").split("\0") if self._mark == "," else cells
-                    values = np.array(pointed, np.float64).astype(np.float32).reshape(len(rows), len(places))
-                if np.isfinite(values).all():
-                    return values
-            except ValueError:
-                pass
-        raise next(refusal(i, found) for i, cell in enumerate(cells) if (found := self._problem(cell)))
-
-    def _problem(self, cell: str) -> str | None:
-        shown = printable(cell, 40)
-        if not cell.strip():
-            return "the cell is empty. Fill it, or remove the row."
-        if not NUMBER.fullmatch(cell):
-            return f'"{shown}" is not a number. Mend it, or list the columns to use in [data] columns.'
-        if any(mark in cell for mark in ".," if mark != self._mark):
-            return f'"{shown}" has another decimal mark than the "{self._mark}" before it. Keep to one.'
-        if abs(float(cell.replace(",", "."))) > float(np.finfo(np.float32).max):
-            return f"{shown} is too large. Scale the column."
-        return None
+                for _ in reader:
+                    start = reader.line_num + 1
+            except csv.Error:
+                raise PotluckError(
+                    f"line {start} has a quote that is not closed. Close it, or double it."
+                ) from None
+        self._quotes_closed = True

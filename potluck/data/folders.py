@@ -1,107 +1,111 @@
-"""Image folders: one folder for each class, or Tiny ImageNet's list of labels."""
+"""Works out what a folder holds: which split, and which of its files are the data."""
 
 from __future__ import annotations
 
-import itertools
-import re
+from collections import defaultdict
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable, NamedTuple, Sequence
 
-from potluck.data.archives import files_in, is_clutter
-from potluck.data.decoding import open_text
-from potluck.data.images import SUFFIXES, UNREADABLE, Picture, read_pictures
-from potluck.data.reading import Part, Reading
+from potluck.data import splits
+from potluck.data.archives import files_in
+from potluck.data.images import is_image
+from potluck.data.names import listed
 from potluck.errors import PotluckError
-from potluck.text import printable
 
-_ANNOTATIONS = "val_annotations.txt"
-_SPLITS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing"),
-}
+ANNOTATIONS = "val_annotations.txt"  # Tiny ImageNet's
+# Folders that are named for the kind of file, and so are no class.
+_NO_CLASSES = ("images", "imgs", "img", "photos", "pictures", "figures", "figs", "plots", "docs", "assets")
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES + UNREADABLE)
+class Listing(NamedTuple):
+    root: Path  # its subfolders are the classes, if it has any
+    images: list[Path]
+    others: list[Path]  # data files of the wanted split
+    every: list[Path]
+    elsewhere: set[Path]  # the files of other splits
+
+    def class_of(self, image: Path) -> str | None:
+        parts = image.relative_to(self.root).parts
+        return parts[0] if len(parts) > 1 and parts[0].lower() not in _NO_CLASSES else None
+
+    @property
+    def classes(self) -> set[str]:
+        return set(filter(None, map(self.class_of, self.images)))
 
 
-def _split_of(path: Path) -> str | None:
-    words = set(re.findall(r"[a-z]+", path.name.lower()))
-    return next((split for split, names in _SPLITS.items() if words.intersection(names)), None)
-
-
-def one_split(paths: list[Path], reading: Reading) -> list[Path] | None:
-    """If the names show that these are a data set's splits, those of the one that is wanted."""
-    present = set(map(_split_of, paths)) - {None}
-    if "train" not in present or len(present) < 2:
-        return None
-    # Published test splits often have no labels.
-    wanted = ("val" if "val" in present else "test") if reading.for_scoring else "train"
-    return [path for path in paths if _split_of(path) == wanted]
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not is_clutter(entry.name))
-
-
-def _is_class(folder: Path) -> bool:
-    """It holds images, by themselves or in `images` as Tiny ImageNet has them."""
-    entries = _entries(folder)
-    if any(entry.name.lower() == _ANNOTATIONS for entry in entries):
-        return False
-    inner = (
-        file for entry in entries if entry.name == "images" and entry.is_dir() for file in _entries(entry)
-    )
-    return any(is_image(path.name) for path in itertools.chain(entries, inner))
-
-
-def innermost(folder: Path, reading: Reading, is_data: Callable[[str], bool]) -> Path:
+def list_folder(folder: Path, is_data: Callable[[str], bool], for_scoring: bool) -> Listing:
     """An archive usually wraps its content in a folder, and the root of a data set holds its splits."""
+    every = list(files_in(folder))
+    usable = files = [path for path in every if is_image(path.name) or is_data(path.name)]
+    root, above = folder, []
     while True:
-        entries = _entries(folder)
-        folders = [entry for entry in entries if entry.is_dir()]
-        if (split := one_split(folders, reading)) and len(split) == 1:
-            folder = split[0]
-        # A device may well have one class only.
-        elif (
-            len(folders) == 1
-            and not _is_class(folders[0])
-            and not any(is_data(e.name) for e in entries if e.is_file())
-        ):
-            folder = folders[0]
+        inside = _by_folder(root, files)
+        names = _split_folders(root, inside, for_scoring)
+        holding_images = [name for name in inside if any(is_image(path.name) for path in inside[name])]
+        only = holding_images or list(inside)
+        if not names and len(only) == 1 and not _is_class(root / only[0], inside[only[0]]):
+            above += [
+                path for path in files if path.parent == root or path.relative_to(root).parts[0] != only[0]
+            ]
+        elif len(names) > 1:
+            files = [path for name in names for path in inside[name]]
+            if holding_images:
+                raise PotluckError(f"it holds several such splits: {listed(names)}. Name the one to use.")
+            break
+        elif names:
+            only = names
+            above += [path for path in files if path.parent == root and holding_images]
         else:
-            return folder
+            break
+        root, files = root / only[0], inside[only[0]]
+    others = [path for path in (*above, *files) if not is_image(path.name)]
+    by_name = {str(path): splits.split_of(path.name) for path in others}
+    if set(by_name.values()) - {None} and len(set(by_name.values())) > 1:
+        others = [Path(name) for name in splits.wanted(by_name, for_scoring)]
+    images = [path for path in files if is_image(path.name)]
+    loose = {path for path in above if is_image(path.name)}
+    return Listing(root, images, others, every, set(usable) - {*images, *others} - loose)
 
 
-def read_image_folder(folder: Path, reading: Reading) -> Iterator[Part]:
-    listing = next((path for path in folder.iterdir() if path.name.lower() == _ANNOTATIONS), None)
-    listed = _annotations(listing) if listing else None
-
-    def pictures() -> Iterator[Picture]:
-        labelled = False
-        for path in files_in(folder):
-            if is_image(path.name):
-                parts = path.relative_to(folder).parts
-                by_folder = parts[0] if len(parts) > 1 else None
-                if label := by_folder if listed is None else listed.get(path.name.lower()):
-                    labelled = True
-                    yield Picture("/".join(parts), path, label)
-                else:
-                    reading.skip(printable("/".join(parts), 120), "it has no class")
-        if not labelled:
-            raise PotluckError("its images have no classes. Put those of each class in a folder of its name.")
-
-    return read_pictures(pictures(), reading)
+def check_unambiguous(listing: Listing) -> None:
+    """Folders that all hold the same subfolders may be the classes, or the subfolders may."""
+    inner = defaultdict(set)
+    for parts in (image.relative_to(listing.root).parts for image in listing.images):
+        if len(parts) > 1:
+            inner[parts[0]].add(parts[1] if len(parts) > 2 else None)
+    shared = sorted(filter(None, set.intersection(*inner.values()))) if len(inner) > 1 else []
+    if len(shared) > 1:
+        raise PotluckError(
+            f"are its classes {listed(sorted(inner))}, or {listed(shared)}? Keep each class's images in one "
+            "folder, or list their labels in a metadata.csv with the columns file_name and label."
+        )
 
 
-def _annotations(path: Path) -> dict[str, str]:
-    labels = {}
-    with open_text(path) as file:
-        for number, line in enumerate(file, start=1):
-            cells = [cell.strip() for cell in line.split("\t" if "\t" in line else None)]
-            if len(cells) < 2 and any(cells):
-                raise PotluckError(f"{path.name}, line {number}: give a file's name, a tab, and its class.")
-            if any(cells):
-                labels[cells[0].lower()] = cells[1]
-    return labels
+def _by_folder(root: Path, files: Sequence[Path]) -> dict[str, list[Path]]:
+    inside = defaultdict(list)
+    for path in files:
+        if len(parts := path.parts[len(root.parts) :]) > 1:
+            inside[parts[0]].append(path)
+    return inside
+
+
+def _is_class(folder: Path, files: Sequence[Path]) -> bool:
+    """It holds images, by themselves or, as in Tiny ImageNet, in `images`. A device may have one class."""
+    images = [path for path in files if is_image(path.name)]
+    if not images or any(path.name.lower() == ANNOTATIONS for path in files):
+        return False
+    own = sum(path.parent in (folder, folder / "images") for path in images)
+    return 2 * own > len(images)
+
+
+def _split_folders(root: Path, inside: dict[str, list[Path]], for_scoring: bool) -> list[str]:
+    """Those of the wanted split, if these are splits. A class may be called "train", or "test_tube"."""
+    found, nested = {}, False
+    for name, files in inside.items():
+        flat = _is_class(root / name, files)
+        if splits.only_names_a_split(name) or (splits.split_of(name) and not flat):
+            found[name], nested = splits.split_of(name), nested or not flat
+    classes_beside = any(_is_class(root / name, inside[name]) for name in inside if name not in found)
+    if not found or not (nested or (len(set(found.values())) > 1 and not classes_beside)):
+        return []
+    return splits.wanted({**dict.fromkeys(inside), **found}, for_scoring)

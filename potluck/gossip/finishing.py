@@ -7,7 +7,7 @@ import math
 import time
 from typing import Callable, Collection, Iterable
 
-from potluck.data.labels import listed
+from potluck.data.names import listed
 from potluck.errors import PotluckError
 from potluck.gossip.contact import Contact
 from potluck.gossip.joining import greet

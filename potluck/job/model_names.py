@@ -41,14 +41,6 @@ def name_problem(name: str) -> str | None:
     return None
 
 
-def feature_of(name: str | None) -> str:
-    """What a device must announce to get the model. None is a TorchScript file."""
-    kind, _, rest = (name or "torchscript").partition(":")
-    if kind == "python":
-        return f"code:{rest.partition(':')[0]}"
-    return "model:resnet-vgg" if kind == "torchvision" and rest in RESNETS + VGGS else f"model:{kind}"
-
-
 def is_within(module: str, packages: Iterable[str]) -> bool:
     return any(f"{module}.".startswith(f"{package}.") for package in packages)
 

@@ -8,7 +8,9 @@ from pydantic import ValidationError
 from typing_extensions import get_args
 
 from potluck.errors import PotluckError
-from potluck.job.spec import JobSpec, Table, Transform, shown
+from potluck.frozen import Frozen
+from potluck.inputs.transform import Transform
+from potluck.job.spec import JobSpec, shown
 from potluck.text import printable, suggest
 
 
@@ -23,13 +25,21 @@ def parse_spec(settings: object) -> JobSpec:
 
 
 # Names from other tools that are spelt too differently from ours to be found by likeness.
-_SYNONYMS = {"learning_rate": "lr", "epochs": "local_epochs", "num_rounds": "rounds", "dataset": "data"}
+_SYNONYMS = {
+    "learning_rate": "lr",
+    "epochs": "local_epochs",
+    "num_rounds": "rounds",
+    "dataset": "data",
+    "target": "label",
+    "color": "colour",
+    "max_grad_norm": "clip_grad_norm",
+}
 
 
-def _table(name: object) -> type[Table] | None:
+def _table(name: object) -> type[Frozen] | None:
     field = JobSpec.model_fields.get(str(name))
     kinds = (field.annotation, *get_args(field.annotation)) if field else ()
-    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Table)), None)
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Frozen)), None)
 
 
 def _explain(problem: Any) -> str:
@@ -38,7 +48,8 @@ def _explain(problem: Any) -> str:
     where = " ".join([f"[{path[0]}]", *path[1:2]] if table else path[:1])
     if path[:2] == ["data", "transform"] and len(path) > 2:
         if kind == "extra_forbidden":
-            return f'{where} has no key "{path[2]}". {suggest(path[2], Transform.model_fields)}'
+            advice = suggest(_SYNONYMS.get(path[2], path[2]), Transform.model_fields)
+            return f'{where} has no key "{path[2]}". {advice}'
         where += f": {path[2]}"
         if kind == "list_type":
             return f"{where} must be a number or a list of numbers, not {shown(value)}."

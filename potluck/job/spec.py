@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, List, Literal, Optional
+from typing import Any, Dict, List, Literal, Optional, Union
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
 from typing_extensions import Annotated
 
-from potluck.data.labels import MAX_CLASSES
-from potluck.data.reading import name_key
+from potluck import tasks
+from potluck.data.names import MAX_CLASSES, name_key, spelling
 from potluck.errors import PotluckError
+from potluck.frozen import Frozen
+from potluck.inputs.transform import Transform
 from potluck.job.model_names import name_problem
-from potluck.text import printable
+from potluck.text import printable, suggest
 from potluck.units import parse_duration
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
@@ -43,16 +43,24 @@ Count = Annotated[int, Field(gt=0, le=1_000_000_000)]
 Positive = Annotated[float, Field(gt=0)]
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+def _list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
-class ModelSpec(Table):
+def _texts(value: object) -> object:
+    return [str(item) if type(item) is int else item for item in value] if isinstance(value, list) else value
+
+
+Names = Annotated[List[Annotated[str, Field(min_length=1)]], BeforeValidator(_list), Field(min_length=1)]
+
+
+class ModelSpec(Frozen):
     name: Optional[str] = None
     file: Optional[str] = Field(default=None, min_length=1)
     args: Dict[str, Any] = Field(default_factory=dict)
     weights: Optional[str] = Field(default=None, min_length=1)
     freeze: Optional[List[str]] = None
+    tune: Optional[Literal["all", "lora", "head"]] = None
 
     @field_validator("name")
     @classmethod
@@ -60,6 +68,18 @@ class ModelSpec(Table):
         if name is not None and (advice := name_problem(name)):
             raise ValueError(f"cannot be {shown(name)}. {advice}")
         return name
+
+    @field_validator("weights")
+    @classmethod
+    def _well_named(cls, weights: str | None) -> str | None:
+        if weights and weights.startswith("hf:") and (advice := name_problem(weights.partition("@")[0])):
+            raise ValueError(advice)
+        return weights
+
+    @property
+    def hub_weights(self) -> str | None:
+        """Weights that each machine fetches for itself."""
+        return self.weights if (self.weights or "").startswith("hf:") else None
 
     @model_validator(mode="after")
     def _one_source(self) -> ModelSpec:
@@ -80,62 +100,59 @@ class ModelSpec(Table):
         return printable(self.name or self.file or "")
 
 
-def _pair(value: object) -> object:
-    return [value, value] if isinstance(value, int) else value
-
-
-def _list(value: object) -> object:
-    return [value] if isinstance(value, (int, float)) else value
-
-
-Side = Annotated[int, Field(gt=0, le=4096)]
-Size = Annotated[List[Side], BeforeValidator(_pair), Field(min_length=2, max_length=2)]
-
-
-class Transform(Table):
-    resize: Optional[Size] = None
-    crop: Optional[Size] = None
-    flip: bool = False
-    grey: bool = False
-    mean: Optional[Annotated[List[float], BeforeValidator(_list), Field(min_length=1)]] = None
-    std: Optional[Annotated[List[Positive], BeforeValidator(_list), Field(min_length=1)]] = None
-
-    @property
-    def spatial(self) -> bool:
-        return bool(self.resize or self.crop or self.flip or self.grey)
-
-
-class DataSpec(Table):
+class DataSpec(Frozen):
     train: Optional[str] = Field(default=None, min_length=1)
     local: Optional[str] = Field(default=None, pattern=r"^[\w.-]{1,64}$")
     test: Optional[str] = Field(default=None, min_length=1)
-    classes: Optional[List[str]] = Field(default=None, min_length=2, max_length=MAX_CLASSES)
-    label: Optional[str] = Field(default=None, min_length=1)
-    columns: Optional[List[str]] = Field(default=None, min_length=1)
+    classes: Optional[
+        Annotated[List[str], BeforeValidator(_texts), Field(min_length=2, max_length=MAX_CLASSES)]
+    ] = None
+    label: Optional[Union[Annotated[str, Field(min_length=1)], Names]] = None
+    columns: Optional[Names] = None
+    ignore: Optional[Names] = None
+    categorical: Optional[Names] = None
+    header: Optional[Names] = None
+    scale: Optional[bool] = None
     transform: Optional[Transform] = None
     sequence_length: Optional[int] = Field(default=None, ge=2, le=1 << 20)
+    window: Optional[int] = Field(default=None, gt=0, le=100_000)
+    horizon: Optional[int] = Field(default=None, gt=0, le=100_000)
+    time: Optional[str] = Field(default=None, min_length=1)
+    series: Optional[Names] = None
 
     @property
-    def tokens(self) -> int:
-        return self.sequence_length or 128
+    def labels(self) -> list[str] | None:
+        return [self.label] if isinstance(self.label, str) else self.label
 
     @model_validator(mode="after")
     def _one_source(self) -> DataSpec:
-        for key, names in (("classes", self.classes or []), ("columns", self.columns or [])):
-            if len(set(map(name_key, names))) < len(names):
-                raise ValueError(f"{key} has the same name twice, apart from letter case. Remove one.")
+        lists = {
+            "label": self.labels,
+            "columns": self.columns,
+            "header": self.header,
+            "classes": self.classes,
+        }
+        for key, names in lists.items():
+            if names and len(set(map(spelling if key == "classes" else name_key, names))) < len(names):
+                raise ValueError(f"{key} has the same name twice. Remove one.")
         if (self.train is None) == (self.local is None):
             raise ValueError('give exactly one of "train" (served to the devices) and "local" (their own).')
         return self
 
 
-class TrainSpec(Table):
-    loss: Literal["cross_entropy", "mse", "mae", "huber", "causal_lm"] = "cross_entropy"
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+class TrainSpec(Frozen):
+    """What is None is chosen once the data is known. A recipe has it all."""
+
+    loss: Optional[str] = None
+    optimizer: Optional[Literal["sgd", "adam", "adamw"]] = None
     lr: Optional[Positive] = None
-    momentum: float = Field(default=0.9, ge=0, lt=1)
+    head_lr: Optional[Positive] = None
+    momentum: Optional[float] = Field(default=None, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0)
-    batch_size: Count = 64
+    batch_size: Optional[Count] = None
+    clip_grad_norm: Optional[float] = Field(default=None, ge=0)
+    class_weights: Optional[Union[Literal["balanced"], List[Positive]]] = None
+    logit_adjustment: Optional[bool] = None
     local_epochs: Optional[Positive] = Field(default=None, le=1e6)
     local_steps: Optional[Count] = None
     local_seconds: Optional[Duration] = None
@@ -154,25 +171,26 @@ class TrainSpec(Table):
         return self
 
     @property
-    def targets(self) -> Literal["classes", "numbers", "tokens"]:
-        return (
-            "classes" if self.loss == "cross_entropy" else "tokens" if self.loss == "causal_lm" else "numbers"
-        )
-
-    def in_steps(self, steps: int) -> TrainSpec:
-        return self.model_copy(update={"local_steps": steps, "local_epochs": None, "local_seconds": None})
-
-    @property
-    def learning_rate(self) -> float:
-        return self.lr or (0.05 if self.optimizer == "sgd" else 0.001)
-
-    @property
     def epochs(self) -> float | None:
         """None if a round's work is counted in steps or seconds."""
         return None if self.local_steps or self.local_seconds else self.local_epochs or 1.0
 
 
-class RoundSpec(Table):
+class Training(TrainSpec):
+    """With every choice made."""
+
+    loss: str
+    optimizer: Literal["sgd", "adam", "adamw"]
+    lr: Positive
+    momentum: float
+    batch_size: Count
+    class_weights: None = None  # they are with the targets
+
+    def in_steps(self, steps: int) -> Training:
+        return self.model_copy(update={"local_steps": steps, "local_epochs": None, "local_seconds": None})
+
+
+class RoundSpec(Frozen):
     mode: Literal["sync", "async"] = "sync"
     buffer: Optional[Count] = None
     min_devices: Count = 1
@@ -191,12 +209,12 @@ class RoundSpec(Table):
         return self
 
 
-class StrategySpec(Table):
+class StrategySpec(Frozen):
     name: str = "FedAvg"
     args: Dict[str, Any] = Field(default_factory=dict)
 
 
-class CompressionSpec(Table):
+class CompressionSpec(Frozen):
     codec: CodecName = "auto"
     ratio: Optional[float] = Field(default=None, gt=1, le=100_000)
 
@@ -207,22 +225,25 @@ class CompressionSpec(Table):
         return self
 
 
-class EvaluateSpec(Table):
+class EvaluateSpec(Frozen):
     every: Count = 1
     max_samples: Optional[Count] = None
     holdout: Optional[float] = Field(default=None, gt=0, le=0.5)
     patience: Optional[Count] = None
+    metric: Optional[str] = Field(default=None, min_length=1, max_length=40)
+    goal: Optional[Literal["min", "max"]] = None
 
 
-class PrivacySpec(Table):
+class PrivacySpec(Frozen):
     noise_multiplier: float = Field(ge=0)
     clipping_norm: Positive
 
 
-class JobSpec(Table):
+class JobSpec(Frozen):
     name: str = Field(default="job", min_length=1, max_length=100)
     rounds: Count = 10
     seed: int = Field(default=0, ge=0, lt=2**63)
+    task: Optional[str] = None
     model: ModelSpec
     data: DataSpec
     train: TrainSpec = TrainSpec()
@@ -234,32 +255,37 @@ class JobSpec(Table):
 
     @property
     def files(self) -> dict[str, str]:
-        sources = self.data.train, self.data.test, self.model.file, self.model.weights
+        sources = (
+            self.data.train,
+            self.data.test,
+            self.model.file,
+            None if self.model.hub_weights else self.model.weights,
+        )
         return {key: source for key, source in zip(FILE_KEYS, sources) if source}
 
-    @model_validator(mode="before")
+    @field_validator("task")
     @classmethod
-    def _language_defaults(cls, settings: Any) -> Any:
-        model = settings.get("model") if isinstance(settings, dict) else None
-        language = isinstance(model, dict) and str(model.get("name")).startswith("hf:")
-        if language and isinstance(train := settings.get("train", {}), dict):
-            return {
-                **settings,
-                "train": {"loss": "causal_lm", "optimizer": "adamw", "batch_size": 8, **train},
-            }
-        return settings
+    def _known_task(cls, task: str | None) -> str | None:
+        if task is not None and task not in tasks.NAMES:
+            raise ValueError(f"it cannot be {shown(task)}. {suggest(task, tasks.NAMES)}")
+        return task
 
     @model_validator(mode="after")
     def _consistent(self) -> JobSpec:
-        language = self.model.kind == "hf"
-        if language != (self.train.loss == "causal_lm"):
-            raise ValueError('[train] loss = "causal_lm" and an "hf:" model go together.')
-        if self.data.sequence_length and not language:
-            raise ValueError('[data] sequence_length is for "hf:" language models. Remove it.')
-        if self.data.transform and language:
-            raise ValueError("[data] transform does not apply to text. Remove it.")
-        if self.data.classes and self.train.targets != "classes":
-            raise ValueError(f'[data] classes does not apply to loss = "{self.train.loss}". Remove it.')
+        if self.train.loss:
+            losses = dict.fromkeys(
+                loss
+                for name in ([self.task] if self.task else tasks.NAMES)
+                for loss in tasks.task_named(name).losses
+            )
+            if self.train.loss not in losses:
+                whose = f" for {self.task}" if self.task else ""
+                raise ValueError(
+                    f"[train] loss cannot be {shown(self.train.loss)}{whose}. "
+                    f"{suggest(self.train.loss, losses)}"
+                )
+        if self.evaluate.metric and not (self.evaluate.holdout or self.data.test):
+            raise ValueError("[evaluate] metric needs a score. Add [data] test, or [evaluate] holdout.")
         if self.evaluate.patience and not (self.evaluate.holdout or self.data.test):
             raise ValueError("[evaluate] patience needs a score. Add [data] test, or [evaluate] holdout.")
         if self.privacy and self.train.keep_optimizer:

@@ -15,12 +15,16 @@ from potluck.text import suggest
 Shape = Tuple[int, ...]
 
 
-def mlp(shape: Shape, classes: int, *, hidden: Sequence[int] = (128,)) -> nn.Module:
-    widths = [math.prod(shape), *_widths("hidden", hidden)]
+def mlp(shape: Shape, classes: int, *, hidden: Sequence[int] = (128,), bottleneck: int = 0) -> nn.Module:
+    """A bottleneck comes after the first half of the hidden layers. It has no ReLU, whose units could die."""
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in zip(widths, widths[1:]):
+    inputs = math.prod(shape)
+    for place, outputs in enumerate(_widths("hidden", hidden), start=1):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], classes))
+        inputs = outputs
+        if bottleneck and place == math.ceil(len(hidden) / 2):
+            layers.append(nn.Linear(inputs, inputs := _widths("bottleneck", [bottleneck])[0]))
+    return nn.Sequential(*layers, nn.Linear(inputs, classes))
 
 
 def _pooled() -> list[nn.Module]:

@@ -27,7 +27,8 @@ class Entry(BaseModel, frozen=True):
     shape: Tuple[int, ...]
     # Parameters travel as lossy differences, buffers as exact values, frozen tensors in snapshots only.
     role: Literal["parameter", "buffer", "frozen"]
-    # Floats are held as float32 whatever the model computes in, so that small steps add up.
+    # Floats are held as float32 whatever the model computes in, so that small steps add up. A float64 buffer
+    # stays as it is.
     dtype_name: str
     # A buffer that starts with infinite or huge values, as a mask does. It has neither a norm nor a mean.
     unbounded: bool = False
@@ -48,17 +49,18 @@ class Layout(BaseModel, frozen=True):
     entries: Dict[str, Entry]
 
     @classmethod
-    def of(cls, model: nn.Module) -> Layout:
+    def of(cls, model: nn.Module, exact_buffers: bool = True) -> Layout:
         entries, seen = {}, set()
         for name, tensor in model.state_dict(keep_vars=True).items():
             if id(tensor) in seen or not isinstance(tensor, Tensor):  # a module's extra state may be anything
                 continue
             seen.add(id(tensor))
             frozen = isinstance(tensor, nn.Parameter)
+            wide = exact_buffers and tensor.dtype == torch.float64 and not (frozen or tensor.requires_grad)
             entries[name] = Entry(
                 shape=tuple(tensor.shape),
                 role="parameter" if tensor.requires_grad else "frozen" if frozen else "buffer",
-                dtype_name="float32" if tensor.is_floating_point() else dtype_name(tensor.dtype),
+                dtype_name="float32" if tensor.is_floating_point() and not wide else dtype_name(tensor.dtype),
                 unbounded=not (tensor.requires_grad or frozen) and is_unbounded(tensor),
             )
         return cls(entries=entries)

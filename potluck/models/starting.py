@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import json
+import re
 from pathlib import Path
 from typing import Sequence
 
@@ -11,14 +12,15 @@ import safetensors
 import safetensors.torch
 from torch import nn
 
-from potluck.data.labels import listed
-from potluck.data.reading import name_key
+from potluck.data.names import listed, name_key
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
+from potluck.job.upgrading import upgraded
 from potluck.models.layout import Weights, is_unbounded
 from potluck.text import printable
 
-_ORDERED = ("columns", "columns"), ("classes", "class_names")
+# What DataParallel, torch.compile and Lightning put before the names.
+_WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+|(?<=\.)_orig_mod\.")
 _HOW = "Save them with safetensors.torch.save_file(model.state_dict(), path)."
 
 
@@ -37,17 +39,21 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
             state[name].requires_grad_(False)
 
 
+def last_layer(model: nn.Module) -> str:
+    return next((name.rpartition(".")[0] for name, _ in reversed(list(model.named_parameters()))), "")
+
+
 def check_order(path: Path, recipe: Recipe) -> None:
     """An export knows which input is which column, and which output is which class."""
     try:
         with safetensors.safe_open(str(path), framework="pt") as file:
-            earlier = json.loads(file.metadata()["potluck"])["recipe"]
-        pairs = [
-            (key, [str(name) for name in earlier.get(field, ())], getattr(recipe, field) or [])
-            for key, field in _ORDERED
-        ]
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError):
+            earlier = upgraded(json.loads(file.metadata()["potluck"])["recipe"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, PotluckError):
         return
+    pairs = (
+        ("columns", earlier.inputs.column_names or [], recipe.inputs.column_names or []),
+        ("classes", earlier.targets.names or [], recipe.targets.names or []),
+    )
     for key, theirs, ours in pairs:
         before, now = ([name_key(name) for name in names] for names in (theirs, ours))
         if before != now and sorted(before) == sorted(now):
@@ -65,10 +71,11 @@ def overlay(weights: Weights, path: Path) -> list[str]:
         given = safetensors.torch.load_file(str(path))
     except safetensors.SafetensorError:
         raise PotluckError("[model] weights is cut short or damaged. Copy it again.") from None
+    bare = {_WRAPPERS.sub("", name): tensor for name, tensor in given.items()}
     # The last layer is the one that depends on the classes, so it may well be new.
     head, fresh = list(weights)[-1].rpartition(".")[0], False
     for name, own in weights.items():
-        tensor = given.get(name, given.get(f"module.{name}"))  # as DataParallel names them
+        tensor = given.get(name, bare.get(_WRAPPERS.sub("", name)))
         if tensor is not None and tensor.shape == own.shape:
             weights[name] = tensor.to(own.dtype, copy=True) + (0.0 if own.is_floating_point() else False)
             if not (weights[name].isfinite().all() or is_unbounded(own)):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import warnings
-from typing import Iterator
+from typing import Iterator, Sequence
 
 import torch
 from torch import nn
@@ -41,10 +42,16 @@ def load_script(content: bytes, device: torch.device | str = "cpu") -> nn.Module
     return model
 
 
-def dump_script(model: nn.Module, extra_files: dict[str, str] | None = None) -> bytes:
+def dump_script(
+    model: nn.Module, extra_files: dict[str, str] | None = None, methods: Sequence[str] = ()
+) -> bytes:
+    """Of `methods`, those that the model has are compiled too."""
     file = io.BytesIO()
     try:
         with _quietly():
+            for name in methods:
+                if inspect.isfunction(method := getattr(type(model), name, None)):
+                    torch.jit.export(method)
             torch.jit.save(torch.jit.script(model), file, _extra_files=extra_files or {})
     except Exception as error:  # the compiler raises many kinds
         raise PotluckError(f"this model cannot be turned into TorchScript ({_cause(error)}).") from None

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from potluck.job.model_names import check_allowed
 from potluck.job.recipe import Recipe
+from potluck.models.sources import ModelSource
 from potluck.models.vetting import check_script
 from potluck.sandbox import kinds
 from potluck.sandbox.engine import SandboxedEngine, SandboxError
@@ -24,9 +24,8 @@ class Engines:
 
     def open(self, model: Model) -> Engine:
         recipe = Recipe.parse(model.recipe)
-        if recipe.model.kind == "python":
-            check_allowed(recipe.model.name or "", model.trust.code, "It needs --allow-code {}.")
-        if recipe.model.kind != "torchscript":
+        (source := ModelSource(recipe.model)).check_allowed(model.trust.code, "It needs --allow-code {}.")
+        if not source.is_script:
             self.release()
             return LocalEngine(recipe, self.device)
         script = Path(model.script).read_bytes()

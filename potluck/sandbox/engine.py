@@ -42,6 +42,7 @@ class SandboxedEngine:
     def __init__(self, kind: str, device: torch.device, memory_share: float = 0.0) -> None:
         """Starts a sandbox, and proves both that it trains on the device and that it holds."""
         self.kind, self._process = kind, kinds.start(kind)
+        self.notices: list[str] = []
         assert self._process.stdin and self._process.stdout
         self._channel = Channel(self._process.stdout, self._process.stdin)
         try:

@@ -14,14 +14,20 @@ from torch import nn
 from potluck.allocator import keep_freed_memory
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
+from potluck.data.options import Options
 from potluck.errors import Code, PotluckError
+from potluck.inputs.arrays import ArrayInputs
+from potluck.inputs.table import Feature, TableInputs
+from potluck.inputs.targets import Targets
+from potluck.inputs.transform import Transform
 from potluck.job.recipe import Recipe
-from potluck.job.spec import CompressionSpec, ModelSpec, TrainSpec, Transform
+from potluck.job.spec import CompressionSpec, ModelSpec, Training
 from potluck.models.layout import Weights
 from potluck.models.torchscript import cause_of, dump_script
 from potluck.sandbox.channel import Channel
+from potluck.tasks import NAMES, task_named
 from potluck.training.engine import LocalEngine
-from potluck.training.exports import About
+from potluck.training.exports import About, Prepared
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit
 
@@ -43,16 +49,30 @@ class Service:
         layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Dropout()
         self._rehearsed = self._rehearsed or dump_script(nn.Sequential(*layers, nn.Linear(2, 2)))
         data = Blocks.of(Dataset(np.ones((6, 8, 8), np.uint8), np.zeros(6, np.int64)))
-        recipe = Recipe(
-            format=1,
-            model=ModelSpec(file="rehearsal"),
-            input_shape=(1, 4, 4),
-            classes=2,
-            seed=0,
-            train=TrainSpec(batch_size=2, keep_optimizer=True),
-            compression=CompressionSpec(),
-            transform=Transform(resize=[6, 6], crop=[4, 4], flip=True),
+        transform = Transform(
+            resize=[6, 6], crop=[4, 4], flip=True, resized_crop=0.5, colour=0.1, rotation=5.0
         )
+        recipe = Recipe(
+            format=2,
+            task_name="classification",
+            model=ModelSpec(file="rehearsal"),
+            inputs=ArrayInputs(shape=(1, 4, 4), transform=transform),
+            targets=Targets(form="classes", size=2),
+            options=Options(),
+            seed=0,
+            train=Training(
+                loss="cross_entropy",
+                optimizer="sgd",
+                lr=0.1,
+                momentum=0.9,
+                batch_size=2,
+                keep_optimizer=True,
+                clip_grad_norm=1.0,
+            ),
+            compression=CompressionSpec(),
+        )
+        for name in NAMES:
+            task_named(name)
         engine = LocalEngine(recipe, self._device, self._rehearsed)
         weights = engine.first_weights()
         for optimizer, fit in (("sgd", Fit()), ("adamw", Fit(checkpointing=checkpointing))):
@@ -63,7 +83,10 @@ class Service:
             )
         engine.evaluate(weights, data, Fit())
         for torchscript in (True, False):
-            engine.export(weights, About(format=1, round=0, recipe=recipe), torchscript)
+            engine.export(weights, About(round=0, recipe=recipe), torchscript)
+        # TorchScript reads a layer's source the first time that it compiles it.
+        table = recipe.model_copy(update={"inputs": TableInputs(features=[Feature(name="x", kind="number")])})
+        dump_script(Prepared(table, nn.Linear(1, 2)))
 
     def answer(self, request: dict[str, Any], content: bytes) -> None:
         try:

@@ -7,7 +7,7 @@ from typing import Iterable, Union
 
 from torch import nn
 
-from potluck.data.labels import listed
+from potluck.data.names import listed
 from potluck.errors import PotluckError
 from potluck.models.architecture import first_difference
 from potluck.training.memory import is_chain

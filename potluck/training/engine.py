@@ -10,13 +10,13 @@ import torch
 from potluck.data.blocks import Blocks
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
+from potluck.models.building import build
 from potluck.models.builtin import FASTER_CHANNELS_LAST
 from potluck.models.layout import Layout, Weights
 from potluck.training.evaluation import evaluate
 from potluck.training.exports import About, export_safetensors, export_torchscript
 from potluck.training.loop import GoOn, Plan, Trained, train
 from potluck.training.memory import DoesNotFitError, Fit, is_out_of_memory, smallest_batch
-from potluck.training.model import model_for
 from potluck.training.objective import Objective
 from protos.v1.device_pb2 import Score
 
@@ -31,6 +31,7 @@ class Update(NamedTuple):
 
 class Engine(Protocol):
     layout: Layout
+    notices: list[str]  # for the owner, from building the model
 
     def first_weights(self) -> Weights:
         """Only before anything else is asked."""
@@ -45,13 +46,14 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, recipe: Recipe, device: torch.device, script: bytes = b"") -> None:
         self._recipe, self._device = recipe, device
-        self.model = model_for(recipe, script, device).to(device)
+        built = build(recipe, script, device)
+        self.model, self.notices = built.module.to(device), built.notices
         if device.type == "cpu" and recipe.model.name in FASTER_CHANNELS_LAST:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.layout = Layout.of(self.model)
+        self.layout = Layout.of(self.model, recipe.exact_buffers)
         if not self.layout.parameter_count:
             raise PotluckError("the model has no parameter to train. Check [model] freeze and requires_grad.")
-        self.objective = Objective(recipe, self.model)
+        self.objective = Objective(recipe, built)
 
     def first_weights(self) -> Weights:
         return self.layout.read(self.model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 from typing import Literal
 
 import torch
@@ -11,58 +12,77 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from potluck.errors import PotluckError
-from potluck.export_files import ABOUT_FILE, ABOUT_KEY
+from potluck.export_files import ABOUT_FILE, ABOUT_KEY, pack_files
+from potluck.inputs.layers import layer_for
 from potluck.job.recipe import Recipe
-from potluck.models.language import Adapted
+from potluck.job.upgrading import upgraded
 from potluck.models.torchscript import dump_script, is_scripted
+from potluck.models.transformer import Transformer
 from potluck.models.weights import weight_pieces
-from potluck.training.inputs import Inputs
 
-SCRIPT_KEY, ADAPTER_KEY = "potluck.script", "adapter_config"
+SCRIPT_KEY = "potluck.script"
 
 
 class About(BaseModel, frozen=True):
-    format: Literal[1]
+    format: Literal[1, 2] = 2
     round: int
     recipe: Recipe
     origin: str = ""  # tells apart jobs that have the same recipe
 
     def dump(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
+        return self.model_dump_json()
+
+    @classmethod
+    def parse(cls, text: str | bytes | None) -> About:
+        if not text:
+            raise PotluckError("it does not say what model it holds. Write it with `coordinator export`.")
+        try:
+            fields = json.loads(text)
+            return cls(**{**fields, "recipe": upgraded(fields["recipe"])})
+        except (ValueError, KeyError, TypeError, PotluckError):
+            raise PotluckError("it was written by a newer Potluck. Upgrade this one.") from None
 
 
 class Prepared(nn.Module):
-    """A model behind its job's transform."""
+    """A model that takes samples as they are stored, and gives numbers in the data's own units."""
 
     def __init__(self, recipe: Recipe, model: nn.Module) -> None:
         super().__init__()
-        self.inputs, self.model = Inputs(recipe), model
+        self.inputs, self.model, targets = layer_for(recipe.inputs), model, recipe.targets
+        self.rescales = (targets.mean, targets.spread) != ([0.0], [1.0])
+        repeats = recipe.task.outputs // len(targets.mean) if self.rescales else 1
+        self.register_buffer("mean", torch.tensor(targets.mean * repeats), False)
+        self.register_buffer("spread", torch.tensor(targets.spread * repeats), False)
+        self.mean: Tensor
+        self.spread: Tensor
+        self.changes = self.inputs.changes or self.rescales
 
     def forward(self, x: Tensor) -> Tensor:
-        if (
-            self.inputs.images and self.inputs.channels > 1 and x.dim() != 4
-        ):  # or colours would pass for images
+        if self.inputs.in_colour and x.dim() != 4:  # or colours would pass for images
             raise ValueError("give a batch of images with their channels: for one image, image[None]")
         output: Tensor = self.model(self.inputs(x))
+        if self.rescales:
+            return (output.reshape(x.size(0), -1) * self.spread + self.mean).reshape(output.shape)
         return output
 
 
 def export_torchscript(model: nn.Module, about: About) -> bytes:
-    if isinstance(model, Adapted):
+    if isinstance(model, Transformer):
         raise PotluckError(
-            "a language model cannot be TorchScript. Export it to a folder, or as .safetensors."
+            "a model from the Hub cannot be TorchScript. Export it to a folder, or as .safetensors."
         )
-    # With no transform it stays the very model that was sent in, with the same inputs, methods and keys.
-    whole = Prepared(about.recipe, model).eval() if about.recipe.transform else model
-    return dump_script(whole, {ABOUT_FILE: about.dump()})
+    # With nothing to prepare it stays the very model that was sent in, with the same inputs, methods and
+    # keys.
+    prepared = Prepared(about.recipe, model).eval()
+    return dump_script(prepared if prepared.changes else model, {ABOUT_FILE: about.dump()})
 
 
 def export_safetensors(model: nn.Module, about: About) -> bytes:
     metadata = {"format": "pt", ABOUT_KEY: about.dump()}
     # Copies, since a scripted model's own are zeroed for a moment below.
     state = {n: t.clone(memory_format=torch.contiguous_format) for n, t in model.state_dict().items()}
-    if isinstance(model, Adapted):
-        metadata[ADAPTER_KEY] = model.adapter_config()
+    if isinstance(model, Transformer):
+        metadata.update(pack_files(model.side_files()))
     if is_scripted(model):  # its architecture is its code. Zeros make the rest of its archive shrink away.
         live = model.state_dict()
         try:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator, TypeVar
+from typing import Any, Callable, Iterator, TypeVar
 
 import numpy as np
 
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError, PotluckError
+from potluck.inputs.arrays import ArrayInputs
+from potluck.inputs.table import TableInputs
 from potluck.job.recipe import Recipe
+from potluck.models.sources import ModelSource
 from potluck.models.torchscript import cause_of
 
 T = TypeVar("T")
@@ -17,33 +20,55 @@ T = TypeVar("T")
 def first_that_trains(recipe: Recipe, sample: Dataset, attempt: Callable[[Recipe], T]) -> T:
     """`attempt` takes a step on `sample`."""
     troubles = []
-    for candidate in _candidates(recipe, sample):
+    for changes in _forms(recipe, sample):
+        candidate = recipe.model_copy(update={"inputs": recipe.inputs.model_copy(update=changes)})
         try:
             return attempt(candidate)
         except DivergedError:
             raise PotluckError(
                 "the loss is not finite at the very first step. Check the model and scale the data."
             ) from None
-        except (PotluckError, OSError):
+        except OSError:
             raise
+        except PotluckError as error:
+            if error.passing or not ModelSource(recipe.model).is_own:
+                raise
+            troubles.append(error)
         except Exception as error:  # an owner's model may raise anything
-            troubles.append(f"samples of shape {list(candidate.input_shape)} ({cause_of(error)[:300]})")
-    advice = (
-        "Check the model against the data."
-        if recipe.model.file
-        else "Check [model] args and [train] batch_size."
-    )
-    raise PotluckError(f"the model {recipe.model} cannot train on {troubles[0]}. {advice}")
+            advice = (
+                "Check the model against the data"
+                if recipe.model.file
+                else "Check [model] args and [train] batch_size"
+            )
+            shape = list(candidate.inputs.model_shape)
+            troubles.append(
+                PotluckError(
+                    f"the model {recipe.model} cannot train on samples of shape {shape} "
+                    f"({cause_of(error)[:300]}). {advice}."
+                )
+            )
+    raise troubles[0]
 
 
-def _candidates(recipe: Recipe, sample: Dataset) -> Iterator[Recipe]:
+def _forms(recipe: Recipe, sample: Dataset) -> Iterator[dict[str, Any]]:
     """An owner's own model does not say what it takes, so the likely forms are tried in turn."""
-    own = recipe.model.kind in ("torchscript", "python") and not (
-        recipe.transform and recipe.transform.spatial
-    )
-    stored = {"input_shape": sample.shape, "as_stored": True}
-    if own and recipe.model.file and not recipe.transform and sample.shape != recipe.input_shape:
-        yield recipe.model_copy(update=stored)
-    yield recipe
-    if own and not recipe.transform and (sample.x == np.floor(sample.x)).all():  # for an embedding
-        yield recipe.model_copy(update={**stored, "whole_numbers": True})
+    inputs, source = recipe.inputs, ModelSource(recipe.model)
+    whole = source.is_own and bool((sample.x == np.floor(sample.x)).all())  # for an embedding
+    if not (source.is_own and isinstance(inputs, ArrayInputs)) or (
+        inputs.transform and inputs.transform.spatial
+    ):
+        yield {}
+        if (
+            whole
+            and type(inputs) is TableInputs
+            and inputs.model_shape == sample.shape
+            and not inputs.transform
+        ):
+            yield {"whole_numbers": True}
+        return
+    stored = {"shape": sample.shape, "as_stored": True}
+    # A factory is told the shape, and one for pixels expects their channels.
+    channels_first = inputs.transform or (not source.is_script and inputs.level in ("unit", "wide"))
+    yield from [{}] if sample.shape == inputs.shape else [{}, stored] if channels_first else [stored, {}]
+    if whole and not inputs.transform:
+        yield {**stored, "whole_numbers": True}

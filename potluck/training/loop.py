@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from typing import Any, Callable, Iterator, SupportsFloat, Tuple
+from typing import Any, Callable, Iterator, List, Optional, Sequence, SupportsFloat, Tuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
-from potluck.job.spec import TrainSpec
+from potluck.job.spec import Training
 from potluck.models.layout import Weights
 from potluck.models.torchscript import is_scripted
 from potluck.training.memory import Fit, checkpointed, smallest_batch
@@ -31,14 +31,18 @@ from potluck.training.optimizers import (
 GoOn = Callable[[float, SupportsFloat], bool]
 
 
+_POOLED_BATCHES = 16
+
+
 class Plan(BaseModel, frozen=True):
-    spec: TrainSpec
+    spec: Training
     seed: int
     # FedProx's term, mu / 2 * |w - w_start|^2 (Li et al., 2020).
     proximal_mu: float = 0.0
     # The shares of the whole job that are done before and after this round.
     progress: Tuple[float, float] = (0.0, 1.0)
     fit: Fit = Fit()
+    offsets: Optional[List[float]] = None  # see `Task.offsets`
 
 
 class Trained(BaseModel, frozen=True):
@@ -55,14 +59,14 @@ def train(
     """`state` is the optimiser's from an earlier round. Its new one is given back, if the job keeps it."""
     spec, (before, after) = plan.spec, plan.progress
     stepper, planned_steps = Stepper(model, objective, plan, state), steps_in_round(data, spec)
-    started, steps, samples, weight, completed = time.monotonic(), 0, 0, 0, 0.0
+    started, steps, samples, weight, completed = time.monotonic(), 0, 0, 0.0, 0.0
     total_loss = torch.zeros((), device=objective.device)  # seldom read, so that a GPU seldom waits
     with checkpointed(model) if plan.fit.checkpointing else contextlib.nullcontext(model) as forward:
         for batch in stepper.batches(data):
             middle = completed + (0.5 / planned_steps if planned_steps else 0)
             total_loss += stepper.backward(forward, batch)
             stepper.update(before + (after - before) * middle)
-            steps, samples, weight = steps + 1, samples + len(batch), weight + objective.weight(batch)
+            steps, samples, weight = steps + 1, samples + len(batch), weight + objective.terms(batch)
             elapsed = time.monotonic() - started
             completed = elapsed / spec.local_seconds if spec.local_seconds else steps / planned_steps
             if completed >= 1 or not go_on(completed, total_loss / weight):
@@ -79,7 +83,7 @@ def train(
     return trained, stepper.optimizer.state if spec.keep_optimizer else {}
 
 
-def steps_in_round(data: Blocks, spec: TrainSpec) -> int:
+def steps_in_round(data: Blocks, spec: Training) -> int:
     """0 if a round is counted in seconds."""
     epoch = sum(len(_batch_sizes(size, spec)) for size in data.sizes)
     return spec.local_steps or math.ceil((spec.epochs or 0) * epoch)
@@ -93,7 +97,8 @@ class Stepper:
         self._random = torch.Generator().manual_seed(plan.seed)
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._anchors = [(p, p.detach().clone()) for p in parameters] if plan.proximal_mu else []
-        self.optimizer = Optimizer(parameters, plan.spec, state)
+        self.optimizer = Optimizer(parameters, plan.spec, state, objective.head)
+        self._parameters = parameters
         self._half = half_precision(plan.spec, objective.device, is_scripted(model))
         self._smallest, self._scaler = smallest_batch(model.state_dict()), gradient_scaler(self._half)
         set_training(model)
@@ -104,13 +109,25 @@ class Stepper:
             for block in torch.randperm(len(data.sizes), generator=self._random).tolist():
                 size = data.sizes[block]
                 order = torch.randperm(size, generator=self._random)
-                for rows in order.split(_batch_sizes(size, self._plan.spec)):
+                for rows in self._split(order, self._objective.inputs.lengths(data.block(block))):
                     yield data.block(block).take(rows.numpy())
 
-    def backward(self, forward: Callable[[Tensor], Any], batch: Dataset) -> Tensor:
+    def _split(self, order: Tensor, lengths: Any) -> Sequence[Tensor]:
+        """Samples of like length go together, so that little of a batch is padding."""
+        sizes = _batch_sizes(len(order), self._plan.spec)
+        if lengths is None:
+            return list(order.split(sizes))
+        pools = order.split(_POOLED_BATCHES * sizes[0])
+        batches = torch.cat([pool[np.argsort(lengths[pool.numpy()], kind="stable")] for pool in pools]).split(
+            sizes
+        )
+        return [batches[place] for place in torch.randperm(len(batches), generator=self._random).tolist()]
+
+    def backward(self, forward: Callable[[Any], Any], batch: Dataset) -> Tensor:
         """Gives the batch's summed loss."""
         self.optimizer.zero_grad()
-        chances = torch.rand(len(batch), 3, generator=self._random) if self._objective.augments else None
+        wanted = self._objective.layer.chances
+        chances = torch.rand(len(batch), wanted, generator=self._random) if wanted else None
         return self._gradients(forward, batch, chances)
 
     def update(self, progress: float) -> None:
@@ -119,10 +136,12 @@ class Stepper:
         for parameter, anchor in self._anchors:
             if parameter.grad is not None:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self._plan.proximal_mu)
+        if self._plan.spec.clip_grad_norm:
+            nn.utils.clip_grad_norm_(self._parameters, self._plan.spec.clip_grad_norm)
         self._scaler.step(self.optimizer, learning_rate(self._plan.spec, progress))
         self._scaler.update()
 
-    def _gradients(self, forward: Callable[[Tensor], Any], batch: Dataset, chances: Tensor | None) -> Tensor:
+    def _gradients(self, forward: Callable[[Any], Any], batch: Dataset, chances: Tensor | None) -> Tensor:
         """Adds up those of the batch's mean loss, a micro-batch at a time. Gives the summed loss."""
         objective, total = self._objective, torch.zeros((), device=self._objective.device)
         parts = min(
@@ -131,17 +150,19 @@ class Stepper:
         edges = np.linspace(0, len(batch), max(1, parts) + 1).astype(int).tolist()
         for rows in map(slice, edges, edges[1:]):
             part = batch.take(rows)
-            x, y = objective.tensors(part, None if chances is None else chances[rows])
             with (
                 torch.autocast(objective.device.type, self._half) if self._half else contextlib.nullcontext()
             ):
-                loss = objective.loss(forward(x), y) * (objective.weight(part) / objective.weight(batch))
+                output, target = objective.run(forward, part, None if chances is None else chances[rows])
+                loss = objective.loss(output, target, self._plan.offsets) * (
+                    objective.terms(part) / objective.terms(batch)
+                )
             # Computing activations again would count the batch twice in BatchNorm's statistics.
             kept = [(b, b.clone()) for b in self._model.buffers()] if self._fit.checkpointing else []
             self._scaler.scale(loss).backward()
             for buffer, value in kept:
                 buffer.copy_(value)
-            total += loss.detach() * objective.weight(batch)
+            total += loss.detach() * objective.terms(batch)
         return total
 
 
@@ -153,7 +174,7 @@ def set_training(model: nn.Module) -> None:
             module.eval()  # a frozen BatchNorm keeps its statistics too
 
 
-def _batch_sizes(samples: int, spec: TrainSpec) -> list[int]:
+def _batch_sizes(samples: int, spec: Training) -> list[int]:
     """Even sizes. A last batch of a few samples would end each round on its noisiest step."""
     batches = math.ceil(samples / spec.batch_size)
     if spec.batch_size > 1:  # BatchNorm cannot train on one sample

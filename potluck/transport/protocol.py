@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 
-# The revisions of potluck.v1 that this version speaks.
-OLDEST_PROTOCOL = NEWEST_PROTOCOL = 2
+# Of potluck.v1. Both ends must speak the same one, since they must also prepare data in the same way.
+REVISION = 2
 
 CREDENTIAL = "potluck-credential"
 # In a call's trailing metadata: its details are the coordinator's words for the volunteer, not gRPC's.
@@ -44,16 +44,15 @@ def pairing_code(pin: bytes, public_key: bytes) -> str:
     return "-".join(code[start : start + 4] for start in range(0, 16, 4))
 
 
-def mismatch(agent: range, coordinator: range) -> str | None:
-    """Which side to upgrade, if they share no protocol revision."""
-    if agent[-1] < coordinator[0]:
+def mismatch(agent: int, coordinator: int) -> str | None:
+    """Which side to upgrade, if their revisions differ."""
+    if agent < coordinator:
         return (
-            f"this agent speaks protocol {agent[-1]}, and the coordinator needs {coordinator[0]}. "
-            "Upgrade the agent."
+            f"this agent speaks protocol {agent}, and the coordinator needs {coordinator}. Upgrade the agent."
         )
-    if coordinator[-1] < agent[0]:
+    if coordinator < agent:
         return (
-            f"this agent needs protocol {agent[0]}, and the coordinator speaks {coordinator[-1]}. "
+            f"this agent needs protocol {agent}, and the coordinator speaks {coordinator}. "
             "Ask the owner to upgrade the coordinator."
         )
     return None

@@ -64,14 +64,12 @@ class ConnectReply(_message.Message):
     def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ...) -> None: ...
 
 class Challenge(_message.Message):
-    __slots__ = ("nonce", "oldest_protocol", "newest_protocol")
+    __slots__ = ("nonce", "protocol")
     NONCE_FIELD_NUMBER: _ClassVar[int]
-    OLDEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
-    NEWEST_PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     nonce: bytes
-    oldest_protocol: int
-    newest_protocol: int
-    def __init__(self, nonce: _Optional[bytes] = ..., oldest_protocol: _Optional[int] = ..., newest_protocol: _Optional[int] = ...) -> None: ...
+    protocol: int
+    def __init__(self, nonce: _Optional[bytes] = ..., protocol: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "purpose", "ephemeral")
@@ -160,40 +158,30 @@ class Offer(_message.Message):
     def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ...) -> None: ...
 
 class Describe(_message.Message):
-    __slots__ = ("id", "job_name", "offer", "label", "columns", "wants_classes")
+    __slots__ = ("id", "job_name", "offer", "options", "wants_classes", "wants_counts")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_NAME_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
-    LABEL_FIELD_NUMBER: _ClassVar[int]
-    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     WANTS_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    WANTS_COUNTS_FIELD_NUMBER: _ClassVar[int]
     id: int
     job_name: str
     offer: str
-    label: str
-    columns: _containers.RepeatedScalarFieldContainer[str]
+    options: str
     wants_classes: bool
-    def __init__(self, id: _Optional[int] = ..., job_name: _Optional[str] = ..., offer: _Optional[str] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., wants_classes: bool = ...) -> None: ...
+    wants_counts: bool
+    def __init__(self, id: _Optional[int] = ..., job_name: _Optional[str] = ..., offer: _Optional[str] = ..., options: _Optional[str] = ..., wants_classes: bool = ..., wants_counts: bool = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("id", "failure", "offer", "regression", "classes", "class_names", "label", "columns")
+    __slots__ = ("id", "failure", "survey")
     ID_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
-    OFFER_FIELD_NUMBER: _ClassVar[int]
-    REGRESSION_FIELD_NUMBER: _ClassVar[int]
-    CLASSES_FIELD_NUMBER: _ClassVar[int]
-    CLASS_NAMES_FIELD_NUMBER: _ClassVar[int]
-    LABEL_FIELD_NUMBER: _ClassVar[int]
-    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    SURVEY_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
-    offer: Offer
-    regression: bool
-    classes: int
-    class_names: _containers.RepeatedScalarFieldContainer[str]
-    label: str
-    columns: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., regression: bool = ..., classes: _Optional[int] = ..., class_names: _Optional[_Iterable[str]] = ..., label: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
+    survey: str
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., survey: _Optional[str] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
     __slots__ = ("resting", "temperature", "losses")
@@ -259,7 +247,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ..., mid_round: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "features", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -272,7 +260,6 @@ class Assignment(_message.Message):
     JOB_NAME_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
-    FEATURES_FIELD_NUMBER: _ClassVar[int]
     RECIPE_FIELD_NUMBER: _ClassVar[int]
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
@@ -290,7 +277,6 @@ class Assignment(_message.Message):
     job_name: str
     round: int
     slot: int
-    features: _containers.RepeatedScalarFieldContainer[str]
     recipe: Blob
     model_version: int
     model_hash: bytes
@@ -303,7 +289,7 @@ class Assignment(_message.Message):
     steps: int
     script: Blob
     rounds: int
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., features: _Optional[_Iterable[str]] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ("job",)
@@ -426,7 +412,7 @@ class Report(_message.Message):
     def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("samples", "loss", "accuracy", "metrics")
+    __slots__ = ("samples", "loss", "terms", "counts", "metrics")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -436,10 +422,12 @@ class Score(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
-    ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     samples: int
     loss: float
-    accuracy: float
+    terms: float
+    counts: bytes
     metrics: _containers.ScalarMap[str, float]
-    def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., accuracy: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., terms: _Optional[float] = ..., counts: _Optional[bytes] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "try_sandbox", "initialise", "evaluate", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "try_sandbox", "initialise", "evaluate", "check_model", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
@@ -17,6 +17,7 @@ class WorkerRequest(_message.Message):
     TRY_SANDBOX_FIELD_NUMBER: _ClassVar[int]
     INITIALISE_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    CHECK_MODEL_FIELD_NUMBER: _ClassVar[int]
     EXPORT_FIELD_NUMBER: _ClassVar[int]
     PREPARE_FIELD_NUMBER: _ClassVar[int]
     CONVERT_FIELD_NUMBER: _ClassVar[int]
@@ -29,10 +30,11 @@ class WorkerRequest(_message.Message):
     try_sandbox: bool
     initialise: Initialise
     evaluate: Evaluate
+    check_model: str
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., try_sandbox: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., try_sandbox: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
     __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "notices")
@@ -153,20 +155,20 @@ class Train(_message.Message):
     def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ...) -> None: ...
 
 class Initialise(_message.Message):
-    __slots__ = ("model", "output", "starting_weights", "shard", "shape", "measure_update")
+    __slots__ = ("model", "output", "starting_weights", "shard", "metric", "measure_update")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     STARTING_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SHARD_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
     MEASURE_UPDATE_FIELD_NUMBER: _ClassVar[int]
     model: Model
     output: str
     starting_weights: str
     shard: str
-    shape: _containers.RepeatedScalarFieldContainer[int]
+    metric: str
     measure_update: bool
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., measure_update: bool = ...) -> None: ...
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., metric: _Optional[str] = ..., measure_update: bool = ...) -> None: ...
 
 class Initialised(_message.Message):
     __slots__ = ("recipe", "layout", "update_bytes")
@@ -207,18 +209,20 @@ class Export(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ...) -> None: ...
 
 class Prepare(_message.Message):
-    __slots__ = ("settings", "train", "test", "folder", "fewest_devices")
+    __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FEWEST_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    SURVEYS_FIELD_NUMBER: _ClassVar[int]
     settings: str
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
     folder: str
     fewest_devices: int
-    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ...) -> None: ...
+    surveys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ..., surveys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Convert(_message.Message):
     __slots__ = ("body", "folder")

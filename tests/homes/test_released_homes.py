@@ -6,12 +6,15 @@ Their data is a few images from coordinator/sample, under the licence there.
 """
 
 import contextlib
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import potluck
 from benchmarks.rig.federation import AGENT
 from benchmarks.rig.puppet import Puppet
 from coordinator.registry import Registry
@@ -63,12 +66,30 @@ def test_what_the_release_told_by_wording_alone_is_migrated(tmp_path):
             jobs = {job.name: job for job in registry.jobs.all()}
             codes = [jobs[name].code for name in ("diverged", "stopped early", "half done")]
             assert codes == ["diverged", "stopped_early", ""]
+            assert (
+                jobs["half done"].settings["train"].items() >= {"optimizer": "sgd", "momentum": 0.9}.items()
+            )
             states = {device.name: device.admission for device in registry.devices.all()}
             assert (states["cellar"], states["den"]) == ("left", "revoked")
             offers = [offer for device in registry.devices.all() for offer in device.offers.values()]
             assert offers and all(offer.keys() <= {"samples", "shape", "kind"} for offer in offers)
             covers = [row.scored_devices for row in registry.rounds.since(jobs["held out"].id, 1)]
             assert covers == [2, 2, 1] and registry.rounds.best(jobs["held out"].id).number < 3
+
+
+EXPORTS = Path(__file__).with_name("exports-1")
+
+
+@pytest.mark.parametrize(("name", "then"), json.loads((EXPORTS / "expected.json").read_text()).items())
+def test_a_released_export_gives_the_outputs_that_it_gave(name, then):
+    model, x = potluck.load(EXPORTS / name), np.array(then["x"], then["dtype"])
+    torch.testing.assert_close(model(x), torch.tensor(then["output"]))
+    assert (model.classes, model.columns) == (then["classes"], then["columns"])
+    (prediction,) = model.predict(x)
+    if "value" in prediction:
+        assert prediction["value"] == pytest.approx(then["output"][0][0])
+    else:
+        assert np.argmax([*prediction["probabilities"].values()]) == np.argmax(then["output"])
 
 
 def same(left, right, tolerance):

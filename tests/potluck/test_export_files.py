@@ -17,9 +17,7 @@ def export(path, number, seed=0, origin=""):
     weights = {name: tensor + number for name, tensor in engine.first_weights().items()}
     with replacing_export(path) as fresh:
         fresh.write_bytes(
-            engine.export(
-                weights, About(format=1, round=number, recipe=recipe, origin=origin), path.suffix == ".pt"
-            )
+            engine.export(weights, About(round=number, recipe=recipe, origin=origin), path.suffix == ".pt")
         )
     return sorted(file.name for file in path.parent.iterdir())
 
@@ -44,5 +42,5 @@ def test_a_file_that_is_no_export_is_left_alone(tmp_path, content):
 def test_exporting_leaves_a_scripted_model_as_it_was():
     recipe = samples.recipe((3,), model=ModelSpec(file="model.pt"))
     engine = LocalEngine(recipe, torch.device("cpu"), dump_script(Plain()))
-    engine.export(weights := engine.first_weights(), About(format=1, round=1, recipe=recipe), False)
+    engine.export(weights := engine.first_weights(), About(round=1, recipe=recipe), False)
     torch.testing.assert_close(engine.layout.read(engine.model), weights)

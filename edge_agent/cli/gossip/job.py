@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Mapping, Sequence
@@ -14,20 +15,19 @@ from torch import nn
 
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
-from potluck.data.loading import Facts
-from potluck.data.reading import name_key
-from potluck.data.sources import locate, locate_file
-from potluck.data.spool import hold_out
+from potluck.data.locating import locate, locate_file
+from potluck.data.names import name_key
 from potluck.errors import PotluckError
-from potluck.job.model_names import check_allowed
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
+from potluck.models.sources import ModelSource
 from potluck.models.starting import check_order, overlay
 from potluck.models.vetting import check_script
 from potluck.training.engine import LocalEngine
-from potluck.training.fitting import check_fit, fitted_recipe, pinned, read_splits
+from potluck.training.fitting import Fitter
 from potluck.training.forms import first_that_trains
 from potluck.training.loop import Plan
+from potluck.training.reading import read_splits, survey_split
 
 log = logging.getLogger(__name__)
 
@@ -49,22 +49,29 @@ class Job:
     @property
     def meaning(self) -> dict[str, str]:
         """Equal shapes are not enough: each input and output must stand for the same thing on every peer."""
-        lists = {"[data] classes": self.recipe.class_names, "[data] columns": self.recipe.columns}
+        targets, inputs = self.recipe.targets, self.recipe.inputs
+        features = getattr(inputs, "features", ())
+        # Hashes, since the categories may be a peer's own.
+        hashes = {
+            one.name: zlib.crc32(json.dumps(one.categories).encode()) for one in features if one.categories
+        }
+        categories = {f"the categories of {name_key(name)}": f"{crc:08x}" for name, crc in hashes.items()}
+        lists = {"[data] classes": targets.names, "[data] columns": inputs.column_names}
         return {
-            "[data] classes": str(self.recipe.classes),
+            "[data] classes": str(targets.size),
             **{
                 key: json.dumps([*map(name_key, names)], ensure_ascii=False)
                 for key, names in lists.items()
                 if names
             },
+            **categories,
         }
 
 
 def check_settings(spec: JobSpec, allow_code: Sequence[str], allow_scripts: bool) -> None:
     if spec.privacy:
         raise PotluckError("[privacy] needs a coordinator, since peers see each other's models. Remove it.")
-    if spec.model.kind == "python":
-        check_allowed(spec.model.name or "", allow_code, "If you trust it, give --allow-code {}.")
+    ModelSource(spec.model).check_allowed(allow_code, "If you trust it, give --allow-code {}.")
     if spec.model.file and not allow_scripts:
         raise PotluckError(
             f"{spec.model} is code, and gossip has no sandbox. "
@@ -81,22 +88,21 @@ def open_job(
     spec: JobSpec, base: Path, offers: Mapping[str, str], device: torch.device, scratch: Path
 ) -> Job:
     """Paths in `spec` start at `base`."""
-    data, facts = _read(spec, base, offers, scratch)
-    recipe = pinned(fitted_recipe(spec, facts))
+    spec, recipe, data = _read(spec, base, offers, scratch)
     script = locate_file(spec.model.file, base, scratch).read_bytes() if spec.model.file else b""
     for notice in check_script(script, to_train=True) if spec.model.file else ():
         log.warning("%s", notice)
-    start = locate_file(spec.model.weights, base, scratch) if spec.model.weights else None
+    start = locate_file(spec.files["weights"], base, scratch) if "weights" in spec.files else None
     if start:
         check_order(start, recipe)
-    sample = data["train"].take(np.arange(min(_TRIAL_SAMPLES, spec.train.batch_size)) % len(data["train"]))
+    sample = data["train"].take(np.arange(min(_TRIAL_SAMPLES, recipe.train.batch_size)) % len(data["train"]))
 
     def attempt(candidate: Recipe) -> Job:
         engine = LocalEngine(candidate, device, script)
         weights = engine.first_weights()
-        notices = overlay(weights, start) if start else []
+        notices = overlay(weights, start) if start else engine.notices
         engine.train(
-            weights, Blocks.of(sample), Plan(spec=spec.train.in_steps(1), seed=0), {}, lambda *_: True
+            weights, Blocks.of(sample), Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
         )
         engine.layout.write(engine.model, weights)
         for notice in notices:
@@ -109,7 +115,7 @@ def open_job(
 
 def _read(
     spec: JobSpec, base: Path, offers: Mapping[str, str], scratch: Path
-) -> tuple[dict[str, Dataset], Facts]:
+) -> tuple[JobSpec, Recipe, dict[str, Dataset]]:
     local, files = spec.data.local, {}
     if local and local not in offers:
         raise PotluckError(
@@ -117,27 +123,31 @@ def _read(
         )
     if offers and not local:
         raise PotluckError('--data needs a job with [data] local = "NAME", and this one has [data] train.')
-    # The test set goes first, since it is the same on every peer and has the classes that this one lacks.
-    for split, source in (("test", spec.data.test), ("train", offers[local] if local else spec.data.train)):
+    for split, source in (("train", offers[local] if local else spec.data.train), ("test", spec.data.test)):
         if source:
             (downloads := scratch / split).mkdir()
             try:
                 files[split] = locate(source, base, downloads)
             except PotluckError as error:
                 raise error.at(f"[data] {split}") from None
-    data, facts = read_splits(spec, files, scratch)
-    for split in (split for split in facts if facts[split].notice):
-        log.warning("[data] %s: %s", split, facts[split].notice)
-    if spec.evaluate.holdout:
-        data["train"], data["test"] = hold_out(data["train"], spec.evaluate.holdout, spec.seed, scratch)
+    # All peers must prepare samples alike, and they share no sums. So the job is fitted to data that all
+    # have.
+    if local and not spec.data.test:
+        if spec.data.scale:
+            raise PotluckError("[data] scale needs data that all peers have. Add [data] test.")
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"scale": False})})
+    fitter, leading = Fitter(spec), "test" if local and spec.data.test else "train"
+    spec, recipe, choices, notices = fitter.fit(
+        survey_split(leading, files[leading], fitter.options, scratch), None
+    )
+    data, _, more = read_splits(files, recipe, scratch, spec.evaluate.holdout)
+    log.info("task: %s", choices)
+    for notice in (*notices, *more):
+        log.warning("%s", notice)
     if "test" in data and (most := spec.evaluate.max_samples):
         data["test"] = data["test"].take(
             np.sort(np.random.default_rng(spec.seed).permutation(len(data["test"]))[:most])
         )
     if len(data["train"]) < 2:
         raise PotluckError("[data] train has 1 sample, and a peer needs 2. Add data.")
-    leading = next(iter(facts.values()))
-    if spec.train.targets == "classes":
-        leading = leading.model_copy(update={"classes": max(found.classes for found in facts.values())})
-    check_fit(fitted_recipe(spec, leading), facts)
-    return data, leading
+    return spec, recipe, data

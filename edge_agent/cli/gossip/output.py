@@ -29,7 +29,7 @@ class Output:
     def resume(self, job: Job, allow_code: Sequence[str]) -> int:
         """Loads an unfinished run of this same job, if that is what the file holds, and gives its round."""
         try:
-            about, model = read_export(self.path, allow_code)
+            about, model, _ = read_export(self.path, allow_code)
         except PotluckError:
             return 0
         layout, saved = job.engine.layout, model.state_dict()
@@ -46,7 +46,7 @@ class Output:
         return 0
 
     def write(self, job: Job, rounds: int) -> None:
-        about, weights = About(format=1, round=rounds, recipe=job.recipe), job.engine.layout.read(job.model)
+        about, weights = About(round=rounds, recipe=job.recipe), job.engine.layout.read(job.model)
         content = job.engine.export(weights, about, self.path.suffix.lower() == ".pt")
         if self._foreign and self.path.exists():
             move_aside(self.path)

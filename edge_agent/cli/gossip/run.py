@@ -19,7 +19,7 @@ from edge_agent.cli.gossip.output import Output
 from edge_agent.machine.hardware import usable_cores
 from edge_agent.worker.accelerator import choose_accelerator
 from potluck.allocator import keep_freed_memory
-from potluck.data.labels import listed
+from potluck.data.names import listed
 from potluck.errors import DivergedError, PotluckError
 from potluck.gossip.config import read_config
 from potluck.gossip.peer import Peer
@@ -28,6 +28,7 @@ from potluck.terminal import when_parent_ends
 from potluck.training.evaluation import evaluate
 from potluck.training.loop import Plan, Stepper, set_training, steps_in_round
 from potluck.training.memory import is_out_of_memory
+from potluck.training.scoring import merged_scores
 from potluck.units import count, format_size
 from protos.v1.gossip_pb2 import JobProgress
 from protos.v1.worker_pb2 import Probe
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 _GRACE_SECONDS = 10.0  # for peers that are started together
 
 
-class Options(NamedTuple):
+class PeerOptions(NamedTuple):
     data: Mapping[str, str]
     output: Path | None
     accelerator: str
@@ -46,7 +47,7 @@ class Options(NamedTuple):
     allow_scripts: bool
 
 
-def run_peer(job_file: Path, peers_file: Path, name: str, options: Options) -> dict[str, Any]:
+def run_peer(job_file: Path, peers_file: Path, name: str, options: PeerOptions) -> dict[str, Any]:
     """Gives what `--json` prints."""
     spec, config = read_job_file(job_file), read_config(peers_file)
     output = Output(options.output, spec.name, config.node(name).name)
@@ -61,7 +62,7 @@ def run_peer(job_file: Path, peers_file: Path, name: str, options: Options) -> d
         job = open_job(spec, job_file.parent, options.data, torch.device(probed.chosen.id), Path(scratch))
         log.info("%s has %s, and trains on %s", name, count(len(job.train), "sample"), probed.chosen.name)
         done = output.resume(job, options.allow_code)
-        steps = max(1, steps_in_round(job.train, spec.train))
+        steps = max(1, steps_in_round(job.train, job.recipe.train))
         clock, progress = done * steps, JobProgress(share=done / spec.rounds, weight=steps)
         with Peer(job.model, name, config, meaning=job.meaning, clock=clock, progress=progress) as peer:
             try:
@@ -132,15 +133,15 @@ class _Run:
         job, peer, spec = self._job, self._peer, self._job.spec
         # Peers with the same data must not draw the same batches, nor a restarted peer its first ones again.
         seed = zlib.crc32(f"{spec.seed} {peer.name} {int(peer.clock)}".encode())
-        stepper = Stepper(job.model, job.engine.objective, Plan(spec=spec.train, seed=seed), {})
-        planned, loss, total, weight = steps_in_round(job.train, spec.train), math.inf, 0.0, 0
+        stepper = Stepper(job.model, job.engine.objective, Plan(spec=job.recipe.train, seed=seed), {})
+        planned, loss, total, weight = steps_in_round(job.train, job.recipe.train), math.inf, 0.0, 0.0
         self._done, self._training = max(self._done, self._whole_rounds()), True
         for batch in stepper.batches(job.train):
             if self._stop.is_set():
                 raise KeyboardInterrupt
             if self._done >= spec.rounds:
                 break
-            started, terms = time.monotonic(), job.engine.objective.weight(batch)
+            started, terms = time.monotonic(), job.engine.objective.terms(batch)
             peer.update_send(loss)
             loss = float(stepper.backward(job.model, batch)) / terms
             if not math.isfinite(loss):
@@ -191,10 +192,10 @@ class _Run:
         if job.test is None:
             return {}
         score = evaluate(
-            job.model, job.engine.objective, job.test, max(2, job.spec.train.batch_size), lambda: None
+            job.model, job.engine.objective, job.test, max(2, job.recipe.train.batch_size), lambda: None
         )
-        accuracy = score.accuracy if job.spec.train.targets == "classes" else None
-        return {"test_loss": score.loss, "test_accuracy": accuracy, "metrics": dict(score.metrics)}
+        scored = merged_scores(job.recipe, [score])
+        return {"test_loss": scored.loss, "test_accuracy": scored.accuracy, "metrics": scored.metrics}
 
 
 def _told(scores: Mapping[str, Any]) -> str:

@@ -9,9 +9,8 @@ from coordinator.aggregation import bridge, combine
 from coordinator.aggregation.arrival import measure, norms
 from coordinator.aggregation.strategies import check_memory, check_strategy, min_updates
 from coordinator.aggregation.update import Update
-from coordinator.jobs.recipes import recipe_for
+from coordinator.jobs.recipes import suited_to_strategy
 from potluck.codecs.delta import encode_delta
-from potluck.data.loading import Facts
 from potluck.errors import PotluckError
 from potluck.job.parsing import parse_spec
 from potluck.models.builtin import build_model
@@ -126,7 +125,7 @@ def test_masks_and_bounds_pass_through_a_round(tmp_path, low):
 
 def test_strategies_that_compare_updates_get_dense_ones_and_their_minimum():
     spec = spec_for("Bulyan", {"num_malicious_nodes": 2})
-    recipe = recipe_for(spec, Facts(samples=1, shape=(4,), classes=2))
+    recipe = suited_to_strategy(samples.recipe((4,)), spec)
     assert (min_updates(spec), recipe.compression.codec, recipe.keep_residual) == (11, "int8", False)
 
 

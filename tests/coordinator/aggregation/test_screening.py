@@ -5,17 +5,11 @@ import pytest
 from coordinator.aggregation.screening import Reference, screen
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients
-from coordinator.jobs.recipes import recipe_for
-from potluck.data.loading import Facts
-from potluck.job.parsing import parse_spec
 from tests import samples
 
 FIRST = Reference(norm=20.0, buffer_norm=10.0)
 LATER = FIRST._replace(update_norm=1.0)
-LOCAL, SERVED = (
-    recipe_for(parse_spec(samples.job(local=local)), Facts(samples=1, shape=(4,), classes=2))
-    for local in ("x", None)
-)
+LOCAL, SERVED = (samples.recipe((4,), local=local) for local in ("x", None))
 
 
 def cohort(**columns):

@@ -3,44 +3,20 @@ import sys
 
 import peft
 import pytest
-import tokenizers
 import torch
 import transformers
 
 import potluck
-from benchmarks.rig.federation import free_port, run
+from benchmarks.rig.federation import AGENT, COORDINATOR, free_port, run
 from tests import samples
-
-NAME, COMMIT = "tests/tiny", "a" * 40
-
-
-@pytest.fixture
-def base(tmp_path, monkeypatch):
-    """A small GPT-2 with random weights, where a download would have put it."""
-    repository = tmp_path / "hub" / "models--tests--tiny"
-    (repository / "refs").mkdir(parents=True)
-    (repository / "refs" / "main").write_text(COMMIT)
-    words = tokenizers.models.WordLevel({word: n for n, word in enumerate(["<end>", *"abcdefgh"])}, "<end>")
-    tokenizer = tokenizers.Tokenizer(words)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    folder = repository / "snapshots" / COMMIT
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>").save_pretrained(
-        folder
-    )
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(
-        vocab_size=9, n_embd=32, n_layer=1, n_head=2, n_positions=16, bos_token_id=0, eos_token_id=0
-    )
-    (model := transformers.GPT2LMHeadModel(config)).save_pretrained(folder)
-    for name, value in {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}.items():
-        monkeypatch.setenv(name, value)
-        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
-    return model.eval()
+from tests.hub import COMMIT, READER, WORDS, WRITER
+from tests.jobs import table
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.slow
-def test_two_agents_adapt_a_language_model_on_their_own_text(base, federation, tmp_path):
+def test_two_agents_adapt_a_language_model_on_their_own_text(hub, federation, tmp_path):
+    base = transformers.AutoModelForCausalLM.from_pretrained(WRITER[3:]).eval()
     (tmp_path / "a.txt").write_text("a b c d e f g h\n" * 99)
     (tmp_path / "b.jsonl").write_text((json.dumps({"text": "a b c d e f g h " * 3}) + "\n") * 30)
     (tmp_path / "test.txt").write_text("c d e f g h a b\n" * 9)
@@ -50,14 +26,14 @@ def test_two_agents_adapt_a_language_model_on_their_own_text(base, federation, t
     job = federation.submit(
         {
             "rounds": 3,
-            "model": {"name": f"hf:{NAME}", "args": {"r": 4}},
+            "model": {"name": WRITER, "args": {"r": 4}},
             "data": {"local": "notes", "test": "test.txt", "sequence_length": 12},
             "train": {"lr": 0.02},
             "round": samples.everyone(2),
         }
     )
     rounds = federation.finish(job)["rounds"]
-    assert rounds[-1]["metrics"]["perplexity"] < rounds[0]["metrics"]["perplexity"] < 9
+    assert rounds[-1]["metrics"]["perplexity"] < rounds[0]["metrics"]["perplexity"] < len(WORDS)
     samples.one_error(federation.cli("export", "-o", tmp_path / "model.pt"), "cannot be TorchScript")
     assert federation.cli("export", "-o", tmp_path / "adapter").returncode == 0
     tokens = torch.tensor([[1, 2, 3, 4, 5, 6]])
@@ -76,9 +52,9 @@ def test_two_agents_adapt_a_language_model_on_their_own_text(base, federation, t
 def test_a_hub_that_is_away_is_worth_another_try(tmp_path):
     pytest.importorskip("transformers")
     program = (
-        "from potluck.models.hub import ModelSpec, model_folder\n"
+        "from potluck.hub import Repository\n"
         "from potluck.transport.failures import failure_of\n"
-        "try: model_folder(ModelSpec(name='hf:some/model'))\n"
+        "try: Repository.of('hf:some/model').folder()\n"
         "except Exception as error: print(failure_of(error))"
     )
     away = {
@@ -88,3 +64,27 @@ def test_a_hub_that_is_away_is_worth_another_try(tmp_path):
     }
     shown = run(sys.executable, "-c", program, variables=away).stdout
     assert "hub_unreachable" in shown and "DECLINED" not in shown
+
+
+@pytest.mark.slow
+def test_the_demo_trains_a_text_classifier_on_shared_out_data_and_predict_takes_a_sentence(
+    hub, federation, tmp_path
+):
+    data = table(
+        tmp_path / "a.csv",
+        text=["a b", "b a b", "g h", "h g h g"] * 30,
+        category=["up", "up", "down", "down"] * 30,
+    )
+    job = federation.job_file(
+        {
+            "rounds": 3,
+            "model": {"name": READER},
+            "data": {"local": "x"},
+            "train": {"lr": 0.005, "local_steps": 15},
+        }
+    )
+    done = run(
+        *COORDINATOR, "demo", job, "--agents", 2, "--dirichlet", 50, "--data", data, "-o", tmp_path / "out"
+    )
+    assert "task: classification of category, from the text in text" in done.stdout, done.stderr
+    assert run(*AGENT, "predict", tmp_path / "out", "g h").stdout.startswith("g h: down (")

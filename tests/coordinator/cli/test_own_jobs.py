@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import safetensors.torch
@@ -11,10 +12,11 @@ import torch
 from PIL import Image
 
 import potluck
-from benchmarks.rig.federation import Federation
+from benchmarks.rig.federation import AGENT, Federation, run
 from benchmarks.rig.process import until
 from potluck.models.torchscript import load_script
 from tests import samples
+from tests.jobs import saved
 
 KINDS = {"oak": -3, "Elm": 0, "ash": 3}
 
@@ -75,6 +77,57 @@ def test_tables_match_by_name_grow_and_keep_a_devices_export_fresh(fleet):
     assert [model.classes[number] for number in model(x).argmax(1)] == list(KINDS)
 
 
+def test_a_table_on_the_devices_is_scaled_by_their_sums_and_predicted_on_raw(fleet):
+    test = saved(fleet.folder, "kind,girth,height\n" + "oak,0,-3\nelm,0,0\nash,0,3\n" * 4, "heights.csv")
+    settings = {"name": "heights", "rounds": 4, "model": {"name": "mlp"}, "round": samples.everyone(2)}
+    settings.update(
+        data={"local": "trees", "label": "height", "test": test.name}, evaluate={"metric": "rmse"}
+    )
+    said = fleet.cli("submit", fleet.job_file(settings), "--wait").stdout
+    assert "task: regression of height, from 2 columns, with categories in kind; adam" in said
+    status = fleet.status("heights")
+    errors = [round_["metrics"]["rmse"] for round_ in status["rounds"]]
+    assert status["best_round"] == 1 + np.argmin(errors) and min(errors) < 0.7
+    model, output = fleet.export(status["id"], best=True), fleet.folder / "out.csv"
+    found = json.loads(
+        run(*AGENT, "predict", model, test, '{"kind": "Ash", "girth": null}', "--json", "-o", output).stdout
+    )
+    assert [one["value"] for one in found] == pytest.approx([-3, 0, 3] * 4 + [3], abs=1)
+    assert len(output.read_text().splitlines()) == 14
+    bad = {**settings, "model": {"name": "mlp", "args": {"hiden": [3]}}}
+    samples.one_error(fleet.cli("submit", fleet.job_file(bad), "--check"), 'Did you mean "hidden"')
+
+
+def test_a_job_that_has_learnt_nothing_says_so(fleet):
+    notices = fleet.finish(
+        fleet.submit({**samples.job(), "data": {"train": samples.TEST}, "train": {"lr": 1e-9}})
+    )["notices"]
+    assert "no better than guessing" in notices[-1] and "lr = 1e-09" in notices[-1]
+
+
+def test_python_trains_on_a_data_frame_and_on_the_devices_own_data(fleet):
+    frame, common = pd.read_csv(fleet.folder / "a.csv"), {"home": fleet.home, "progress": False}
+    for model in (
+        potluck.train("mlp", frame, "kind", **common),
+        potluck.train(torch.nn.Linear(2, 3), local="trees", lr=0.1, **common),
+    ):
+        assert model.predict([{"girth": 0, "height": -3}])[0]["label"] == "oak"
+
+
+def test_python_gives_back_what_went_in(fleet):
+    x = np.random.default_rng(0).normal(size=(128, 4))
+    y, common = (x[:, 0] > 0).astype(int), {"home": fleet.home, "progress": False, "batch_size": 16}
+    net = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    net.register_buffer("offset", torch.tensor([1700000001.0], dtype=torch.float64))
+    raw, settings = torch.tensor(x * 10 + 20).bfloat16(), {"data": {"transform": {"mean": 20, "std": 10}}}
+    trained = potluck.train(torch.nn.DataParallel(net), raw, y, settings=settings, **common)
+    assert (trained(raw).argmax(1).numpy() == y).mean() > 0.9 and trained.model.offset.item() == 1700000001
+    with pytest.raises(potluck.PotluckError, match=r"y\[5\] has no label"):
+        potluck.train(net, x, ["no", "yes"] * 2 + ["no", None] + ["yes"] * 122, **common)
+    with pytest.warns(FutureWarning), pytest.raises(potluck.PotluckError, match="weight_norm"):
+        potluck.train(torch.nn.utils.weight_norm(torch.nn.Linear(4, 2)), x, y, **common)
+
+
 def test_own_code_runs_with_its_loss_and_metrics_only_where_it_is_allowed(fleet):
     settings = {
         "rounds": 3,
@@ -121,7 +174,7 @@ def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(flee
         }
     )
     checked = fleet.cli("submit", file, "--check").stdout
-    assert "skipped 1 image, such as light/broken.png" in checked and "each way in a round" in checked
+    assert "skipped 1 file, such as light/broken.png" in checked and "each way in a round" in checked
     for _ in range(2):  # the second finds the folder unchanged
         assert fleet.cli("start-round", file, "--rounds", 2).returncode == 0
     photos = torch.tensor([40, 210], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 30, 50, 3)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from potluck.data.loading import load
 from safetensors.torch import load_file
 from torch import nn
 
 from benchmarks.rig.federation import COORDINATOR
 from potluck.data.dataset import Dataset
-from potluck.data.loading import load
 from potluck.data.spool import hold_out
 from tests import samples
 from tests.samples import one_error

@@ -5,6 +5,7 @@ import contextlib
 import grpc
 import pytest
 
+from benchmarks.rig.fashion import SURVEY
 from benchmarks.rig.process import until
 from benchmarks.rig.puppet import Puppet
 from coordinator.registry.rounds import KEPT_MASTERS
@@ -25,7 +26,9 @@ def pair(served, rounds, **round_settings):
         served.await_online(2)
         job = served.submit({**settings, "data": {"local": "own"}})
         for puppet in puppets:
-            puppet.send(description=pb.Description(id=puppet.next("describe").id, offer=OFFER, classes=10))
+            puppet.send(
+                description=pb.Description(id=puppet.next("describe").id, survey=SURVEY.model_dump_json())
+            )
         yield job, *puppets
 
 
@@ -34,7 +37,7 @@ def score(puppet, accuracy, assignment=None):
     update = (
         frame_delta(assignment.model_version, []) if assignment.evaluate_only else samples.update(assignment)
     )
-    puppet.upload(assignment, update, holdout=pb.Score(samples=20, loss=1, accuracy=accuracy))
+    puppet.upload(assignment, update, holdout=pb.Score(samples=20, loss=1, metrics={"accuracy": accuracy}))
 
 
 def best_round(served, job):

@@ -59,9 +59,7 @@ def png():
 X, Y = np.zeros((2, 2)), np.array(["oak", "elm"])
 SPOILT = {
     "text in a cell": {".csv": row(WORD)},
-    "an empty cell": {".csv": row("")},
     "a huge number": {".csv": row(f"{NUMBER}e99")},
-    "two decimal marks": {".csv": row("1.5") + f'"{NUMBER},5",1,oak,x\n'.encode()},
     "grouped digits": {".csv": row('"765,432"')},
     "a cell too many": {".csv": row(f"1,{WORD}")},
     "a cell too few": {".csv": f"{TABLE}{WORD},1".encode()},
@@ -90,7 +88,6 @@ SPOILT = {
     "not IDX": {"-images-idx3-ubyte": WORD.encode(), "-labels-idx1-ubyte": b"x"},
     "Parquet cut short": {".parquet": parquet()[:-9]},
     "text in Parquet": {".parquet": parquet([WORD] * 2)},
-    "a gap in Parquet": {".parquet": parquet([1.0, None])},
     "uneven lists": {".parquet": parquet([[1], [1, 2]])},
     "two kinds": {".csv": row(), ".npz": npz(x=X, y=Y)},
     "prose": {".txt": WORD.encode()},

@@ -1,13 +1,11 @@
 import torch
 
-from coordinator.jobs.recipes import recipe_for
+from benchmarks.rig.fashion import recipe_for
 from edge_agent.worker.trainer import Trainer
 from potluck.codecs.delta import decode_delta
-from potluck.data.loading import Facts
-from potluck.job.parsing import parse_spec
+from potluck.models.building import build
 from potluck.models.weights import hash_weights, load_weights, weight_pieces
 from potluck.training.engine import LocalEngine
-from potluck.training.model import model_for
 from protos.v1.device_pb2 import Assignment
 from protos.v1.worker_pb2 import Sync, Train
 from tests import samples
@@ -17,13 +15,10 @@ LAYOUT = samples.LAYOUT
 
 def trainer_in(folder, codec="auto", **tables):
     folder.mkdir(exist_ok=True)
-    recipe = recipe_for(
-        parse_spec(samples.job(local="x", compression={"codec": codec}, **tables)),
-        Facts(samples=1, shape=(28, 28), classes=10),
-    )
+    recipe = recipe_for(samples.job(local="x", compression={"codec": codec}, **tables))
     trainer, weights = (
         Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
-        LAYOUT.read(model_for(recipe)),
+        LAYOUT.read(build(recipe).module),
     )
     if not trainer.replica.weights:
         (folder / "snapshot").write_bytes(b"".join(weight_pieces(weights)))

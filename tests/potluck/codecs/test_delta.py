@@ -245,3 +245,14 @@ def test_zero_factors_with_a_scale_that_would_overflow_are_refused():
     payload = struct.pack("<fH", 3e38, 1) + pack(np.ones(41, np.int8), np.zeros(40, np.int8))
     with pytest.raises(MalformedError, match="scale"):
         lowrank.decode(payload, layout_of((40, 40)).entries["t0"])
+
+
+def test_only_the_changed_rows_of_an_embedding_table_travel():
+    torch.manual_seed(0)
+    layout, change, rows = layout_of((20_000, 64)), torch.zeros(20_000, 64), torch.randperm(20_000)[:300]
+    change[rows] = decaying(300, 64)
+    delta = encode_delta(layout, {"t0": change}, 0, "auto")
+    decoded = dict(decode_delta(layout, delta, 0))["t0"]
+    assert b"rows" in delta[:60] and torch.equal(decoded.any(1), change.any(1))
+    assert (decoded - change).norm() < 0.05 * change.norm()
+    torch.testing.assert_close(residual_of(layout, {"t0": change.clone()}, delta, 0)["t0"], change - decoded)

@@ -2,6 +2,7 @@ import io
 import json
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,11 @@ import pytest
 from PIL import Image
 
 from potluck.data.archives import packed
-from potluck.data.loading import load
-from potluck.data.reading import Reading
-from potluck.data.sources import locate
+from potluck.data.locating import locate
+from potluck.data.options import Options
 from potluck.errors import PotluckError
+from potluck.training.reading import survey_files
+from tests.jobs import Job
 
 GREYS = np.random.default_rng(0).integers(256, size=(4, 8, 6), dtype=np.uint8)
 LABELS = ["cat", "cat", "dog", "dog"]
@@ -98,7 +100,37 @@ def hugging_face(root):
     return root / "train.parquet"
 
 
-@pytest.mark.parametrize("save", [untidy, download, tiny_train, tiny_val, zipped, webdataset, hugging_face])
+def with_a_cover_and_a_table(root):
+    return folder_of(root, {**BY_CLASS, "cover.png": png(0), "sizes.csv": b"w,h,label\n1,2,0\n3,4,1\n"})
+
+
+def with_metadata(root):
+    rows = "".join(f"{n}.png,{label}\n" for n, label in enumerate(LABELS))
+    return folder_of(
+        root,
+        {
+            "train/metadata.csv": f"file_name,label\n{rows}".encode(),
+            **{f"train/{n}.png": png(n) for n in range(4)},
+        },
+    )
+
+
+def with_other_splits(root):
+    return folder_of(
+        root, {f"{split}/{name}": file for split in ("train", "eval") for name, file in BY_CLASS.items()}
+    )
+
+
+def unsorted_webdataset(root):
+    labels = {f"{n}.cls": label.encode() for n, label in enumerate(LABELS)}
+    return tar_of(root / "a.tar", {**{f"{n}.png": png(n) for n in (2, 0, 3, 1)}, **labels})
+
+
+LAYOUTS = [untidy, download, tiny_train, tiny_val, zipped, webdataset, hugging_face]
+LAYOUTS += [with_a_cover_and_a_table, with_metadata, with_other_splits, unsorted_webdataset]
+
+
+@pytest.mark.parametrize("save", LAYOUTS)
 def test_images_read_the_same_in_every_layout_and_once_packed_for_sending(tmp_path, save):
     (root := tmp_path / "data").mkdir()
     sources = [locate(str(save(root)), root)]
@@ -106,35 +138,62 @@ def test_images_read_the_same_in_every_layout_and_once_packed_for_sending(tmp_pa
         (tmp_path / "sent.tar").write_bytes(b"".join(packed(root)))
         sources.append([tmp_path / "sent.tar"])
     for paths in sources:
-        data, facts = load(paths)
-        assert np.array_equal(data.x, np.repeat(GREYS[:, None], 3, axis=1)) and data.y.tolist() == [
-            0,
-            0,
-            1,
-            1,
-        ]
-        assert (facts.class_names, facts.skipped) == (["cat", "dog"], 0)
+        job = Job(paths)
+        assert np.array_equal(job.x, np.repeat(GREYS[:, None], 3, axis=1))
+        assert (job.classes, job.y.tolist()) == (["cat", "dog"], [0, 0, 1, 1])
 
 
-def test_images_that_cannot_be_read_are_counted_and_others_resized(tmp_path):
+def test_every_file_is_read_or_counted_with_its_reason(tmp_path):
     folder_of(
         tmp_path, {**BY_CLASS, "cat/cut.png": png(0)[:60], "dog/text.jpg": b"hello", "loose.png": png(0)}
     )
-    data, facts = load([tmp_path], Reading(size=(4, 4), grey=True))
-    assert (data.x.shape, facts.skipped, facts.resized) == ((4, 1, 4, 4), 3, 4)
-    assert facts.notice.startswith("skipped 3 images, such as ")
+    job = Job(tmp_path, transform={"resize": 4, "grey": True})
+    assert (job.x.shape, job.skipped) == ((4, 1, 4, 4), 3)
+    assert "skipped 1 file, such as loose.png (it has no class)" in job.notices
+
+
+def test_a_class_cannot_vanish_because_its_images_are_unreadable(tmp_path):
+    with pytest.raises(PotluckError, match='1 of the 1 images of the class "fox"'):
+        Job(folder_of(tmp_path, {**BY_CLASS, "fox/a.jpg": b"x"}))
+
+
+def test_a_class_may_be_named_like_a_split(tmp_path):
+    names = ["bus", "test_tube", "train"]
+    assert Job(folder_of(tmp_path, {f"{name}/0.png": png(0) for name in names})).classes == names
 
 
 def test_a_device_with_one_class_numbers_it_as_the_job_does(tmp_path):
-    data, _ = load([folder_of(tmp_path, {"Dog/1.png": png(1)})], Reading(classes=["cat", "dog"]))
-    assert data.y.tolist() == [1]
+    assert Job(folder_of(tmp_path, {"Dog/1.png": png(1)}), classes=["cat", "dog"]).y.tolist() == [1]
+
+
+@pytest.mark.parametrize(("kind", "white"), [(np.float32, 1), (np.float32, 255), (np.uint16, 65535)])
+def test_deep_pixels_keep_their_greys(tmp_path, kind, white):
+    (tmp_path / "ramp").mkdir()
+    Image.fromarray((np.array([[0, 0.2, 1]]) * white).astype(kind)).save(tmp_path / "ramp" / "a.tiff")
+    assert Job(tmp_path).x[0, 0, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff"])
+def test_a_photo_is_read_as_it_is_shown(tmp_path, suffix):
+    (tmp_path / "a").mkdir()
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.repeat([[0] * 16 + [255] * 16], 16, 0).astype(np.uint8)).save(
+        tmp_path / "a" / f"a.{suffix}", exif=exif
+    )
+    (x,) = Job(tmp_path).x
+    assert x.shape == (3, 32, 16) and x[0, 0, 0] < 9 and x[0, -1, 0] > 246
+
+
+def test_heic_is_read(tmp_path):
+    (x,) = Job(folder_of(tmp_path, {"red/a.HEIC": Path(__file__).with_name("red.heic").read_bytes()})).x
+    assert x.shape == (3, 16, 24) and np.allclose(x[:, 8, 8], [200, 30, 30], atol=4)
 
 
 @pytest.mark.parametrize("name", ["../out.png", "/out.png", "a/../../out.png", "..\\out.png", "C:\\out.png"])
 def test_an_archive_cannot_write_outside_its_folder(tmp_path, name):
     (scratch := tmp_path / "scratch").mkdir()
     with pytest.raises(PotluckError, match="leads outside"):
-        load([tar_of(tmp_path / "a.tar", {**BY_CLASS, name: png(0)})], Reading(scratch=scratch))
+        survey_files([tar_of(tmp_path / "a.tar", {**BY_CLASS, name: png(0)})], Options(), scratch)
     assert not list(tmp_path.rglob("out.png")) and not list(scratch.iterdir())
 
 
@@ -149,4 +208,4 @@ def test_a_link_a_bomb_and_a_cut_archive_are_refused(tmp_path):
     ):
         (tmp_path / "a.tar").write_bytes(content)
         with pytest.raises(PotluckError, match=cause):
-            load([tmp_path / "a.tar"])
+            Job(tmp_path / "a.tar")

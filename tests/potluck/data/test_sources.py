@@ -7,11 +7,11 @@ import pytest
 from potluck.data import fashion_mnist
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import BLOCK_BYTES, Dataset
-from potluck.data.loading import load
+from potluck.data.locating import locate
 from potluck.data.shards import cut_shards, read_shard
-from potluck.data.sources import locate
 from potluck.data.spool import hold_out
 from potluck.errors import PotluckError
+from tests.jobs import Job
 
 X, Y = np.arange(24, dtype=np.uint8).reshape(4, 2, 3), np.array([0, 2, 1, 2], np.uint8)
 
@@ -21,7 +21,7 @@ def idx(array):
 
 
 def read(path):
-    return load(locate(path.name, path.parent))[0]
+    return Job(locate(path.name, path.parent), task="classification").data
 
 
 @pytest.mark.parametrize(("suffix", "wrap"), [("", bytes), (".gz", gzip.compress)])
@@ -46,13 +46,13 @@ def test_npz_takes_what_numpy_users_save(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"images": X, "labels": Y}, "holds images, labels, not x and y"),
+        ({"a": X, "b": Y}, "holds a, b, not x and y"),
         ({"x": X, "y": Y[:3]}, "3 labels"),
         ({"x": X[:0], "y": Y[:0]}, "no samples"),
         ({"x": np.where(X == 7, np.nan, X), "y": Y}, r"x\[1\] holds NaN"),
-        ({"x": X, "y": [0, 1, -1, 1]}, r"y\[2\] is -1"),
-        ({"x": X, "y": [0, 0.5, 1, 1]}, r"y\[1\] is 0.5"),
-        ({"x": X, "y": np.eye(4)}, "one class number"),
+        ({"x": X, "y": ["a", "b", "nan", "a"]}, r"y\[2\] has no label"),
+        ({"x": X, "y": [0, 0.5, 1, 1]}, r"y\[1\] has the label 0.5"),
+        ({"x": X, "y": np.eye(4)}, "one class for each"),
         ({"x": X, "y": np.array([{}, {}, {}, {}])}, "pickled"),
     ],
 )
@@ -103,9 +103,9 @@ def test_npy_finds_its_labels_on_disk_and_on_the_web(tmp_path, origin):
         read(folder / "X_train.npy")
     np.save(folder / "y_train.npy", np.array(["b", "a", "b", "c"]))
     for source in (folder / "X_train.npy", folder, folder / "*.npy", f"{url}/X_train.npy?key=secret"):
-        data, facts = load(locate(str(source), folder, tmp_path))
+        data = Job(locate(str(source), folder, tmp_path))
         assert np.array_equal(data.x, X) and data.y.tolist() == [1, 0, 1, 2]
-        assert facts.class_names == ["a", "b", "c"]
+        assert data.classes == ["a", "b", "c"]
     with pytest.raises(PotluckError, match=r"nothing at http://127\.0\.0\.1:\d+/gone\.npz\. "):
         locate(f"{url}/gone.npz?key=secret", folder, tmp_path)
 
@@ -141,3 +141,23 @@ def test_a_sample_stays_held_out_wherever_new_ones_are_put():
     x = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32)
     few, many = (hold_out(Dataset(part, np.zeros(len(part), int)), 0.2, seed=1)[1] for part in (x[::2], x))
     assert set(few.x[:, 0]) == set(many.x[:, 0]) & set(x[::2, 0]) and 340 < len(many) < 460
+
+
+@pytest.mark.parametrize(
+    ("x", "y"), [("x_train", "y_train"), ("train_images", "train_labels"), ("data", "target")]
+)
+def test_arrays_may_have_other_tools_names(tmp_path, x, y):
+    others = {x.replace("train", "test"): X[:1], y.replace("train", "test"): Y[:1]}
+    np.savez(tmp_path / "a.npz", **{**others, x: X, y: Y})
+    assert read(tmp_path / "a.npz").y.tolist() == [0, 2, 1, 2]
+
+
+def test_negative_labels_are_names(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=[1, -1, -1, 1])
+    job = Job(tmp_path / "a.npz")
+    assert (job.classes, job.y.tolist()) == (["-1", "1"], [1, 0, 0, 1])
+
+
+def test_targets_that_are_pixels_are_scaled_as_the_inputs_are(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=X)
+    assert np.allclose(Job(tmp_path / "a.npz", task="regression").y, X.reshape(4, -1) / 255)

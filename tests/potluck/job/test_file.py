@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,9 @@ from coordinator.jobs.grid import grid_of
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file, read_settings
 from potluck.job.recipe import Recipe
+from tests import samples
 
+JOB_EXAMPLES = ("banking77", "adult", "photos", "chat", "forecast", "anomalies", "several-labels")
 SMALLEST = '[model]\nname = "mlp"\n[data]\ntrain = "a.npz"\n'
 
 
@@ -17,7 +20,7 @@ def read(tmp_path, content):
 
 def test_only_model_and_data_are_required(tmp_path):
     spec = read(tmp_path, SMALLEST)
-    assert (spec.name, spec.rounds, spec.train.learning_rate, spec.train.epochs) == ("café", 10, 0.05, 1)
+    assert (spec.name, spec.rounds, spec.task, spec.train.lr) == ("café", 10, None, None)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -61,6 +64,7 @@ def test_the_examples_are_valid():
     examples = sorted((Path(__file__).parents[3] / "examples").glob("*.toml"))
     assert len(examples) >= 2
     for path in examples:
+        assert len(path.read_text().splitlines()) < 20 or path.stem not in JOB_EXAMPLES
         assert grid_of(read_settings(path)) if path.stem == "sweep" else read_job_file(path).rounds
 
 
@@ -69,17 +73,6 @@ def test_a_recipe_with_a_newer_key_asks_for_an_upgrade():
         Recipe.parse('{"format": 1, "novelty": true}')
 
 
-def test_the_defaults_that_a_recipe_leaves_out_never_change():
-    """They are part of the protocol: an agent of another version fills them in by itself."""
-    recipe = Recipe.parse(
-        '{"format":1,"model":{"name":"mlp"},"input_shape":[4],"classes":2,"seed":0,"train":{},"compression":{}}'
-    )
-    assert recipe.train.model_dump(exclude_none=True) == {
-        "loss": "cross_entropy",
-        "optimizer": "sgd",
-        "momentum": 0.9,
-        "weight_decay": 0,
-        "batch_size": 64,
-    }
-    assert (recipe.train.learning_rate, recipe.train.epochs, recipe.compression.codec) == (0.05, 1, "auto")
-    assert (recipe.keep_residual, recipe.local, recipe.holdout) == (True, None, None)
+def test_a_recipe_leaves_no_default_out():
+    stored = json.loads(samples.recipe((4,)).dump())
+    assert stored.keys() == Recipe.model_fields.keys() and stored["train"]["weight_decay"] == 0

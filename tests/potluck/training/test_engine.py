@@ -3,18 +3,18 @@ import torch
 
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
-from potluck.job.spec import ModelSpec, TrainSpec
+from potluck.job.spec import ModelSpec
+from potluck.models.building import build
 from potluck.training.engine import LocalEngine
 from potluck.training.loop import Plan
-from potluck.training.model import model_for
-from tests.samples import recipe
+from tests.samples import recipe, training
 
 
 @pytest.mark.parametrize("name", ["mlp", "lenet", "cnn"])
 def test_a_rounds_changes_are_those_of_a_plain_loop(name):
-    train = TrainSpec(lr=0.01, weight_decay=1e-5, local_epochs=4.0)
+    train = training(lr=0.01, weight_decay=1e-5, local_epochs=4.0)
     made = recipe((1, 28, 28), model=ModelSpec(name=name), train=train)
-    engine, model = LocalEngine(made, torch.device("cpu")), model_for(made)
+    engine, model = LocalEngine(made, torch.device("cpu")), build(made).module
     start, x, y = engine.first_weights(), torch.rand(32, 1, 28, 28), torch.arange(32) % 2
     data = Blocks.of(Dataset(x.numpy(), y.numpy()))
     changes = engine.train(start, data, Plan(spec=train, seed=0), {}, lambda *_: True).changes

@@ -8,15 +8,16 @@ from torch import nn
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
-from potluck.job.spec import TrainSpec, Transform
+from potluck.inputs.layers import layer_for
+from potluck.inputs.transform import Transform
+from potluck.models.building import Built
 from potluck.models.starting import freeze
 from potluck.models.torchscript import dump_script, load_script
-from potluck.training.inputs import Inputs
 from potluck.training.loop import Plan, train
 from potluck.training.memory import Fit
 from potluck.training.objective import Objective
 from potluck.training.optimizers import Optimizer, learning_rate
-from tests.samples import recipe
+from tests.samples import recipe, training
 
 
 def points(count, shape=(3,)):
@@ -26,9 +27,14 @@ def points(count, shape=(3,)):
 
 def run(model, data, go_on=lambda *_: True, plan=None, transform=None, **spec):
     shape = (data.shape[0], *transform.crop) if transform else data.shape
-    made = recipe(shape, train=TrainSpec(**spec), transform=transform, classes=2 if data.y.ndim == 1 else 1)
+    made = recipe(shape, train=training(**spec), transform=transform, classes=2 if data.y.ndim == 1 else 1)
     return train(
-        model, Objective(made, model), Blocks.of(data), Plan(spec=made.train, seed=0, **plan or {}), {}, go_on
+        model,
+        Objective(made, Built(model, [], [])),
+        Blocks.of(data),
+        Plan(spec=made.train, seed=0, **plan or {}),
+        {},
+        go_on,
     )[0]
 
 
@@ -50,17 +56,17 @@ def test_the_proximal_term_is_that_of_fedprox():
     assert torch.allclose(model.weight, by_hand.weight, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["sgd", "adamw"])
+@pytest.mark.parametrize("name", ["sgd", "adam", "adamw"])
 def test_the_optimiser_is_torchs_also_across_a_saved_state(name):
     ours, theirs, state = convolutions(), convolutions(), {}
     settings = {"lr": 0.1, "weight_decay": 0.01}
     usual = (
-        torch.optim.AdamW(theirs.parameters(), **settings)
-        if name == "adamw"
+        {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name](theirs.parameters(), **settings)
+        if name != "sgd"
         else torch.optim.SGD(theirs.parameters(), momentum=0.9, **settings)
     )
     for x in torch.randn(3, 2, 1, 6, 6):
-        optimizer = Optimizer(list(ours.parameters()), TrainSpec(optimizer=name, **settings), state)
+        optimizer = Optimizer(list(ours.parameters()), training(optimizer=name, **settings), state)
         for model, each in ((ours, optimizer), (theirs, usual)):
             each.zero_grad()
             model(x).square().sum().backward()
@@ -71,7 +77,7 @@ def test_the_optimiser_is_torchs_also_across_a_saved_state(name):
 
 def test_the_scaler_for_float16_unscales_and_skips_an_overflow():
     weight, scaler = nn.Parameter(torch.ones(1)), torch.amp.GradScaler("cpu", init_scale=1024.0)
-    optimizer = Optimizer([weight], TrainSpec(momentum=0.0), {})
+    optimizer = Optimizer([weight], training(momentum=0.0), {})
     for slope in (2.0, float("inf")):
         optimizer.zero_grad()
         scaler.scale(slope * weight.sum()).backward()
@@ -148,7 +154,7 @@ def test_a_frozen_layer_keeps_its_weights_and_its_statistics():
 
 
 def test_a_schedule_spans_the_job():
-    spec = TrainSpec(lr=2.0, schedule="cosine", warmup=0.2)
+    spec = training(lr=2.0, schedule="cosine", warmup=0.2)
     assert [learning_rate(spec, done) for done in (0.1, 0.2, 0.6, 1.0)] == pytest.approx([1, 2, 1, 0])
     start, early, late = convolutions()[0].weight, convolutions(), convolutions()
     for model, progress in ((early, (0.0, 0.1)), (late, (0.9, 1.0))):
@@ -161,13 +167,39 @@ def test_a_schedule_spans_the_job():
 def test_pixels_are_scaled_and_channels_go_first():
     pixels = torch.zeros((1, 8, 9, 3), dtype=torch.uint8)
     pixels[0, 1, 2] = torch.tensor([255, 0, 51])
-    x = Inputs(recipe((3, 8, 9)))(pixels)
+    x = layer_for(recipe((3, 8, 9)).inputs)(pixels)
     assert x.shape == (1, 3, 8, 9) and x[0, :, 1, 2].tolist() == pytest.approx([1, 0, 0.2])
 
 
 def test_crops_and_flips_are_drawn_in_training_and_centred_after():
-    inputs = Inputs(recipe((1, 1, 3), transform=Transform(crop=[1, 3], flip=True, mean=[1.0], std=[0.5])))
+    inputs = layer_for(
+        recipe((1, 1, 3), transform=Transform(crop=[1, 3], flip=True, mean=[1.0], std=[0.5])).inputs
+    )
     x = torch.arange(5.0).expand(2, 1, 1, 5)
     assert inputs(x)[0].flatten().tolist() == [0, 2, 4]
-    drawn = inputs.augmented(x, torch.tensor([[0, 0, 0.9], [0, 0.99, 0.1]]))
+    drawn = inputs.tensors(x, torch.tensor([[0, 0, 0.9], [0, 0.99, 0.1]]))["x"]
     assert drawn.flatten(1).tolist() == [[-2, 0, 2], [6, 4, 2]]
+
+
+def test_clipping_bounds_a_step():
+    start = copy.deepcopy(model := nn.Linear(3, 2))
+    run(model, points(8), lr=1.0, momentum=0.0, local_steps=1, clip_grad_norm=0.001)
+    moved = nn.utils.parameters_to_vector(model.parameters()) - nn.utils.parameters_to_vector(
+        start.parameters()
+    )
+    assert moved.norm().item() == pytest.approx(0.001, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("transform", "chances", "expected"),
+    [
+        ({"rotation": 90.0}, {5: 1.0}, lambda x: x.rot90(1, (2, 3))),
+        ({"resized_crop": 0.25}, {3: 1.0}, lambda x: x),
+        ({"colour": 0.5}, {6: 0.0}, lambda x: x / 2),
+    ],
+)
+def test_an_augmentation_does_what_it_says_and_only_in_training(transform, chances, expected):
+    layer, x = layer_for(recipe((3, 4, 4), transform=Transform(**transform)).inputs), torch.rand(1, 3, 4, 4)
+    drawn = torch.tensor([[chances.get(place, 0.5) for place in range(layer.chances)]])
+    torch.testing.assert_close(layer.tensors(x, drawn)["x"], expected(x))
+    assert torch.equal(layer(x), x)

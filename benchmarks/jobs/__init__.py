@@ -1,0 +1,1 @@
+"""Real jobs on public data, each beside the same model trained in one process by plain PyTorch."""

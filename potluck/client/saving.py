@@ -1,0 +1,58 @@
+"""Saves a job's model, as a file or as a folder that transformers or peft loads too."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from potluck.client.http import Client, job_path
+from potluck.errors import PotluckError
+from potluck.export_files import WEIGHTS_FILES, check_replaceable, files_in_metadata, replacing_export
+from potluck.files import write_file
+
+_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
+
+
+def check_output(output: Path, from_hub: bool) -> None:
+    if output.suffix.lower() in _FORMATS:
+        check_replaceable(output)
+    elif not from_hub:
+        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors or .pt.")
+    elif output.exists() and not output.is_dir():
+        raise PotluckError(f"{output} is a file. Give a folder, or a name that ends in .safetensors.")
+    elif weights := [output / name for name in WEIGHTS_FILES if (output / name).exists()]:
+        for file in weights:
+            check_replaceable(file)
+    elif any(output.glob("*.json")):
+        raise PotluckError(f"{output} holds another model's files, or yours. Give another folder.")
+
+
+def save_model(client: Client, status: dict[str, Any], output: Path, **query: Any) -> int:
+    """Gives its round."""
+    model, file = status["settings"]["model"], output
+    check_output(output, model.get("name", "").startswith("hf:"))
+    if output.suffix.lower() not in _FORMATS:
+        name, other = WEIGHTS_FILES if model.get("tune", "lora") == "lora" else WEIGHTS_FILES[::-1]
+        if (output / other).exists():
+            raise PotluckError(f"{output} holds a model that was tuned in another way. Give another folder.")
+        output.mkdir(parents=True, exist_ok=True)
+        file = output / name
+    earlier = _side_files(file) if file != output and file.exists() else {}
+    with replacing_export(file) as fresh:
+        headers = client.download(
+            job_path(status["id"], "model"), fresh, format=_FORMATS[file.suffix.lower()], **query
+        )
+    if file != output:
+        files = _side_files(file)
+        for name in earlier.keys() - files.keys():  # they would pass for this model's
+            (output / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            write_file(output / name, content)
+    return int(headers["X-Potluck-Round"])
+
+
+def _side_files(weights: Path) -> dict[str, bytes]:
+    with safetensors.safe_open(str(weights), framework="numpy") as file:
+        return files_in_metadata(file.metadata())

@@ -1,0 +1,99 @@
+"""What every kind of inputs does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterator, NamedTuple, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from potluck.data.dataset import Dataset
+from potluck.data.opening import table_source
+from potluck.data.options import Options
+from potluck.data.source import Source
+from potluck.data.spool import Spool, hold_out
+from potluck.errors import Code, PotluckError
+from potluck.frozen import Frozen
+from potluck.inputs.targets import Targets
+
+
+@dataclass
+class Reading:
+    """What reading needs beside the inputs themselves, and what it has to say."""
+
+    targets: Targets
+    scratch: Path | None = None
+    holdout: float | None = None
+    seed: int = 0
+    tokenizer_files: Path | None = None  # if they are not to come from the Hub
+    notices: list[str] = field(default_factory=list)
+    cut: int = 0  # samples that were too long
+
+
+class Queries(NamedTuple):
+    """Samples to predict on, as they are stored, and what to call each."""
+
+    x: NDArray[Any]
+    names: Sequence[str]
+
+
+class Inputs(Frozen):
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        """Of one sample, as the model takes it."""
+        raise NotImplementedError
+
+    @property
+    def column_names(self) -> list[str] | None:
+        return None
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def example(self, samples: int, targets: Targets) -> Dataset:
+        """Made up, for a trial step."""
+        raise NotImplementedError
+
+    def samples(self, source: Source, reading: Reading) -> Iterator[Dataset]:
+        raise NotImplementedError
+
+    def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
+        """No sample is left out."""
+        raise NotImplementedError
+
+    def source_of(self, samples: Sequence[Any]) -> Source:
+        """From Python values."""
+        raise NotImplementedError
+
+    def lengths(self, data: Dataset) -> NDArray[Any] | None:
+        """If samples differ in how much of them is padding."""
+        return None
+
+    def read(self, source: Source, reading: Reading) -> tuple[Dataset, Dataset | None]:
+        """What to train on, and what is held out."""
+        with Spool(reading.scratch) as spool:
+            for some in self.samples(source, reading):
+                spool.add(some)
+            data = spool.data()
+        return (
+            hold_out(data, reading.holdout, reading.seed, reading.scratch)
+            if reading.holdout
+            else (data, None)
+        )
+
+
+def wrong_kind(source: Source, wanted: str) -> PotluckError:
+    held = {"table": "a table"}.get(source.kind, source.kind)
+    return PotluckError(f"it holds {held}, and the model takes {wanted}.", Code.WRONG_KIND)
+
+
+def rows_source(records: Sequence[Any]) -> Source:
+    from potluck.data.records import table_of  # loads Arrow
+
+    return table_source(table_of("the samples", lambda: enumerate(records), "sample"), Options(form="none"))
+
+
+def numbered(start: int, samples: int) -> list[str]:
+    return [str(number) for number in np.arange(samples) + start + 1]
