@@ -51,7 +51,8 @@ def fit(
         done = (step + 0.5) / (passes * batches)
         return float(done / warmup if done < warmup else max(0.0, 1 - done) / (1 - warmup) if decays else 1)
 
-    schedule, best = torch.optim.lr_scheduler.LambdaLR(optimizer, factor), {}
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    best: dict[str, Tensor] = {}
     merits: list[float] = []
     for _ in range(passes):
         model.train()

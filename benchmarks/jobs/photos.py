@@ -39,7 +39,7 @@ def features(name: str, files: list[Path], mirrored: int) -> list[torch.Tensor]:
         for file in files
     ]
     x = (
-        (torch.tensor(np.stack(photos)) / 255 - torch.tensor(sizing["mean"])) / torch.tensor(sizing["std"])
+        (torch.tensor(np.array(photos)) / 255 - torch.tensor(sizing["mean"])) / torch.tensor(sizing["std"])
     ).permute(0, 3, 1, 2)
 
     def forward(batch: torch.Tensor) -> Any:

@@ -148,6 +148,8 @@ class Fitter:
         spec, data, loss = self.spec, self.spec.data, self.spec.train.loss
         if spec.task or data.window or data.horizon or data.time:
             return spec.task or "forecast"
+        if data.label and not loss and spec.evaluate.metric in task_named("regression").metrics:
+            return "regression"
         if loss == "bce" or (data.classes and not loss):
             return "multilabel" if len(data.labels or ()) > 1 else None
         return {

@@ -108,7 +108,7 @@ def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, tmp_path)
     undisturbed = (exported := running.export(job)).read_bytes()
 
     assert running.server.stop() == 0
-    samples.one_error(running.cli("restore", file), "already holds")
+    samples.one_error(running.cli("restore", file), "a registry already")
     samples.one_error(running.cli("backup", exported), "is not a backup")
     running.cli("backup", stopped := tmp_path / "stopped.tar").check_returncode()
     running.home = tmp_path / "from stopped"

@@ -174,7 +174,7 @@ def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(flee
         }
     )
     checked = fleet.cli("submit", file, "--check").stdout
-    assert "skipped 1 file, such as light/broken.png" in checked and "each way in a round" in checked
+    assert "skipped 1 file, such as photos/light/broken.png" in checked and "each way in a round" in checked
     for _ in range(2):  # the second finds the folder unchanged
         assert fleet.cli("start-round", file, "--rounds", 2).returncode == 0
     photos = torch.tensor([40, 210], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 30, 50, 3)

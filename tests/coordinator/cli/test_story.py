@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from potluck.data.loading import load
 from safetensors.torch import load_file
 from torch import nn
 
 from benchmarks.rig.federation import COORDINATOR
 from potluck.data.dataset import Dataset
-from potluck.data.spool import hold_out
 from tests import samples
+from tests.jobs import Job
 from tests.samples import one_error
 
 
@@ -176,7 +175,7 @@ def test_with_no_test_set_held_out_data_scores_every_round(served, data):
     rounds = status(served)["rounds"]
     assert all(4500 < r["samples"] < 5100 and f"{r['test_accuracy']:.2%}" in shown for r in rounds)
     sources = [samples.TRAIN] if "train" in data else sorted(served.folder.glob("part-*-of-2.npz"))
-    parts = [hold_out(load([Path(source)])[0], 0.2, 0)[1] for source in sources]
+    parts = [Job(Path(source), holdout=0.2).held_out for source in sources]
     held_out = Dataset(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]))
     for number in (1, 2, 3):
         (plain := plain_mlp()).load_state_dict(load_file(served.export(status(served)["id"], round=number)))

@@ -85,9 +85,7 @@ def test_history_keeps_the_latest_the_best_the_unscored_and_useful_deltas(regist
     for number in range(1, 21):
         commit(registry, job, number)
         if number != 7:
-            registry.rounds.score(
-                job, number, {"test_loss": 1.0, "test_accuracy": 0.9 if number == 3 else 0.5}
-            )
+            registry.rounds.score(job, number, {"test_loss": 1.0, "merit": 0.9 if number == 3 else 0.5})
     masters = {f"m{number}" for number in (3, 7, 16, 17, 18, 19, 20)}
     assert registry.jobs.blobs_in_use() == masters | {"p20", "s20", "d18", "d19", "d20"}
 
@@ -99,9 +97,7 @@ def test_the_best_round_follows_a_fleet_that_has_lost_only_a_few_devices(registr
         commit(registry, job, number)
         ids = list("abcde" if number == 1 else remaining)
         cover = {"scored_by": ids, "scored_devices": len(ids), "scored_samples": 10 * len(ids)}
-        registry.rounds.score(
-            job, number, {"test_loss": 1.0, "test_accuracy": 0.5 + (number == 9) / 4, **cover}
-        )
+        registry.rounds.score(job, number, {"test_loss": 1.0, "merit": 0.5 + (number == 9) / 4, **cover})
     assert registry.rounds.best(job).number == best
 
 

@@ -47,6 +47,6 @@ def test_a_damaged_invite_is_refused_without_being_quoted():
 
 
 def test_a_protocol_mismatch_names_the_side_to_upgrade():
-    assert mismatch(range(1, 3), range(2, 5)) is None
-    assert "Upgrade the agent" in mismatch(range(1, 2), range(2, 5))
-    assert "upgrade the coordinator" in mismatch(range(3, 4), range(1, 3))
+    assert mismatch(2, 2) is None
+    assert "Upgrade the agent" in mismatch(1, 2)
+    assert "upgrade the coordinator" in mismatch(3, 2)
