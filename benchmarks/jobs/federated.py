@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import potluck
+from benchmarks.rig.process import until
 from benchmarks.rig.results import federation
 from coordinator.cli.partitioning import share_out
 from potluck.job.parsing import parse_spec
@@ -38,7 +39,14 @@ def federated(example: str, data: Path, alpha: float | None = 0.5, **tables: Any
         )
         for number, part in enumerate(parts):
             fleet.join(f"device-{number}", "--data", f"own={part['path']}")
-        status = fleet.finish(job := fleet.submit(settings), _PATIENCE_SECONDS)
+        job = fleet.submit(settings)
+        early = until(
+            lambda: (s := fleet.brief_status(job))["rounds_done"] or s["left_out"] or s["state"] == "failed",
+            _PATIENCE_SECONDS,
+            1,
+        )
+        assert not isinstance(early, list), early
+        status = fleet.finish(job, _PATIENCE_SECONDS)
         assert status["state"] == "finished", status["reason"]
         rounds = status["rounds"]
         outcomes = [one["outcome"] for r in rounds for one in fleet.assignments(job, r["number"])]

@@ -19,8 +19,8 @@ from potluck.models.vision import build_vision_model
 MODELS = ("microsoft/resnet-50", "facebook/dinov2-small", "timm/resnet18.a1_in1k", "timm/resnet18.tv_in1k")
 
 
-def features(name: str, files: list[Path], mirrored: int) -> list[torch.Tensor]:
-    """What the last layer sees of each photo, and of the first few in a mirror."""
+def features(name: str, files: list[Path]) -> torch.Tensor:
+    """What the last layer sees of each photo. Only that layer is trained."""
     pretrained = Pretrained.fetch(Repository.of(f"hf:{name}"))
     model: Any
     if name.startswith("timm/"):
@@ -47,7 +47,7 @@ def features(name: str, files: list[Path], mirrored: int) -> list[torch.Tensor]:
         return getattr(output, "logits", output).flatten(1)
 
     with torch.no_grad():
-        return [torch.cat([*map(forward, side.split(16))]) for side in (x, x[:mirrored].flip(3))]
+        return torch.cat([*map(forward, x.split(16))])
 
 
 def compare(name: str, folder: Path) -> dict[str, Any]:
@@ -56,14 +56,13 @@ def compare(name: str, folder: Path) -> dict[str, Any]:
     figures["accuracy"] = np.mean(
         [one["label"] == file.parent.name for one, file in zip(ours.predict(test), test, strict=True)]
     )
-    x, mirrored = features(name, [*train, *test], len(train))
+    x = features(name, [*train, *test])
     y = torch.tensor([file.parent.name == "bees" for file in (*train, *test)]).long()
     torch.manual_seed(0)
     head, (rest, held) = torch.nn.Linear(x.size(1), 2), central.split(len(train))
 
     def loss(rows: central.Rows) -> torch.Tensor:
-        flipped = (torch.rand(len(rows), 1) < 0.5) & head.training
-        return torch.nn.functional.cross_entropy(head(torch.where(flipped, mirrored[rows], x[rows])), y[rows])
+        return torch.nn.functional.cross_entropy(head(x[rows]), y[rows])
 
     central.fit(head, loss, lambda: -float(loss(held)), rest, settings)
     return {"federated": figures, "central": float((head(x).argmax(1) == y)[len(train) :].float().mean())}

@@ -48,7 +48,6 @@ def main(folder: Path) -> None:
         np.mean([one["label"] for one in model.predict(list(test.text))] == test.category)
     )
     settings["train"].update(lr=0.00015, head_lr=0.005)  # it takes four times the steps in a row
-    print(figures, flush=True)
     report("text", {"federated": figures, "central": in_one_process(train, test, settings)})
 
 

@@ -40,4 +40,5 @@ def survey_in(answer: Description) -> Survey | None:
         survey = Survey.model_validate_json(answer.survey)
     except ValidationError:
         return None
-    return survey if 0 < math.prod(survey.shape) <= _SAMPLE_VALUES else None
+    least = survey.kind != "table"  # a log may have no column beside its label
+    return survey if least <= math.prod(survey.shape) <= _SAMPLE_VALUES else None

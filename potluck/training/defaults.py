@@ -14,7 +14,12 @@ _FEWEST_STEPS, _MOST_EPOCHS, _SMALL_DATA = 50, 20, 5000
 
 
 def training_for(
-    spec: JobSpec, task: type[Task], inputs: Inputs, pretrained: Pretrained | None, samples: int | None
+    spec: JobSpec,
+    task: type[Task],
+    inputs: Inputs,
+    pretrained: Pretrained | None,
+    samples: int | None,
+    classes: int,
 ) -> Training:
     """`samples` is what one device has, if that is known."""
     given = spec.train.model_dump(exclude_none=True, exclude={"class_weights"})
@@ -26,7 +31,10 @@ def training_for(
     chosen = {"loss": task.losses[0], "momentum": 0.9, "batch_size": 64, "schedule": "constant", **usual}
     if spec.data.local and task.form == "classes":
         # The classes' shares are sums over the devices, which a private job must not depend on.
-        chosen["logit_adjustment"] = bool(pretrained or inputs.column_names) and not spec.privacy
+        # Of two classes a device often has just one, and would then learn nothing.
+        chosen["logit_adjustment"] = (
+            bool(pretrained or inputs.column_names) and classes > 2 and not spec.privacy
+        )
     if given.get("optimizer", chosen["optimizer"]) != chosen["optimizer"]:
         chosen.update(
             lr=0.001 if given["optimizer"] != "sgd" else 0.005 if pretrained else 0.05, head_lr=None
@@ -51,6 +59,9 @@ def _for_pretrained(spec: JobSpec, task: type[Task], pretrained: Pretrained) -> 
     }
     if task.generates:
         return {**usual, "batch_size": 8, "lr": 0.001 if spec.model.tune == "lora" else 5e-5}
+    if spec.model.tune == "head" and pretrained.images:
+        # Plain steps add up as one pass over all the data would, even where each device has a single class.
+        return {"optimizer": "sgd", "lr": 0.01, "batch_size": 8, "schedule": "linear"}
     usual["head_lr"] = 0.003 if pretrained.images else 0.01
     if spec.model.tune != "all":
         return {**usual, "lr": usual["head_lr"] if spec.model.tune == "head" else 5e-4}

@@ -80,10 +80,8 @@ class Fitter:
             update={"tune": spec.model.tune or ("lora" if kind.generates else "all")}
         )
         spec = spec.model_copy(update={"task": name, "model": model})
-        train = training_for(
-            spec, kind, inputs, self._pretrained, max(1, survey.samples // devices) if devices else None
-        )
-        targets = self._targets(kind, survey)
+        targets, each = self._targets(kind, survey), max(1, survey.samples // devices) if devices else None
+        train = training_for(spec, kind, inputs, self._pretrained, each, targets.size)
         if train.logit_adjustment and kind.form == "classes" and spec.data.local:
             targets = targets.model_copy(update={"shares": targets.class_shares(survey)})
         model = model.model_copy(

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from coordinator.jobs.offers import survey_in
 from potluck.data.merging import merge, with_test
 from potluck.errors import Code, PotluckError
 from potluck.training.reading import read_files, survey_files
+from protos.v1.device_pb2 import Description
 from tests.jobs import Job, fitter, table
 
 
@@ -91,4 +93,5 @@ def test_unscaled_pixels_do_not_train_beside_scaled_ones(tmp_path):
 def test_a_column_that_the_job_ignores_is_never_surveyed(tmp_path):
     path = table(tmp_path / "a.csv", t=range(20), v=range(20), patient=["zzyzx"] * 20)
     options = fitter(label="v", time="t", window=3, horizon=1, ignore=["patient"]).options
-    assert survey_files([path], survey_files([path], options).reading_alike(options)).columns == []
+    told = survey_files([path], survey_files([path], options).reading_alike(options))
+    assert told.columns == [] and survey_in(Description(survey=told.model_dump_json())) == told
