@@ -41,7 +41,12 @@ def demo(
     ] = None,
     dirichlet: DirichletOption = None,
     rounds: Annotated[int | None, typer.Option(min=1, max=10_000, help="By default, the job's.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Where to save the model.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A .pt or .safetensors file, or a folder for a model from the Hub."
+        ),
+    ] = None,
     allow_code: Annotated[
         list[str] | None, typer.Option(metavar="PACKAGE", help="Let the job run this installed package.")
     ] = None,
@@ -206,5 +211,5 @@ def _result(status: dict[str, Any], number: int) -> str:
         return f"Training loss: {last['train_loss']:.4g}"
     if metric == "accuracy":
         return f"Test accuracy: {last['test_accuracy']:.1%}"
-    metric = metric if metric in last["metrics"] else "loss"
+    metric = next((name for name in (metric, "rmse") if name in last["metrics"]), "loss")
     return f"Test {metric}: {last['metrics'].get(metric, last['test_loss']):.4g}"

@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
+import numpy as np
+
 from potluck.data.formats import format_of
 from potluck.data.images import is_image
 from potluck.data.locating import locate
@@ -70,6 +72,8 @@ def _predictions(predictor: Predictor, given: str) -> Iterator[tuple[str, dict[s
 
 
 def _flat(prediction: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(values := prediction.get("value"), list):
+        return {f"value {place}": value for place, value in enumerate(np.ravel(values).tolist(), start=1)}
     chances = {f"p({name})": chance for name, chance in prediction.get("probabilities", {}).items()}
     return {**{key: value for key, value in prediction.items() if key != "probabilities"}, **chances}
 
@@ -84,4 +88,4 @@ def _in_words(prediction: dict[str, Any]) -> str:
     (value,) = prediction.values()
     if isinstance(value, str):
         return "\n".join(printable(line, 10_000) for line in value.splitlines())
-    return json.dumps(json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.6g}")))
+    return ", ".join(f"{number:.7g}" for number in np.ravel(value))

@@ -92,7 +92,9 @@ def wrong_kind(source: Source, wanted: str) -> PotluckError:
 def rows_source(records: Sequence[Any]) -> Source:
     from potluck.data.records import table_of  # loads Arrow
 
-    return table_source(table_of("the samples", lambda: enumerate(records), "sample"), Options(form="none"))
+    return table_source(
+        table_of("the input", lambda: enumerate(records, start=1), "sample"), Options(form="none")
+    )
 
 
 def numbered(start: int, samples: int) -> list[str]:

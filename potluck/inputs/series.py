@@ -62,19 +62,25 @@ class SeriesInputs(TableInputs):
         runs = np.cumsum(log.breaks | np.diff(held, prepend=False) | empty | np.roll(empty, 1))
         starts = np.flatnonzero(runs[: max(0, len(runs) - length + 1)] == runs[length - 1 :])
         if held[starts].all() or (reading.holdout and not held[starts].any()):
-            part = "held-out part" if len(starts) and not held[starts].all() else "data"
+            scored = len(starts) and not held[starts].all()
+            part = "held-out part" if scored else "data"
+            advice = (
+                "Raise [evaluate] holdout, lower them, or add data"
+                if scored
+                else f"Lower them, or add data. {_GAPS}"
+            )
             raise PotluckError(
                 f"its {part} has no {length} rows in a row with no gap, as window and horizon need. "
-                f"Lower them, or add data. {_GAPS}.",
+                f"{advice}.",
                 Code.TOO_SHORT,
             )
         if (possible := int(np.maximum(sizes - length + 1, 0).sum())) > 2 * len(starts):
             reading.notices.append(
                 f"gaps and empty labels leave {len(starts):,} of {possible:,} windows. {_GAPS}"
             )
-        rest, scored = (self._windows(log, starts[held[starts] == side], reading) for side in (False, True))
+        rest, held_out = (self._windows(log, starts[held[starts] == side], reading) for side in (False, True))
         assert rest is not None
-        return rest, scored
+        return rest, held_out
 
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         """The last rows of each series."""

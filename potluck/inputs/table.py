@@ -143,7 +143,13 @@ class TableInputs(Inputs):
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         done = 0
         for part in source.parts():
-            yield Queries(self._encode(source, part), numbered(done, len(part.x)))
+            in_a_table = source.kind == "table"
+            names = (
+                [part.x.where(row) for row in range(len(part.x))]
+                if in_a_table
+                else numbered(done, len(part.x))
+            )
+            yield Queries(self._encode(source, part), names)
             done += len(part.x)
 
     def source_of(self, samples: Sequence[Any]) -> Source:

@@ -22,7 +22,7 @@ _AT_ONCE = 256
 
 
 def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode()).replace("\u00a0", " ")
 
 
 def padded(sequences: Sequence[Sequence[int]], length: int) -> NDArray[np.int32]:

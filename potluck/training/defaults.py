@@ -91,7 +91,7 @@ def _from_scratch(spec: JobSpec, task: type[Task], inputs: Inputs, samples: int)
         or train.momentum is not None
     ):
         return {"optimizer": "sgd", "lr": 0.05}
-    if train.optimizer or len(inputs.model_shape) > 1:
+    if train.optimizer or (len(inputs.model_shape) > 1 and not inputs.column_names):
         return {"optimizer": "adam", "lr": 0.001}
     # A few hundred rows make too few steps in one pass to get anywhere.
     epochs = min(_MOST_EPOCHS, math.ceil(_FEWEST_STEPS * (train.batch_size or 64) / samples))
