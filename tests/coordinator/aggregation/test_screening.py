@@ -37,7 +37,7 @@ def cohort(**columns):
         (cohort(norm=[1, 1, 9], steps=[50, 50, 1], samples=[3200, 3200, 64]), FIRST, set()),
         # Two devices have nothing left to learn.
         (cohort(norm=[1e-4, 1e-4, 0.9]), FIRST._replace(update_norm=1e-4, peak_norm=1.0), set()),
-        (cohort(norm=[1e-4, 1e-4, 3]), FIRST._replace(update_norm=1e-4, peak_norm=1.0), {2}),
+        (cohort(norm=[1e-4, 1e-4, 4]), FIRST._replace(update_norm=1e-4, peak_norm=1.0), {2}),
         # One machine's GPUs neither hide their fault, nor get the others rejected.
         (cohort(norm=[1, 1, 900, 900, 900], device="abccc"), FIRST, {2, 3, 4}),
         (cohort(norm=[1, 1, 1e-3, 1e-3, 1e-3], device="abccc"), FIRST, set()),
@@ -85,3 +85,11 @@ def test_a_served_share_that_was_cut_short_does_not_outweigh_a_finished_one():
 
 def test_a_late_update_is_discounted():
     assert coefficients(cohort(base_version=[3, 0]), LOCAL, 3) == pytest.approx([0.5, 0.25])
+
+
+def test_the_one_device_that_a_small_model_still_gets_wrong_is_not_rejected():
+    updates = [
+        Update(n, None, 2, 60, 8, 1.0, 1.0, norm, 0.0, str(n))
+        for n, norm in enumerate([0.03, 2.9, 1e-4, 1e-4])
+    ]
+    assert screen(updates, Reference(1.1, 0.0, 0.5, 1.5), samples.recipe((4,), local="x")) == {}

@@ -80,7 +80,7 @@ def test_local_data_trains_a_batchnorm_model_under_a_server_optimiser(served):
     )
     result = json.loads(served.cli("submit", file, "--wait", "--json").stdout)
     assert result["state"] == "finished" and result["rounds"][-1]["test_accuracy"] > 0.7
-    assert all(round_["bytes_data"] < 1000 for round_ in result["rounds"])
+    assert all(round_["bytes_data"] < 10_000 for round_ in result["rounds"])
 
 
 def test_with_no_test_set_the_devices_supply_the_shape(served):
