@@ -61,3 +61,7 @@ def test_an_invite_is_one_line_and_warns_of_a_private_address(served):
     result = served.cli("invite")
     assert result.stdout.startswith(f"edge-agent join --coordinator {served.address} --invite invite1-")
     assert result.stdout.count("\n") == 1 and "private address" in result.stderr
+
+
+def test_help_keeps_the_names_of_tables():
+    assert "[sweep]" in run(*COORDINATOR, "sweep", "--help").stdout

@@ -56,3 +56,11 @@ def test_starting_weights_may_have_another_last_layer_and_nothing_else(tmp_path)
     torch.save(given, path)
     with pytest.raises(PotluckError, match="pickled"):
         overlay(weights, path)
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "model._orig_mod."])
+def test_starting_weights_load_from_behind_a_wrapper(tmp_path, prefix):
+    weights, given = {"0.weight": torch.zeros(2), "1.weight": torch.zeros(2)}, torch.ones(2)
+    safetensors.torch.save_file({prefix + name: given.clone() for name in weights}, tmp_path / "start")
+    assert overlay(weights, tmp_path / "start") == []
+    assert all(torch.equal(tensor, given) for tensor in weights.values())
