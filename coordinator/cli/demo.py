@@ -72,9 +72,8 @@ def demo(
         file, offers = _arranged(path, _for_demo(spec, agents, rounds), data, dirichlet, agents, scratch)
         children = stack.enter_context(Children(home or scratch).running())
         allowed = [word for package in allow_code or () for word in ("--allow-code", package)]
-        state = _start(
-            children, CoordinatorHome((home or scratch) / "coordinator"), offers, allowed, dashboard
-        )
+        state = CoordinatorHome((home or scratch) / "coordinator")
+        _start(children, state, offers, allowed, dashboard)
         client = Client.find(state.path)
         submitted = file.submit(client)
         out.print(
@@ -161,7 +160,7 @@ def _arranged(
 
 def _start(
     children: Children, home: CoordinatorHome, offers: list[str], allowed: list[str], dashboard: bool
-) -> CoordinatorHome:
+) -> None:
     if home.in_use:
         raise PotluckError(f"another demo is running in {home.path.parent}. Give another --home.")
     out.print(f"Starting a coordinator and {count(len(offers), 'agent')} on this machine.")
@@ -192,7 +191,6 @@ def _start(
         options += ["--data", "none", "--data", offer]
         options += ["--on-battery", "--max-temperature", "150"]  # somebody is watching this short run
         children.start(f"agent-{number}", "edge_agent", "join", *options, POTLUCK_INVITE=invite["invite"])
-    return home
 
 
 def _check(children: Children, client: Client, job: str) -> None:

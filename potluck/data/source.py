@@ -15,6 +15,10 @@ Kind = Literal["arrays", "table", "images", "text"]
 _UNREADABLE_SHARE = 0.05
 
 
+def in_words(kind: Kind) -> str:
+    return "a table" if kind == "table" else kind
+
+
 class Part(NamedTuple):
     """Some samples. By the source's kind, `x` is an array, `Rows`, `Picture`s, or lines of text."""
 

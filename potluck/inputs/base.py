@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from potluck.data.dataset import Dataset
 from potluck.data.opening import table_source
 from potluck.data.options import Options
-from potluck.data.source import Source
+from potluck.data.source import Source, in_words
 from potluck.data.spool import Spool, hold_out
 from potluck.errors import Code, PotluckError
 from potluck.frozen import Frozen
@@ -85,8 +85,7 @@ class Inputs(Frozen):
 
 
 def wrong_kind(source: Source, wanted: str) -> PotluckError:
-    held = {"table": "a table"}.get(source.kind, source.kind)
-    return PotluckError(f"it holds {held}, and the model takes {wanted}.", Code.WRONG_KIND)
+    return PotluckError(f"it holds {in_words(source.kind)}, and the model takes {wanted}.", Code.WRONG_KIND)
 
 
 def rows_source(records: Sequence[Any]) -> Source:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from potluck.data.names import listed, name_key
 from potluck.data.options import LabelForm, Options
+from potluck.data.source import in_words
 from potluck.data.survey import Column, Survey
 from potluck.errors import PotluckError
 from potluck.hub import Pretrained
@@ -229,7 +230,7 @@ class Fitter:
                 self._source.needs_colour or bool(pretrained),
                 bool(pretrained and pretrained.bicubic),
             )
-        held = {"table": "a table"}.get(survey.kind, survey.kind)
+        held = in_words(survey.kind)
         advice = (
             'Name a model that reads text, with "hf:".'
             if survey.kind == "text"
