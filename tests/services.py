@@ -125,7 +125,10 @@ class S3(Service):
         parts = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
         self.command = [
             *(weed, "server", f"-dir={self.folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=8", "-volume.max=500"),
+            *("-master.peers=none", "-master.electionTimeout=200ms"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=1000", "-volume.max=50"),
+            # At first it has one volume. By default it stops writing on a disk that is 99% full.
+            "-volume.minFreeSpace=1MiB",
             *("-s3", "-s3.port.iceberg=0", f"-s3.port={self.port}"),
             *(f"-{name}={free_port()}" for name in (*parts, "s3.port.grpc")),
         ]
@@ -136,9 +139,19 @@ class S3(Service):
             key=key, secret=secret, endpoint_url=url, skip_instance_cache=True, use_listings_cache=False
         )
 
+    def ready(self):
+        """It listens well before it can store anything."""
+        if not super().ready():
+            return False
+        try:
+            if not (client := self.client()).exists("potluck"):
+                client.mkdir("potluck")
+            client.pipe_file("potluck/ready", secrets.token_bytes(100_000))
+        except OSError:
+            return False
+        return True
+
     def new_store(self):
-        if not (client := self.client()).exists("potluck"):
-            client.mkdir("potluck")
         return f"s3://potluck/{secrets.token_hex(4)}"
 
 

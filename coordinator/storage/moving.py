@@ -6,6 +6,8 @@ work as before. If it is cut off at any point, the same command finishes it.
 
 import contextlib
 import secrets
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,10 +19,11 @@ from coordinator.storage.backends import open_registry, open_store, pair
 from coordinator.storage.blobs import LostBlobError, Store
 from coordinator.storage.damage import assess
 from potluck.coordinator_home import CoordinatorHome
-from potluck.errors import DamagedError, PotluckError
+from potluck.errors import DamagedError, OutageError, PotluckError
 from potluck.terminal import err
 
 _COPIES_AT_ONCE = 8
+_WAITS = (0.2, 0.5, 1, 2, 4, 8)
 
 
 def move(home: CoordinatorHome, source: Places, target: Places) -> list[str]:
@@ -48,7 +51,7 @@ def move(home: CoordinatorHome, source: Places, target: Places) -> list[str]:
             if new_store.name != old_store.name:
                 _copy_blobs(old, old_store, new_store)
             new.metadata.set_label(label) if new is old else new.metadata.copy_from(old.database, label)
-        new_store.set_label(label)
+        _patiently(lambda: new_store.set_label(label))
     if target.database and not source.database:
         for ending in ("-wal", "-shm", ""):  # the first two remain while a dashboard has it open
             with contextlib.suppress(FileNotFoundError):
@@ -64,7 +67,7 @@ def _copy_blobs(registry: Registry, source: Store, target: Store) -> None:
 
     def copy(digest: str) -> None:
         try:
-            target.copy_in(source.path(digest), digest)
+            _patiently(lambda: target.copy_in(source.path(digest), digest))
         except LostBlobError:
             if (worst := assess(registry, source, [digest])[0]).harm:
                 raise DamagedError(worst.message) from None
@@ -73,3 +76,12 @@ def _copy_blobs(registry: Registry, source: Store, target: Store) -> None:
         copies = pool.map(copy, sorted(digests))
         for _ in track(copies, "copying", len(digests), console=err, disable=not err.is_terminal):
             pass
+
+
+def _patiently(write: Callable[[], None]) -> None:
+    """S3 answers a few requests with an error even when it is well, and expects them to be sent again."""
+    for seconds in _WAITS:
+        with contextlib.suppress(OutageError):
+            return write()
+        time.sleep(seconds)
+    return write()

@@ -1,9 +1,11 @@
 """A registry and a store must never be used with a stranger, and can move."""
 
+import shutil
 import sys
 
 import pytest
 
+from benchmarks.rig.proxy import Proxy
 from coordinator.listening import Places
 from coordinator.registry.tables import JobRow
 from coordinator.storage.backends import opened, spare_if_out_of_step
@@ -74,6 +76,19 @@ def test_a_move_can_go_in_two_steps(home, postgres, s3):
     assert content(home, first) == [b"shard"]
     move(home, first, second)
     assert content(home, second) == [b"shard"]
+
+
+def test_a_move_sends_again_what_the_store_dropped(home, s3, monkeypatch):
+    with opened(home, Places()) as (registry, store), store.holding() as hold:
+        job = JobRow(id="b", name="large", state="paused", settings={}, sources={}, rounds=1, target=1)
+        registry.jobs.add(job, [("train", hold.put(large := bytes(300_000)).digest)], None)
+    with Proxy(f"127.0.0.1:{s3.port}") as link:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{link.address}")
+        link.cut_at["up"] = 100_000
+        move(home, Places(), target := Places(store=s3.new_store()))
+        assert link.cuts == 1
+        shutil.rmtree(home.blobs)
+        assert sorted(content(home, target)) == [large, b"shard"]
 
 
 @pytest.mark.parametrize("step", ["copy_in", "set_label"])
