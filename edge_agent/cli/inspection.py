@@ -73,18 +73,19 @@ def _samples(source: Source, found: Survey, targets: Targets, words: Any) -> Ite
     for part in source.parts():
         rows, texts, numbers = part.x, [], []
         if isinstance(rows, list):
-            texts.append(rows := [clean(line) for line in rows if line])
+            texts.append(rows := [json.dumps(clean(line)) for line in rows if line])
         for column in () if isinstance(rows, list) else columns:
             if column.kind == "number":
                 numbers.append(rows.numbers(column.name))
             elif column.kind == "date":
-                texts.append([repr(time) for time in rows.times(column.name).tolist()])
+                texts.append([f'"{time!r}"' for time in rows.times(column.name).tolist()])
+            elif column.kind in ("text", "messages"):
+                tidy = _tidy_json if column.kind == "messages" else lambda cell: clean(cell).strip()
+                texts.append([json.dumps(tidy(cell)) for cell in rows.texts(column.name)])
             else:
-                tidy = {"text": lambda cell: clean(cell).strip(), "messages": _tidy_json}.get(
-                    column.kind, category_of
-                )
-                texts.append([tidy(cell) for cell in rows.texts(column.name)])
-        words.update("".join(map(json.dumps, zip(*texts))).encode())
+                cells, codes = rows.coded(column.name)
+                texts.append(np.array([json.dumps(category_of(c)) for c in cells], object)[codes].tolist())
+        words.update("".join(f"[{', '.join(row)}]" for row in zip(*texts)).encode())
         x = np.concatenate([np.zeros((len(rows), 0)), *numbers], axis=1)
         yield Dataset(np.nan_to_num(x, nan=np.inf).astype(np.float32), targets.encode(part.y, len(rows)))
 

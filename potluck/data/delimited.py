@@ -119,7 +119,8 @@ class _File:
 
     def _tidied(self, numbers: Any, columns: list[Any]) -> Batch:
         """Without empty rows, and without the header where files were joined."""
-        if any(pc.any(pc.match_substring_regex(column, "[\r\n]")).as_py() for column in columns):
+        texts = [bytes(column.buffers()[2] or b"") for column in columns]  # quicker to search than each cell
+        if any(b"\n" in text or b"\r" in text for text in texts):
             self._check_quotes()
             for column in columns if self._separator == "\t" else ():
                 swallowed = pc.match_substring_regex(column, r"(?s)\t.*[\r\n]|[\r\n].*\t").to_numpy(
@@ -130,7 +131,10 @@ class _File:
                         f"row {numbers[swallowed.argmax()]} has a quote that takes in the next rows. "
                         "Remove it."
                     )
-        columns = [pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1") for column in columns]
+        columns = [
+            pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1") if b'"' in text else column
+            for column, text in zip(columns, texts)
+        ]
         cells = [pc.utf8_trim(pc.utf8_trim_whitespace(column), "\ufeff") for column in columns]
         filled = np.array([pc.not_equal(column, "").to_numpy(zero_copy_only=False) for column in cells])
         if (beyond := filled[self._named :].any(axis=0)).any():

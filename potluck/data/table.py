@@ -246,7 +246,7 @@ class Rows:
 
 
 def _all_match(strings: Any, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(strings, f"^$|{pattern}")).as_py())
+    return bool(pc.all(pc.match_substring_regex(pc.unique(strings), f"^$|{pattern}")).as_py())
 
 
 def _is_text(kind: Any) -> bool:
