@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from potluck.data.names import listed, name_key
+from potluck.data.names import listed
 from potluck.data.options import LabelForm, Options
-from potluck.data.source import in_words
-from potluck.data.survey import Column, Survey
+from potluck.data.survey import Survey
 from potluck.errors import PotluckError
-from potluck.hub import Pretrained
-from potluck.inputs.arrays import ArrayInputs
-from potluck.inputs.conversation import ConversationInputs, conversation_columns
-from potluck.inputs.series import SeriesInputs
-from potluck.inputs.table import TableInputs, fit_features
 from potluck.inputs.targets import Targets
-from potluck.inputs.text import DocumentInputs, TextInputs
-from potluck.inputs.transform import Transform
-from potluck.job.recipe import AnyInputs, Recipe
+from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.sources import ModelSource
 from potluck.tasks import Task, task_named
-from potluck.text import suggest
 from potluck.training.defaults import training_for
+from potluck.training.input_choice import InputChoice
+from potluck.training.suitability import check_data_keys, check_task
 
 _BY_FORM = {"classes": "classification", "sets": "multilabel", "numbers": "regression"}
 _LOWER_IS_BETTER = ("loss", "err", "mse", "mae", "mape", "perplexity")
@@ -58,7 +51,10 @@ class Fitter:
             series=data.series or [],
             text=self._reads_text,
         )
-        self._check_settings()
+        self._inputs = InputChoice(spec, pretrained, self._reads_text, self._task is not None)
+        check_data_keys(spec, pretrained, self._reads_text)
+        if self._task:
+            check_task(spec, self._task, self._writes_text)
 
     @property
     def _writes_text(self) -> bool:
@@ -75,8 +71,8 @@ class Fitter:
         spec, name = self.spec, self._task or self._implied_task(survey)
         notices: list[str] = []
         kind = task_named(name)
-        self._check_task(name, kind)
-        inputs = self._inputs(name, kind, survey, notices)
+        check_task(spec, name, self._writes_text)
+        inputs = self._inputs.fit(name, kind, survey, notices)
         model = spec.model.model_copy(
             update={"tune": spec.model.tune or ("lora" if kind.generates else "all")}
         )
@@ -158,7 +154,7 @@ class Fitter:
 
     def _implied_task(self, survey: Survey) -> str:
         if self.options.form == "none":
-            return "chat" if self._conversation(survey) else "language_model"
+            return "chat" if self._inputs.conversation(survey) else "language_model"
         if survey.labels:
             return _BY_FORM[survey.labels.form]
         if survey.unlabelled or survey.kind != "arrays":
@@ -166,161 +162,6 @@ class Fitter:
                 'the data has no labels. Name their column in [data] label, or set task = "reconstruction".'
             )
         return "reconstruction"
-
-    def _check_settings(self) -> None:
-        data, pretrained = self.spec.data, self._pretrained
-        if data.sequence_length and not self._reads_text:
-            raise PotluckError("[data] sequence_length is for models that read text. Remove it.")
-        if data.transform and self._reads_text:
-            raise PotluckError(
-                f"{self.spec.model} reads text, and [data] transform does not apply to that. Remove it."
-            )
-        if pretrained and (data.sequence_length or 0) > (pretrained.longest or 1 << 20):
-            raise PotluckError(
-                f"{self.spec.model} takes at most {pretrained.longest} tokens. Lower [data] sequence_length."
-            )
-        if self._task:
-            self._check_task(self._task, task_named(self._task))
-
-    def _check_task(self, name: str, task: type[Task]) -> None:
-        spec, data = self.spec, self.spec.data
-        if task.generates and not self._writes_text:
-            raise PotluckError(
-                f'{name} needs a model that writes text, such as "hf:HuggingFaceTB/SmolLM2-135M-Instruct".'
-            )
-        if spec.train.loss and spec.train.loss not in task.losses:
-            raise PotluckError(
-                f'[train] loss = "{spec.train.loss}" does not suit {name}. Remove it, or set `task`.'
-            )
-        for key, value in {
-            "[data] classes": data.classes,
-            "[train] class_weights": spec.train.class_weights,
-        }.items():
-            if value and task.form not in ("classes", "sets"):
-                raise PotluckError(f"{key} does not apply to {name}. Remove it.")
-        if "series" in task.takes and not (data.window and data.horizon):
-            raise PotluckError(
-                "a forecast needs [data] window, the rows that go in, and horizon, those that come out."
-            )
-        if "series" not in task.takes and (data.window or data.horizon or data.time or data.series):
-            raise PotluckError(
-                f"[data] window, horizon, time and series are for a forecast, not for {name}. Remove them."
-            )
-        known = ("loss", *task.metrics)
-        if (metric := spec.evaluate.metric) and metric not in known and not self._source.is_own:
-            raise PotluckError(f'[evaluate] metric cannot be "{metric}" for {name}. {suggest(metric, known)}')
-
-    def _inputs(self, name: str, task: type[Task], survey: Survey, notices: list[str]) -> AnyInputs:
-        data = self.spec.data
-        if (
-            self._reads_text
-            and survey.kind in ("table", "text")
-            and set(task.takes) & {"text", "documents", "conversation"}
-        ):
-            return self._tokens(task, survey, notices)
-        if survey.kind == "table" and not self._source.from_hub and set(task.takes) & {"table", "series"}:
-            if data.transform and data.transform.spatial:
-                raise PotluckError("[data] transform needs images, and the data is a table.")
-            return self._table(task, survey, notices)
-        if survey.kind in ("arrays", "images") and "arrays" in task.takes and not self._reads_text:
-            pretrained = self._pretrained
-            return ArrayInputs.fit(
-                survey,
-                _transform(data.transform, pretrained),
-                self._source.needs_colour or bool(pretrained),
-                bool(pretrained and pretrained.bicubic),
-            )
-        held = in_words(survey.kind)
-        advice = (
-            'Name a model that reads text, with "hf:".'
-            if survey.kind == "text"
-            else "Check [model] name and `task`."
-        )
-        raise PotluckError(f"the data holds {held}, which {self.spec.model} cannot take for {name}. {advice}")
-
-    @property
-    def _scales(self) -> bool:
-        """A transform's mean and std are an owner's own way to scale."""
-        data = self.spec.data
-        return (
-            data.scale
-            if data.scale is not None
-            else not (data.transform and (data.transform.mean or data.transform.std))
-        )
-
-    def _table(self, task: type[Task], survey: Survey, notices: list[str]) -> AnyInputs:
-        data, columns = self.spec.data, survey.columns
-        if "series" not in task.takes:
-            return TableInputs(
-                features=fit_features(columns, survey.samples, self._scales, notices),
-                transform=data.transform,
-            )
-        assert survey.labels and data.window and data.horizon
-        if survey.labels.size != len(survey.label):
-            raise PotluckError("a forecast takes one number in each cell of its label.")
-        if not data.time and (dates := [column.name for column in columns if column.kind == "date"]):
-            raise PotluckError(f'is "{dates[0]}" the time? Name it in [data] time, or in ignore.')
-        own = [
-            Column(name=name, kind="number", moments=[m])
-            for name, m in zip(survey.label, survey.labels.moments)
-        ]
-        return SeriesInputs(
-            features=fit_features([*own, *columns], survey.samples, self._scales, notices),
-            transform=data.transform,
-            predicted=len(own),
-            window=data.window,
-            horizon=data.horizon,
-            time=data.time,
-            series=data.series or [],
-            step=survey.step,
-        )
-
-    def _conversation(self, survey: Survey) -> list[str] | None:
-        names = [column.name for column in survey.columns]
-        whole = [column.name for column in survey.columns if column.kind == "messages"]
-        if self._task is None and self.spec.data.columns and not whole:  # these are to be joined
-            return None
-        return conversation_columns(names) or (whole if 0 < len(whole) <= 2 else None)
-
-    def _tokens(self, task: type[Task], survey: Survey, notices: list[str]) -> AnyInputs:
-        assert self._pretrained
-        data, names, chat = (
-            self.spec.data,
-            [column.name for column in survey.columns],
-            "conversation" in task.takes,
-        )
-        length = data.sequence_length or min(1024 if chat else 128, self._pretrained.longest or 1024)
-        common: dict[str, Any] = {"tokenizer": str(self._pretrained.repository), "length": length}
-        if chat:
-            if not (
-                columns := self._conversation(survey) or (names if data.columns and len(names) == 2 else None)
-            ):
-                raise PotluckError(
-                    "a chat needs `messages`, or `prompt` and `completion`. If the last two have other "
-                    "names, list "
-                    f"them in [data] columns. There are {listed(names) or 'no columns'}."
-                )
-            templated = any(column.kind == "messages" for column in survey.columns if column.name in columns)
-            return ConversationInputs(columns=columns, templated=templated, **common)
-        worded = [c.name for c in survey.columns if c.kind == "text"] or [
-            c.name for c in survey.columns if c.kind == "category"
-        ]
-        columns = names if data.columns else [name for name in names if name_key(name) == "text"] or worded
-        if any(
-            column.kind == "messages" for column in survey.columns if column.name in columns or not columns
-        ):
-            raise PotluckError('the data holds conversations. Set task = "chat", or leave `task` out.')
-        if survey.kind == "table" and not (data.columns or 0 < len(columns) <= 2):
-            raise PotluckError(
-                f"which columns hold the text? List some of {listed(names)} in [data] columns."
-            )
-        if unused := [name for name in names if name not in columns]:
-            labelled = ". To learn one of them, name it in [data] label" if task.generates else ""
-            notices.append(
-                f"the model reads {listed(columns)}, and these columns are left out: "
-                f"{listed(unused)}{labelled}"
-            )
-        return (DocumentInputs if task.generates else TextInputs)(columns=columns or ["text"], **common)
 
     def _targets(self, task: type[Task], survey: Survey) -> Targets:
         if task.form == "none":
@@ -340,21 +181,6 @@ class Fitter:
         return targets.model_copy(
             update={"weights": targets.balanced(survey) if weights == "balanced" else weights}
         )
-
-
-def _transform(given: Transform | None, pretrained: Pretrained | None) -> Transform | None:
-    if not (pretrained and pretrained.images):
-        return given
-    own = given.model_dump(exclude_defaults=True) if given else {}
-    # A size of the owner's replaces both of the model's.
-    brought = {
-        k: v
-        for k, v in pretrained.images.items()
-        if not (k in ("resize", "crop") and own.keys() & {"resize", "crop"})
-    }
-    if "crop" in own and "resize" not in own:
-        brought["resize"] = [*map(max, pretrained.images["resize"], own["crop"])]
-    return Transform(**{**brought, **own})
 
 
 def _choices(recipe: Recipe, scored: dict[str, str]) -> str:
