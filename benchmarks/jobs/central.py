@@ -45,7 +45,8 @@ def fit(
     )
     body = [p for p in model.parameters() if p.requires_grad and not any(p is own for own in head)]
     groups = [{"params": body}, {"params": list(head), "lr": train.get("head_lr", train["lr"])}]
-    kind: Any = partial(torch.optim.SGD, momentum=0.9) if train["optimizer"] == "sgd" else torch.optim.AdamW
+    sgd = partial(torch.optim.SGD, momentum=train["momentum"])
+    kind: Any = sgd if train["optimizer"] == "sgd" else torch.optim.AdamW
     optimizer = kind(groups, train["lr"], weight_decay=train["weight_decay"], fused=True)
     warmup, decays = train.get("warmup", 0.0), train["schedule"] != "constant"
 

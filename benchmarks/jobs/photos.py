@@ -52,12 +52,7 @@ def features(name: str, files: list[Path]) -> torch.Tensor:
 
 def compare(name: str, folder: Path) -> dict[str, Any]:
     train, test = (sorted((folder / split).glob("*/*")) for split in ("train", "val"))
-    ours, settings, figures = federated(
-        "photos",
-        folder / "train",
-        model={"name": f"hf:{name}"},
-        train={} if name == MODELS[0] else {"lr": 0.01},
-    )
+    ours, settings, figures = federated("photos", folder / "train", model={"name": f"hf:{name}"})
     figures["accuracy"] = np.mean(
         [one["label"] == file.parent.name for one, file in zip(ours.predict(test), test, strict=True)]
     )

@@ -61,7 +61,8 @@ def _for_pretrained(spec: JobSpec, task: type[Task], pretrained: Pretrained) -> 
         return {**usual, "batch_size": 8, "lr": 0.001 if spec.model.tune == "lora" else 5e-5}
     if spec.model.tune == "head" and pretrained.images:
         # Plain steps add up as one pass over all the data would, even where each device has a single class.
-        return {"optimizer": "sgd", "lr": 0.01, "batch_size": 8, "schedule": "linear"}
+        # Momentum would carry such a device far past the point where it has learnt its class.
+        return {"optimizer": "sgd", "lr": 0.1, "momentum": 0.0, "batch_size": 8, "schedule": "linear"}
     usual["head_lr"] = 0.003 if pretrained.images else 0.01
     if spec.model.tune != "all":
         return {**usual, "lr": usual["head_lr"] if spec.model.tune == "head" else 5e-4}
