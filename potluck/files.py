@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import itertools
 import logging
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # The names of files that were being written when a process died.
 LEFTOVER = r"\..+\.[0-9a-f]{8}\.tmp"
+# Without it, Windows cuts a last byte of 0x1A off a file as soon as that is opened for writing.
+_BINARY = getattr(os, "O_BINARY", 0)
 
 
 def temporary_beside(path: Path) -> Path:
@@ -38,12 +41,23 @@ def delete_named_like(folder: Path, pattern: str) -> None:
 
 
 @contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The error of a write that finds no room names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
 def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends without an error."""
     temporary = temporary_beside(path)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
     try:
-        with os.fdopen(os.open(temporary, flags, 0o600 if private else 0o666), "wb") as file:
+        with naming(path), os.fdopen(os.open(temporary, flags, 0o600 if private else 0o666), "wb") as file:
             yield file
         (move_durably if durable else os.replace)(temporary, path)
     finally:
@@ -68,7 +82,7 @@ def move_aside(path: Path) -> None:
 
 
 def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
+    descriptor = os.open(path, flags | _BINARY)
     try:
         os.fsync(descriptor)
     finally:

@@ -9,7 +9,7 @@ from typing import AsyncIterator, Callable
 from edge_agent.link.connection import Connection
 from edge_agent.link.session import Session
 from potluck.errors import Code, PassingError
-from potluck.files import hash_file, move_durably, read_chunks
+from potluck.files import hash_file, move_durably, naming, read_chunks
 from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import Blob, CatchUpReply, UploadHeader, UploadRequest
@@ -45,7 +45,7 @@ class Transfers:
         partial = target.with_suffix(".part")
 
         async def fetch(session: Session) -> None:
-            with partial.open("ab") as file:
+            with naming(partial), partial.open("ab") as file:
                 request = device_pb2.DownloadRequest(
                     assignment=self._assignment, sha256=blob.sha256, offset=file.tell(), job=self._job
                 )

@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any, Iterator
 
 from potluck.errors import PotluckError
-from potluck.files import read_chunks
+from potluck.files import naming, read_chunks
 from potluck.text import printable
 from potluck.units import format_size
 
@@ -114,13 +114,13 @@ def _tarred(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
 def unpack(archive: Path, folder: Path) -> None:
     for name, file in members(archive):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("wb") as target:
+        with naming(folder / name), (folder / name).open("wb") as target:
             while chunk := file.read(1 << 20):
                 target.write(chunk)
 
 
 def decompress(path: Path, target: Path) -> None:
     opener: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}[path.suffix.lower()]
-    with opener(path) as source, target.open("wb") as file:
+    with opener(path) as source, naming(target), target.open("wb") as file:
         while chunk := source.read(1 << 20):
             check_expansion(path, file.tell() + file.write(chunk))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 import zlib
 from pathlib import Path
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 
 from potluck.data.dataset import Dataset
 from potluck.errors import PotluckError
+from potluck.files import naming
 
 
 class _Column:
     def __init__(self, folder: Path | None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._folder = Path(folder or tempfile.gettempdir())
         self.sample: NDArray[Any] | None = None
         self._rows = 0
 
@@ -28,7 +31,9 @@ class _Column:
                 f"it has {rows.dtype} of shape {list(rows.shape[1:])} after {self.sample.dtype} of shape "
                 f"{list(self.sample.shape[1:])}. Prepare all samples alike."
             )
-        self._file.write(rows.tobytes())
+        with naming(self._folder):
+            self._file.write(rows.tobytes())
+            self._file.flush()
         self._rows += len(rows)
 
     def mapped(self) -> NDArray[Any]:
@@ -36,11 +41,11 @@ class _Column:
         shape = (self._rows, *self.sample.shape[1:])
         if 0 in shape:
             return np.empty(shape, self.sample.dtype)
-        self._file.flush()
         return np.memmap(self._file, self.sample.dtype, "r+", shape=shape)
 
     def close(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):  # a write that failed is tried again here
+            self._file.close()
 
 
 class Spool:
