@@ -24,6 +24,8 @@ class Code(str, enum.Enum):
     OUT_OF_MEMORY = "out_of_memory"
     CACHE_TOO_SMALL = "cache_too_small"  # the bytes needed, and the limit
     NEEDS_UPGRADE = "needs_upgrade"
+    WRONG_STEP = "wrong_step"
+    KEEPS_FAILING = "keeps_failing"
     # The model.
     HUB_UNREACHABLE = "hub_unreachable"
     HUB_REFUSED = "hub_refused"
@@ -110,3 +112,9 @@ def first_line(error: BaseException) -> str:
     """The part of a library's exception that is fit to quote in a message."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0]
+
+
+def in_plain_words(error: BaseException) -> str:
+    """Its whole text, or for the system's errors the file and the cause."""
+    path = getattr(error, "filename", None)
+    return f"cannot use {path}: {first_line(error).lower()}." if path else str(error)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from potluck.errors import PotluckError
-from potluck.job.parsing import parse_spec
+from potluck.job.parsing import parse_new_job
 from potluck.job.spec import JobSpec
 from potluck.text import printable
 
@@ -37,7 +37,7 @@ def grid_of(settings: dict[str, Any]) -> list[Point]:
         try:
             for key, value in values.items():
                 _set(own, key, copy.deepcopy(value))
-            spec = parse_spec(own)
+            spec = parse_new_job(own)
         except PotluckError as error:
             where = ", ".join(f"{key} = {shown(value)}" for key, value in values.items())
             raise PotluckError(f"with {printable(where, 200)}: {error}") from None

@@ -63,7 +63,12 @@ def prepare(task: Prepare) -> Prepared:
         raise PotluckError("[evaluate] holdout leaves no sample to score on. Raise it, or add data.")
     if "train" in data and len(data["train"]) < 2 * task.fewest_devices:
         raise PotluckError(
-            f"[data] train has {count(len(data['train']), 'sample')}, and each device needs 2. Add data."
+            f"[data] train has {count(len(data['train']), 'sample')}, and each device needs 2. "
+            + (
+                f"Add data, or lower [round] min_devices: a round takes {task.fewest_devices:,}."
+                if task.fewest_devices > 1
+                else "Add data."
+            )
         )
     return Prepared(
         spec=spec,

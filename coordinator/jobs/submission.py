@@ -20,7 +20,7 @@ from coordinator.states import JobState
 from coordinator.storage.blobs import Hold, Store
 from coordinator.storage.outages import Storage
 from potluck.errors import OutageError, PotluckError
-from potluck.job.parsing import parse_spec
+from potluck.job.parsing import parse_new_job
 from potluck.job.spec import FILE_KEYS, Count, JobSpec
 from potluck.models.sources import ModelSource
 from potluck.models.vetting import check_script
@@ -59,7 +59,7 @@ class Submissions:
         self._storage, self._allowed_code = storage, allowed_code
 
     async def submit(self, submission: Submission) -> Assembly:
-        spec = parse_spec(submission.settings)
+        spec = parse_new_job(submission.settings)
         await asyncio.to_thread(check_code, spec, self._allowed_code)
         target = submission.rounds or spec.rounds
         row = JobRow(

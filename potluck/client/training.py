@@ -22,7 +22,7 @@ from potluck.data.locating import locate, locate_file
 from potluck.errors import PotluckError, StorageError, first_line
 from potluck.export_files import ABOUT_KEY
 from potluck.inference import Export, load, ready_to_use
-from potluck.job.parsing import parse_spec
+from potluck.job.parsing import parse_new_job
 from potluck.models.torchscript import dump_script
 from potluck.terminal import err, warn
 from potluck.training.exports import About, Prepared
@@ -76,7 +76,7 @@ def train(
         }
         tables = {key: {**own[key], **more} for key in own if isinstance(more := extra.get(key, {}), dict)}
         title = str(model).rpartition("/")[2][:100] if module is None else type(module).__name__
-        spec = parse_spec({"name": title, "rounds": int(epochs), **extra, **tables})
+        spec = parse_new_job({"name": title, "rounds": int(epochs), **extra, **tables})
         if module is not None:
             files["model"] = [folder / "model.pt"]
             files["model"][0].write_bytes(dump_script(_copy(module).cpu(), methods=("loss", "metrics")))

@@ -7,9 +7,13 @@ from pathlib import Path
 import tomli
 
 from potluck.errors import PotluckError, first_line
-from potluck.job.parsing import parse_spec
+from potluck.job.limits import DEEPEST, LARGEST_FILE, check_shape
+from potluck.job.parsing import parse_new_job
 from potluck.job.spec import JobSpec
 from potluck.text import decode_text
+from potluck.units import format_size
+
+_WANTED = "a .toml file that names the data"
 
 
 def read_job_file(path: Path) -> JobSpec:
@@ -19,15 +23,19 @@ def read_job_file(path: Path) -> JobSpec:
             raise PotluckError(
                 "it has a [sweep] table. Run it with `coordinator sweep`, or remove that table."
             )
-        return parse_spec(settings)
+        return parse_new_job(settings)
     except PotluckError as error:
         raise error.at(path) from None
 
 
 def read_settings(path: Path) -> dict[str, object]:
     try:
-        text = decode_text(path.read_bytes(), "job file", "a .toml file that names the data")
-        return {"name": path.stem.strip()[:100] or "job", **_parse(text)}
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+        if len(content) > LARGEST_FILE:
+            raise PotluckError(f"a job file takes at most {format_size(LARGEST_FILE)}. Give {_WANTED}.")
+        check_shape(settings := _parse(decode_text(content, "job file", _WANTED)))
+        return {"name": path.stem.strip()[:100] or "job", **settings}
     except OSError as error:
         raise PotluckError(f"cannot read the job file {path}: {first_line(error)}. Check the path.") from None
     except PotluckError as error:
@@ -47,3 +55,7 @@ def _parse(text: str) -> dict[str, object]:
         elif "\u00a0" in line:
             advice = "Replace the no-break spaces with plain ones."
         raise PotluckError(f"not valid TOML: {error}. {advice}") from None
+    except RecursionError:
+        raise PotluckError(f"it is nested too deeply. The limit is {DEEPEST} levels.") from None
+    except ValueError:  # Python reads no number of over 4,300 digits
+        raise PotluckError("it has a number that is too large. The limit is 19 digits.") from None

@@ -10,8 +10,15 @@ from typing_extensions import get_args
 from potluck.errors import PotluckError
 from potluck.frozen import Frozen
 from potluck.inputs.transform import Transform
+from potluck.job.limits import check_shape, check_values
 from potluck.job.spec import JobSpec, shown
 from potluck.text import printable, suggest
+
+
+def parse_new_job(settings: object) -> JobSpec:
+    check_shape(settings)
+    check_values(spec := parse_spec(settings))
+    return spec
 
 
 def parse_spec(settings: object) -> JobSpec:

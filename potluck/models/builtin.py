@@ -13,6 +13,7 @@ from potluck.models.resnet import ResNet
 from potluck.text import suggest
 
 Shape = Tuple[int, ...]
+_MOST_LAYERS, _WIDEST = 1000, 100_000_000
 
 
 def mlp(shape: Shape, classes: int, *, hidden: Sequence[int] = (128,), bottleneck: int = 0) -> nn.Module:
@@ -81,6 +82,10 @@ def build_model(name: str, args: Mapping[str, Any], shape: Shape, classes: int) 
 def _widths(key: str, value: object) -> list[int]:
     if not isinstance(value, (list, tuple)) or not all(type(width) is int and width > 0 for width in value):
         raise PotluckError(f"[model] args: {key} must be a list of whole numbers above 0, such as [64, 64].")
+    if len(value) > _MOST_LAYERS or max(value, default=0) > _WIDEST:
+        raise PotluckError(
+            f"[model] args: {key} takes at most {_MOST_LAYERS:,} layers, each up to {_WIDEST:,}."
+        )
     return list(value)
 
 

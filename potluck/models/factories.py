@@ -41,6 +41,8 @@ def call_factory(name: str, args: Mapping[str, Any], shape: tuple[int, ...], cla
     factory = _factory(name)
     try:
         model = factory(**_arguments(factory, args, shape, classes))
+    except PotluckError:
+        raise
     except Exception as error:
         raise PotluckError(f"{name} failed: {first_line(error)}. Check [model] args.") from None
     if not isinstance(model, nn.Module):
