@@ -6,12 +6,12 @@ import gzip
 import hashlib
 import http.client
 import logging
-import urllib.request
 import zlib
 from pathlib import Path
 
 import platformdirs
 
+from potluck.data.remote import open_url
 from potluck.errors import PotluckError, first_line
 from potluck.files import write_file
 
@@ -48,7 +48,7 @@ def download(split: str, origin: str, folder: Path) -> Path:
         url = f"{origin}/{name}"
         log.info("downloading %s", url)
         try:
-            with urllib.request.urlopen(url, timeout=60) as response:
+            with open_url(url) as response:
                 content = response.read()
             if hashlib.sha256(gzip.decompress(content)).hexdigest() != expected:
                 raise OSError("its hash is not the known one")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import http.client
+import ssl
 import urllib.error
 import urllib.request
 from pathlib import Path, PurePosixPath
-from typing import Callable
+from typing import Any, Callable
 from urllib.parse import unquote, urlsplit
+
+import certifi
 
 from potluck.data.arrays import label_names
 from potluck.data.formats import has_label_file
@@ -60,6 +63,17 @@ def fetch(url: str, folder: Path, shortcut: Shortcut | None = None) -> list[Path
         ) from None
 
 
+def trusted_roots() -> ssl.SSLContext:
+    """The system's and Mozilla's. Python from python.org finds none of its own on a Mac."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def open_url(url: str) -> Any:
+    return urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS, context=trusted_roots())
+
+
 def _missing(url: str) -> NotFoundError:
     return NotFoundError(f"there is nothing at {printable(without_secrets(url))}. Check the URL.")
 
@@ -71,9 +85,7 @@ def _from_web(url: str, folder: Path, shortcut: Shortcut | None) -> list[Path]:
     if shortcut and shortcut(url, folder / name):
         return [folder / name]
     try:
-        with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as reply, replacing(
-            folder / name
-        ) as file:
+        with open_url(url) as reply, replacing(folder / name) as file:
             while chunk := reply.read(1 << 20):
                 file.write(chunk)
             if reply.length:

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 import typer
+from packaging.requirements import Requirement
 
 from benchmarks.rig.federation import run
 from coordinator.cli import app as coordinator
@@ -100,3 +101,15 @@ def test_the_prometheus_of_compose_can_read_its_configuration():
     assert "SUCCESS" in passes(
         promtool, "check", "config", "--syntax-only", DEPLOY / "compose/prometheus.yml"
     )
+
+
+def test_what_a_jetson_comes_with_is_admitted():
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    wanted = {each.name: each.specifier for each in map(Requirement, project["dependencies"])}
+    assert wanted["torch"].contains("2.1.0a0+41361538.nv23.06", prereleases=True)
+    assert "1.24.4" in wanted["numpy"] and "26.0.0" not in wanted["pyarrow"]
+
+
+def test_the_agents_service_can_reach_a_gpu():
+    unit = (DEPLOY / "systemd/potluck-agent.service").read_text()
+    assert "SupplementaryGroups=video render\n" in unit and "ExecStartPre=-+nvidia-modprobe" in unit

@@ -178,6 +178,12 @@ def test_secrets_are_private_and_never_logged_or_stored(served, agent):
     assert all(invite not in p.output and secrets[0].read_text() not in p.output for p in served.processes)
 
 
+def test_a_name_that_only_the_systems_resolver_knows_is_reached(served):
+    """As nas.local is. The system reads 127.1 as loopback, and gRPC's own resolver does not."""
+    served.join("near", address=served.address.replace("127.0.0.1", "127.1")).expect("online at 127.1")
+    served.agent_cli("near", "leave").check_returncode()
+
+
 def ipv6_loopback():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()

@@ -1,4 +1,5 @@
 import gzip
+import ssl
 import struct
 
 import numpy as np
@@ -8,6 +9,7 @@ from potluck.data import fashion_mnist
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import BLOCK_BYTES, Dataset
 from potluck.data.locating import locate
+from potluck.data.remote import trusted_roots
 from potluck.data.shards import cut_shards, read_shard
 from potluck.data.spool import hold_out
 from potluck.errors import PotluckError
@@ -161,3 +163,9 @@ def test_negative_labels_are_names(tmp_path):
 def test_targets_that_are_pixels_are_scaled_as_the_inputs_are(tmp_path):
     np.savez(tmp_path / "a.npz", x=X, y=X)
     assert np.allclose(Job(tmp_path / "a.npz", task="regression").y, X.reshape(4, -1) / 255)
+
+
+def test_https_has_roots_where_python_finds_none(monkeypatch, tmp_path):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
+    assert not ssl.create_default_context().get_ca_certs() and trusted_roots().get_ca_certs()
