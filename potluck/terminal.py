@@ -12,14 +12,15 @@ import sys
 import threading
 import time
 from datetime import datetime, timezone
-from typing import Any, Callable
+from typing import Any, BinaryIO, Callable
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
 from potluck import __version__
-from potluck.errors import PotluckError, first_line
+from potluck.errors import PotluckError, in_plain_words
+from potluck.standard_input import take_input
 
 # A parent sets this and keeps our standard input open. Then we stop with it, even if it is killed.
 EXIT_WITH_INPUT = "_POTLUCK_EXIT_WITH_INPUT"
@@ -72,8 +73,7 @@ def run(app: typer.Typer) -> None:
     try:
         app()
     except (PotluckError, OSError) as error:
-        path = getattr(error, "filename", None)
-        message = f"cannot use {path}: {first_line(error).lower()}." if path else str(error)
+        message = in_plain_words(error)
         if err.quiet:  # the log is JSON
             logging.getLogger("potluck").error("%s", message)
         err.print(Text.assemble(("error: ", "bold red"), message))
@@ -125,13 +125,13 @@ LOG_FORMAT = setting("log-format", "text", "text, or json for one object on each
 
 
 def when_parent_ends(stop: Callable[[], object]) -> None:
-    def await_end_of_input() -> None:
-        while os.read(0, 1024):
+    def await_end_of(pipe: BinaryIO) -> None:
+        while os.read(pipe.fileno(), 1024):
             pass
         stop()
 
     if os.environ.get(EXIT_WITH_INPUT):
-        threading.Thread(target=await_end_of_input, daemon=True).start()
+        threading.Thread(target=await_end_of, args=(take_input(),), daemon=True).start()
 
 
 def stop_signal() -> asyncio.Event:

@@ -64,6 +64,8 @@ def compare(name: str, folder: Path) -> dict[str, Any]:
     def loss(rows: central.Rows) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(head(x[rows]), y[rows])
 
+    if (chosen := settings["train"])["optimizer"] == "nlms":
+        chosen.update(optimizer="sgd", lr=chosen["lr"] / (1 + float(x[rest].square().sum(1).mean())))
     central.fit(head, loss, lambda: -float(loss(held)), rest, settings)
     return {"federated": figures, "central": float((head(x).argmax(1) == y)[len(train) :].float().mean())}
 

@@ -27,6 +27,8 @@ _REASONS: dict[str, str] = {
     Code.OUT_OF_MEMORY: "the model does not fit in its memory, even in the smallest batches",
     Code.CACHE_TOO_SMALL: "its share of the data is larger than its --cache-size",
     Code.NEEDS_UPGRADE: "it needs a newer Potluck",
+    Code.WRONG_STEP: f"its GPU cannot take this model's step, nor can its CPU; {_SEE_LOG}",
+    Code.KEEPS_FAILING: f"it has failed in the same way again and again; {_SEE_LOG}",
     Code.HUB_UNREACHABLE: "it cannot fetch the model from the Hugging Face Hub just now",
     Code.HUB_REFUSED: "the Hugging Face Hub does not give it the model",
     Code.NO_SANDBOX: "no sandbox for TorchScript works on it; see `edge-agent doctor` there",

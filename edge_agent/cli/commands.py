@@ -220,7 +220,7 @@ def doctor(
     as_json: bool = JSON,
     home: Optional[Path] = HOME,
 ) -> None:
-    """Check this machine, then the way to the coordinator, one step at a time."""
+    """Check this machine, then the way to the coordinator. The report holds no secret."""
     state, findings = AgentHome(home), []
     settings = state.settings() or Settings(coordinator="", name="")
     settings.coordinator = str(Address.parse(coordinator)) if coordinator else settings.coordinator

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
+import platform
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
@@ -16,8 +19,11 @@ from edge_agent.home import AgentHome
 from edge_agent.link.short_calls import call_briefly
 from edge_agent.machine.hardware import check_machine
 from edge_agent.machine.jetson import find_jetson
+from edge_agent.machine.nvidia import cards
 from edge_agent.settings import Settings, parse_accelerators
-from potluck.errors import PotluckError, first_line
+from potluck import __version__
+from potluck.errors import PotluckError, first_line, in_plain_words
+from potluck.files import hash_file, write_file
 from potluck.sandbox import kinds
 from potluck.transport.address import Address
 from potluck.transport.pinning import fetch_certificate
@@ -25,9 +31,11 @@ from potluck.transport.protocol import pairing_code
 from potluck.transport.worker import WorkerProcess
 from potluck.units import count, format_size
 from protos.v1.device_pb2 import Hello
-from protos.v1.worker_pb2 import Probe, WorkerReply, WorkerRequest
+from protos.v1.worker_pb2 import Probe, Probed, WorkerRequest
 
 _LEAST_MEMORY = _LEAST_DISK = 500_000_000
+_TRIAL_BYTES = bytes(range(256)) * 8000 + b"\r\n\x1a"  # with what text mode would change
+_SELF_TESTS = ("libraries", "steps", "replicas", "sandbox")
 
 
 class Finding(NamedTuple):
@@ -38,16 +46,10 @@ class Finding(NamedTuple):
 
 def examine(home: AgentHome, settings: Settings) -> Iterator[Finding]:
     doctor = _Doctor(home, settings)
-    machine = {"GPU": doctor.gpu, "memory": doctor.memory, "disk": doctor.disk, "data": doctor.data}
-    for name, check in machine.items():
+    yield _run("system", doctor.system)
+    yield from _with_torch(parse_accelerators(settings.accelerator), settings)
+    for name, check in {"memory": doctor.memory, "disk": doctor.disk, "data": doctor.data}.items():
         yield _run(name, check)
-    if kinds.available():
-        yield _run("sandbox", doctor.sandbox)
-    else:
-        fate = "run unprotected, as you allowed" if settings.allow_unsandboxed_models else "do not come here"
-        yield Finding(
-            "sandbox", "skipped", f"none found, so TorchScript jobs {fate}. On Linux, install bubblewrap"
-        )
     obstacle = "" if settings.coordinator else "this device has not joined; give --coordinator HOST"
     for name, check in {
         "DNS": doctor.dns,
@@ -67,6 +69,55 @@ def _run(name: str, check: Callable[[], str]) -> Finding:
         return Finding(name, "failed", str(error))
 
 
+def _with_torch(accelerators: list[str], settings: Settings) -> list[Finding]:
+    """Each accelerator is tried in a worker, as a job would be."""
+
+    async def try_out(accelerator: str) -> list[Finding]:
+        probe = WorkerRequest(probe=Probe(accelerator=accelerator, threads=1, gpu_memory=settings.gpu_memory))
+        worker = WorkerProcess("edge_agent.worker", greeting=probe)
+
+        async def self_test(name: str) -> Finding:
+            if name == "sandbox" and not kinds.available():
+                return _no_sandbox(settings)
+            try:
+                return Finding(name, "ok", (await worker.call(WorkerRequest(self_test=name))).text)
+            except (PotluckError, OSError) as error:
+                return Finding(name, "failed", in_plain_words(error))
+
+        try:
+            check_machine([accelerator])
+            probed = (await worker.call(probe)).probed
+            waiting.extend(probed.others)
+            return [_gpu(probed), *[await self_test(name) for name in _SELF_TESTS]]
+        except (PotluckError, OSError) as error:
+            skipped = [Finding(name, "skipped", "GPU failed") for name in _SELF_TESTS]
+            return [Finding("GPU", "failed", in_plain_words(error)), *skipped]
+        finally:
+            await worker.stop()
+
+    waiting = list(accelerators)
+    findings: list[Finding] = []
+    while waiting:
+        findings += [finding for finding in asyncio.run(try_out(waiting.pop(0))) if finding not in findings]
+    return findings
+
+
+def _gpu(probed: Probed) -> Finding:
+    if probed.notice:
+        return Finding("GPU", "failed", probed.notice)
+    chosen = probed.chosen
+    ran = f"a training step ran on {chosen.name}, with torch {probed.torch}"
+    return Finding(
+        "GPU", "ok", f"none in use; {ran}" if chosen.id == "cpu" else f"{ran}; {format_size(chosen.memory)}"
+    )
+
+
+def _no_sandbox(settings: Settings) -> Finding:
+    fate = "run unprotected, as you allowed" if settings.allow_unsandboxed_models else "do not come here"
+    advice = ". Install bubblewrap" if sys.platform == "linux" else ""
+    return Finding("sandbox", "skipped", f"none found, so TorchScript jobs {fate}{advice}")
+
+
 class _Doctor:
     def __init__(self, home: AgentHome, settings: Settings) -> None:
         self._home, self._settings = home, settings
@@ -75,32 +126,9 @@ class _Doctor:
     def _address(self) -> Address:
         return Address.parse(self._settings.coordinator)
 
-    def _ask(self, accelerator: str, request: WorkerRequest | None = None) -> WorkerReply:
-        async def ask() -> WorkerReply:
-            probe = WorkerRequest(probe=Probe(accelerator=accelerator, threads=1))
-            worker = WorkerProcess("edge_agent.worker", greeting=probe)
-            try:
-                return await worker.call(request or probe)
-            finally:
-                await worker.stop()
-
-        return asyncio.run(ask())
-
-    def sandbox(self) -> str:
-        first = parse_accelerators(self._settings.accelerator)[0]
-        kind = self._ask(first, WorkerRequest(try_sandbox=True)).text
-        return f"{kind}; a training step ran inside, and it reached neither files nor the network"
-
-    def gpu(self) -> str:
-        check_machine(accelerators := parse_accelerators(self._settings.accelerator))
-        probes = [self._ask(wanted).probed for wanted in accelerators]
-        for probed in probes:
-            if probed.notice:
-                raise PotluckError(probed.notice)
-        names = ", ".join(probed.chosen.name for probed in probes)
-        ran = f"a training step ran on {names}, with torch {probes[0].torch}"
-        ran += f" ({jetson})" if (jetson := find_jetson()) else ""
-        return f"none in use; {ran}" if probes[0].chosen.id == "cpu" else ran
+    def system(self) -> str:
+        parts = [f"Potluck {__version__}", f"Python {platform.python_version()}", platform.platform()]
+        return "; ".join(map(str, [*parts, *filter(None, [find_jetson()]), *cards()]))
 
     def memory(self) -> str:
         memory = psutil.virtual_memory()
@@ -109,12 +137,19 @@ class _Doctor:
         return f"{format_size(memory.available)} of {format_size(memory.total)} free"
 
     def disk(self) -> str:
-        free = shutil.disk_usage(
-            next(p for p in (self._home.path, *self._home.path.parents) if p.exists())
-        ).free
+        folder = next(p for p in (self._home.path, *self._home.path.parents) if p.exists())
+        free = shutil.disk_usage(folder).free
         if free < _LEAST_DISK:
             raise PotluckError(f"only {format_size(free)} is free for {self._home.path}. Make room.")
-        return f"{format_size(free)} free"
+        try:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                write_file(path := Path(scratch, "trial"), _TRIAL_BYTES)
+                intact = hash_file(path) == hashlib.sha256(_TRIAL_BYTES).hexdigest()
+        except OSError as error:
+            raise PotluckError(f"cannot write in {folder}: {first_line(error).lower()}.") from None
+        if not intact:
+            raise PotluckError(f"a file in {folder} reads back changed. Check the disk.")
+        return f"{format_size(free)} free, and a file reads back as it was written"
 
     def data(self) -> str:
         with tempfile.TemporaryDirectory() as folder:

@@ -35,7 +35,7 @@ class Jetson(NamedTuple):
 
 def gpu_share(memory: int) -> int:
     """The GPU takes main memory. With no limit, the system would freeze before torch said that it is full."""
-    return max(memory - _LEFT_FOR_THE_SYSTEM, memory // 2)
+    return memory - min(_LEFT_FOR_THE_SYSTEM, memory // 8)
 
 
 def find_jetson(root: Path = Path("/")) -> Jetson | None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import datetime
 import re
-import shutil
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from edge_agent.machine.nvidia import ask_driver
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
 
@@ -34,11 +33,7 @@ def read_sensors(sysfs: Path = Path("/sys")) -> Readings:
         with contextlib.suppress(OSError, ValueError):
             if (chip / "name").read_text().strip() in ("k10temp", "coretemp", "amdgpu"):
                 temperatures.append(int((chip / "temp1_input").read_text()) / 1000)
-    if tool := shutil.which("nvidia-smi"):
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            query = [tool, "--query-gpu=temperature.gpu", "--format=csv,noheader"]
-            lines = subprocess.run(query, capture_output=True, text=True, timeout=5).stdout.splitlines()
-            temperatures += [float(line) for line in lines if line.strip().isdigit()]
+    temperatures += [float(row[0]) for row in ask_driver("temperature.gpu") if row[0].isdigit()]
     battery = None
     with contextlib.suppress(OSError, AttributeError):
         battery = psutil.sensors_battery()

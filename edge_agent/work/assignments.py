@@ -10,7 +10,7 @@ from edge_agent.link.connection import AssignmentEndedError, Connection
 from edge_agent.link.transfers import Transfers
 from edge_agent.work.outbox import Outbox
 from edge_agent.work.slot import Slot, Work
-from potluck.errors import Code, PotluckError
+from potluck.errors import Code, PotluckError, in_plain_words
 from potluck.text import printable
 from potluck.transport.failures import failure_of
 from potluck.units import count, format_duration, format_size
@@ -75,7 +75,9 @@ class Assignments:
             self._outbox.wanted.discard(number)
             if error and not isinstance(error, AssignmentEndedError):
                 unexpected = not isinstance(error, (PotluckError, OSError))
-                log.warning("%s: %s", work.title, error, exc_info=error if unexpected else None)
+                log.warning(
+                    "%s: %s", work.title, in_plain_words(error), exc_info=error if unexpected else None
+                )
                 failure = failure_of(error)
                 failure.assignment = number
                 self._connection.report(failure)

@@ -15,6 +15,7 @@ from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
+from edge_agent.work.setbacks import Setbacks
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.export_files import replacing_export
 from potluck.job.recipe import Recipe
@@ -73,6 +74,7 @@ class Slot:
         self._unloading: asyncio.Future[None] | None = None
         self.turn = asyncio.Lock()
         self._loaded_at: float | None = None
+        self._setbacks = Setbacks()
         self._killed: set[str] = set()  # jobs
         self._kills_while_loading: Counter[str] = Counter()
 
@@ -93,7 +95,7 @@ class Slot:
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         async with self.turn:
-            with self._occupied(assignment) as folder:
+            with self._occupied(assignment) as folder, self._setbacks.counting(assignment.job):
                 kills = self._kills_while_loading.pop(assignment.job, 0)
                 try:
                     return await self._train(assignment, work, transfers, folder, output)

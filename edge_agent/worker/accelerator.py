@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import platform
 import re
-import shutil
 from pathlib import Path
 
 import psutil
 import torch
 from torch import nn
 
+from edge_agent.machine.nvidia import nvidia_is_present, remedy
 from potluck.errors import PotluckError, first_line
 from potluck.job.spec import Training
+from potluck.training.devices import claim
 from potluck.training.optimizers import Optimizer
 from protos.v1.device_pb2 import Accelerator
 from protos.v1.worker_pb2 import Probe, Probed
@@ -32,26 +33,19 @@ def choose_accelerator(probe: Probe) -> Probed:
                     problems.append(f"{candidate} fails ({problem})")
                 else:
                     working.append(candidate)
-        if not candidates and _has_nvidia_gpu():
+        if not candidates and nvidia_is_present():
             problems.append(_why_no_cuda())
         if problems:
             fallback = "" if working else " Training falls back to the CPU, which is far slower."
             notice = f"A GPU IS PRESENT BUT UNUSABLE: {'; '.join(problems)}.{fallback}"
-            notice += " Install the torch build that is made for this GPU."
+            notice += "" if "mps" in candidates else f" {remedy(torch.version.cuda)}"
         wanted, *others = working or ["cpu"]
     wanted = "cuda:0" if wanted == "cuda" else wanted
     if problem := _trial(wanted):
-        raise PotluckError(
-            f"cannot train on {wanted}: {problem}. Install the torch build for it, or use --accelerator cpu."
-        )
-    described = _describe(wanted)
-    if probe.gpu_memory and wanted != "cpu":
-        share = min(1.0, probe.gpu_memory / described.memory)
-        if wanted == "mps":
-            torch.mps.set_per_process_memory_fraction(share)
-        else:
-            torch.cuda.set_per_process_memory_fraction(share, torch.device(wanted))
-    return Probed(chosen=described, others=others, torch=str(torch.__version__), notice=notice)
+        advice = f"{remedy(torch.version.cuda)} Or use" if wanted.startswith("cuda") else "Use"
+        raise PotluckError(f"cannot train on {wanted}: {problem}. {advice} --accelerator cpu.")
+    claim(torch.device(wanted), probe.gpu_memory)
+    return Probed(chosen=_describe(wanted), others=others, torch=str(torch.__version__), notice=notice)
 
 
 def _trial(name: str) -> str | None:
@@ -72,12 +66,6 @@ def _trial(name: str) -> str | None:
     except Exception as error:
         return first_line(error).rstrip(".")
     return None if finite else "it computes numbers that are not finite"
-
-
-def _has_nvidia_gpu() -> bool:
-    return bool(shutil.which("nvidia-smi")) or any(
-        Path(p).exists() for p in ("/dev/nvidia0", "/etc/nv_tegra_release")
-    )
 
 
 def _why_no_cuda() -> str:

@@ -11,10 +11,12 @@ from typing import SupportsFloat
 import torch
 
 from edge_agent.worker.accelerator import choose_accelerator
+from edge_agent.worker.self_tests import SELF_TESTS
 from edge_agent.worker.trainer import Trainer
 from potluck.allocator import give_back_freed_memory
 from potluck.job.recipe import Recipe
 from potluck.sandbox.admission import Engines
+from potluck.training.devices import claim, empty_cache
 from potluck.transport.worker import Parent
 from protos.v1.worker_pb2 import Load, Probe, Progress, WorkerReply, WorkerRequest
 
@@ -34,8 +36,8 @@ class Requests:
     def handle(self, request: WorkerRequest) -> WorkerReply:
         if request.HasField("probe"):
             return self._probe(request.probe)
-        if request.try_sandbox:
-            return WorkerReply(text=self._engines.sandbox().kind)
+        if request.self_test:
+            return WorkerReply(text=SELF_TESTS[request.self_test](self._engines))
         if request.unload:
             self._unload()
             self._engines.release()
@@ -48,6 +50,7 @@ class Requests:
         if self._trainer is None:
             raise RuntimeError("the worker process was restarted in the middle of an assignment")
         if request.HasField("train"):
+            claim(self._engines.device, self._engines.memory_limit)  # what is free changes with time
             reply = WorkerReply(report=self._trainer.run(request.train, self._go_on))
             reply.notices.extend(self._trainer.notices)
             self._trainer.notices.clear()
@@ -70,8 +73,7 @@ class Requests:
         torch.set_num_threads(probe.threads)
         probed = choose_accelerator(probe)
         device = torch.device(probed.chosen.id)
-        share = min(1.0, probe.gpu_memory / probed.chosen.memory) if device.type == "cuda" else 0.0
-        self._engines = Engines(device, share)
+        self._engines = Engines(device, probe.gpu_memory)
         return WorkerReply(probed=probed)
 
     def _go_on(self, completed: float, loss: SupportsFloat) -> bool:
@@ -87,5 +89,4 @@ class Requests:
             self._trainer = self._loaded = None
             gc.collect()
             give_back_freed_memory()
-            if self._engines.device.type == "cuda":
-                torch.cuda.empty_cache()
+            empty_cache(self._engines.device)

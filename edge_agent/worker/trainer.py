@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
+import psutil
 from pydantic import ValidationError
 
 from edge_agent.worker import residuals
@@ -29,6 +30,7 @@ class Trainer:
     def __init__(self, recipe: Recipe, engine: Engine, folder: Path) -> None:
         self._recipe, self._engine, self._folder = recipe, engine, folder
         self.notices: list[str] = []
+        self._checked = False
         self._sent: tuple[Assignment, Weights, bytes] | None = None
         self._samples = Samples(recipe, folder, self.notices)
         self.replica = Replica(engine.layout, folder)
@@ -48,6 +50,10 @@ class Trainer:
                 raise DoesNotFitError
             self._remember(tighter)
         data, held_out = self._samples.for_task(task)
+        if not self._checked:
+            notice = self._engine.check(self.replica.weights, data, psutil.virtual_memory().available)
+            self.notices.extend(filter(None, [notice]))
+            self._checked = True
         report = Report(samples=len(data), model_hash=self.replica.described.hash)
         if held_out:
             report.holdout.CopyFrom(self._engine.evaluate(self.replica.weights, held_out, self._fit))

@@ -144,7 +144,7 @@ class TrainSpec(Frozen):
     """What is None is chosen once the data is known. A recipe has it all."""
 
     loss: Optional[str] = None
-    optimizer: Optional[Literal["sgd", "adam", "adamw"]] = None
+    optimizer: Optional[Literal["sgd", "nlms", "adam", "adamw"]] = None
     lr: Optional[Positive] = None
     head_lr: Optional[Positive] = None
     momentum: Optional[float] = Field(default=None, ge=0, lt=1)
@@ -180,7 +180,7 @@ class Training(TrainSpec):
     """With every choice made."""
 
     loss: str
-    optimizer: Literal["sgd", "adam", "adamw"]
+    optimizer: Literal["sgd", "nlms", "adam", "adamw"]
     lr: Positive
     momentum: float
     batch_size: Count
@@ -284,6 +284,8 @@ class JobSpec(Frozen):
                     f"[train] loss cannot be {shown(self.train.loss)}{whose}. "
                     f"{suggest(self.train.loss, losses)}"
                 )
+        if self.train.optimizer == "nlms" and (self.model.tune != "head" or self.model.file):
+            raise ValueError('[train] optimizer = "nlms" needs [model] tune = "head", and no TorchScript.')
         if self.evaluate.metric and not (self.evaluate.holdout or self.data.test):
             raise ValueError("[evaluate] metric needs a score. Add [data] test, or [evaluate] holdout.")
         if self.evaluate.patience and not (self.evaluate.holdout or self.data.test):

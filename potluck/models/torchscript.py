@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import io
 import warnings
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -39,6 +39,7 @@ def load_script(content: bytes, device: torch.device | str = "cpu") -> nn.Module
             "Save it again, with a torch no newer than that.",
             Code.UNLOADABLE_MODEL,
         ) from None
+    point_at(model, torch.device(device))
     return model
 
 
@@ -56,6 +57,16 @@ def dump_script(
     except Exception as error:  # the compiler raises many kinds
         raise PotluckError(f"this model cannot be turned into TorchScript ({_cause(error)}).") from None
     return file.getvalue()
+
+
+def point_at(model: nn.Module, device: torch.device) -> None:
+    """A trace names the device that it was made on, as for an LSTM's first state. This renames it."""
+    for module in filter(is_scripted, model.modules()):
+        compiled: Any = module._c
+        for method in map(compiled._get_method, compiled._method_names()):
+            for node in method.graph.findAllNodes("prim::Constant"):
+                if node.output().type().kind() == "DeviceObjType":
+                    node.s_("value", str(device))
 
 
 def is_scripted(model: nn.Module) -> bool:

@@ -122,9 +122,9 @@ class Transformer(nn.Module):
             if ".lora_" in name or ".modules_to_save." in name
         }
 
-    def checkpoint_activations(self) -> None:
+    def checkpoint_activations(self, options: dict[str, Any]) -> None:
         if self.inner.supports_gradient_checkpointing:
-            self.inner.gradient_checkpointing_enable({"use_reentrant": False})
+            self.inner.gradient_checkpointing_enable(options)
 
     def side_files(self) -> dict[str, bytes]:
         """What transformers or peft expects beside the weights."""

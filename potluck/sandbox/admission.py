@@ -18,8 +18,8 @@ from protos.v1.worker_pb2 import Model
 class Engines:
     """One at a time. A sandbox takes seconds to start, so it stays from one scripted model to the next."""
 
-    def __init__(self, device: torch.device, memory_share: float = 0.0) -> None:
-        self.device, self._memory_share = device, memory_share
+    def __init__(self, device: torch.device, memory_limit: int = 0) -> None:
+        self.device, self.memory_limit = device, memory_limit
         self._sandbox: SandboxedEngine | None = None
 
     def open(self, model: Model) -> Engine:
@@ -47,7 +47,7 @@ class Engines:
         troubles = []
         for kind in kinds.available():
             try:
-                self._sandbox = SandboxedEngine(kind, self.device, self._memory_share)
+                self._sandbox = SandboxedEngine(kind, self.device, self.memory_limit)
                 return self._sandbox
             except SandboxError as error:
                 troubles.append(str(error))

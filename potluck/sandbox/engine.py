@@ -39,7 +39,7 @@ class SandboxError(PotluckError):
 class SandboxedEngine:
     layout: Layout
 
-    def __init__(self, kind: str, device: torch.device, memory_share: float = 0.0) -> None:
+    def __init__(self, kind: str, device: torch.device, memory_limit: int = 0) -> None:
         """Starts a sandbox, and proves both that it trains on the device and that it holds."""
         self.kind, self._process = kind, kinds.start(kind)
         self.notices: list[str] = []
@@ -47,7 +47,7 @@ class SandboxedEngine:
         self._channel = Channel(self._process.stdout, self._process.stdin)
         try:
             self._call(
-                "setup", device=str(device), threads=torch.get_num_threads(), memory_share=memory_share
+                "setup", device=str(device), threads=torch.get_num_threads(), memory_limit=memory_limit
             )
             with tempfile.NamedTemporaryFile() as file, socket.create_server(("127.0.0.1", 0)) as server:
                 if reached := self.reaches(file.name, server.getsockname()[1]):
@@ -72,6 +72,9 @@ class SandboxedEngine:
     def first_weights(self) -> Weights:
         weights = safetensors.torch.load(self._call("first_weights")[1])
         return {name: weights[name] for name in self.layout.entries}
+
+    def check(self, weights: Weights, data: Blocks, spare: int) -> str:
+        return printable(self._call("check", pack(weights), data, spare=spare, blocks=data.sizes)[0]["text"])
 
     def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update:
         reply, content = self._call(

@@ -8,7 +8,7 @@ import struct
 from typing import Iterable
 
 _CREATE, _ADD_RULE, _RESTRICT = 444, 445, 446  # the same on every architecture
-_WRITE_FILE, _READ_FILE, _READ_FOLDER = 2, 4, 8
+_WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE = 2, 4, 8, 1 << 14
 _NO_NEW_PRIVILEGES = 38
 
 
@@ -29,9 +29,11 @@ def version() -> int:
 
 def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
     """It binds this thread and those that it starts, so call it before there are others."""
-    rights = {1: 13, 2: 14}.get(version(), 15)
-    rules = _call(_CREATE, struct.pack("=Q", (1 << rights) - 1), 8, 0)
-    for paths, access in ((readable, _READ_FILE), (writable, _READ_FILE | _WRITE_FILE)):
+    known = (1 << {1: 13, 2: 14}.get(version(), 15)) - 1
+    rules = _call(_CREATE, struct.pack("=Q", known), 8, 0)
+    # NVIDIA's driver truncates a thread's name as it writes it, and gives up if it may not.
+    writing = _READ_FILE | _WRITE_FILE | (_TRUNCATE & known)
+    for paths, access in ((readable, _READ_FILE), (writable, writing)):
         for path in filter(os.path.exists, paths):
             handle = os.open(path, os.O_PATH)
             rule = struct.pack("=Qi", access | _READ_FOLDER * os.path.isdir(path), handle)

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 
-from potluck.errors import first_line
+from potluck.errors import Code, first_line
 from potluck.sandbox import kinds, landlock, syscalls
 from potluck.sandbox.channel import Channel
 
@@ -28,17 +28,17 @@ def main(kind: str) -> None:
                 [*kinds.readable(), *(f"/proc/{name}" for name in _PROC), "/dev/urandom"],
                 [*kinds.gpu_nodes(), "/dev/null", "/proc/self/task"],
             )
+        from potluck.sandbox.rehearsal import rehearse
         from potluck.sandbox.service import Service
 
         service = Service(channel, channel.receive()[0])
-        # This loads all that training will need, while files still open. Checkpointing takes seconds
-        # to import, so it is left for later wherever there is a later.
-        service.rehearse(checkpointing=kind == "seccomp")
+        # Checkpointing takes seconds to import, so it is left for later wherever there is a later.
+        rehearse(service.device, checkpointing=kind == "seccomp")
         if rules:
             rules.load()
-        service.rehearse(checkpointing=False)  # shows that the accelerator works in here
+        rehearse(service.device, checkpointing=False)  # shows that the accelerator works in here
     except Exception as error:
-        channel.send("error", cause="sandbox", text=f"{type(error).__name__}: {first_line(error)}")
+        channel.send("error", code=Code.UNEXPECTED.value, text=f"{type(error).__name__}: {first_line(error)}")
         return
     channel.send("done")
     with contextlib.suppress(EOFError):

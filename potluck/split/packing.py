@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import torch
+import math
+
 from torch import Tensor
 
 from potluck.codecs import int8, raw
@@ -14,6 +15,10 @@ from potluck.units import format_size
 from protos.v1.split_pb2 import PackedTensor
 
 CODECS = ("none", "int8")
+_TYPES = (
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+)
 _LARGEST = LARGEST_MESSAGE // 2  # a request holds labels too
 
 
@@ -38,9 +43,12 @@ def pack(tensor: object, codec: str, what: str) -> PackedTensor:
 def unpack(packed: PackedTensor, what: str) -> Tensor:
     entry = Entry(shape=tuple(packed.shape), role="buffer", dtype_name=packed.dtype)
     try:
-        if not isinstance(getattr(torch, packed.dtype, None), torch.dtype) or packed.codec not in CODECS:
+        if packed.dtype not in _TYPES or packed.codec not in CODECS:
             raise MalformedError(f"this version has no {printable(f'{packed.dtype} as {packed.codec}', 60)}")
-        if entry.size * entry.dtype.itemsize > _LARGEST:
+        if (
+            math.prod(side or 1 for side in entry.shape[:64]) * entry.dtype.itemsize > _LARGEST
+            or entry.shape[64:]
+        ):
             raise MalformedError("their shape is too large")
         decode = int8.decode if packed.codec == "int8" else raw.decode
         tensor = decode(packed.payload, entry).to(entry.dtype)

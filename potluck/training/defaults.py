@@ -11,6 +11,7 @@ from potluck.job.spec import JobSpec, Training
 from potluck.tasks import Task
 
 _FEWEST_STEPS, _MOST_EPOCHS, _SMALL_DATA = 50, 20, 5000
+_NLMS = {"optimizer": "nlms", "lr": 50.0}
 
 
 def training_for(
@@ -37,7 +38,9 @@ def training_for(
         )
     if given.get("optimizer", chosen["optimizer"]) != chosen["optimizer"]:
         chosen.update(
-            lr=0.001 if given["optimizer"] != "sgd" else 0.005 if pretrained else 0.05, head_lr=None
+            lr={"sgd": 0.005 if pretrained else 0.05, "nlms": _NLMS["lr"]}.get(given["optimizer"], 0.001),
+            momentum=0.0 if given["optimizer"] == "nlms" else 0.9,
+            head_lr=None,
         )
     chosen = {**chosen, **given}
     if chosen.get("head_lr") and "head_lr" not in given:
@@ -62,7 +65,8 @@ def _for_pretrained(spec: JobSpec, task: type[Task], pretrained: Pretrained) -> 
     if spec.model.tune == "head" and pretrained.images:
         # Plain steps add up as one pass over all the data would, even where each device has a single class.
         # Momentum would carry such a device far past the point where it has learnt its class.
-        return {"optimizer": "sgd", "lr": 0.1, "momentum": 0.0, "batch_size": 8, "schedule": "linear"}
+        plain = {"optimizer": "sgd", "lr": 0.1} if spec.train.lr or spec.model.file else _NLMS
+        return {**plain, "momentum": 0.0, "batch_size": 8, "schedule": "linear"}
     usual["head_lr"] = 0.003 if pretrained.images else 0.01
     if spec.model.tune != "all":
         return {**usual, "lr": usual["head_lr"] if spec.model.tune == "head" else 5e-4}

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from typing import Callable, NamedTuple, Protocol, TypeVar
 
 import torch
 
 from potluck.data.blocks import Blocks
-from potluck.errors import PotluckError
+from potluck.data.dataset import Dataset
+from potluck.errors import Code, PotluckError
 from potluck.job.recipe import Recipe
 from potluck.models.building import build
 from potluck.models.builtin import FASTER_CHANNELS_LAST
-from potluck.models.layout import Layout, Weights
+from potluck.models.layout import Layout, Weights, dtype_name
+from potluck.models.sizing import within_memory
+from potluck.training.crosscheck import Expected, expectation, fault_of
+from potluck.training.devices import empty_cache, place
 from potluck.training.evaluation import evaluate
 from potluck.training.exports import About, export_safetensors, export_torchscript
 from potluck.training.loop import GoOn, Plan, Trained, train
@@ -21,6 +26,10 @@ from potluck.training.objective import Objective
 from protos.v1.device_pb2 import Score
 
 Result = TypeVar("Result")
+
+_CPU = torch.device("cpu")
+_CHECKED_SAMPLES = 4
+_COPIES_TO_CHECK, _ACTIVATIONS = 6, 500_000_000
 
 
 class Update(NamedTuple):
@@ -36,6 +45,12 @@ class Engine(Protocol):
     def first_weights(self) -> Weights:
         """Only before anything else is asked."""
 
+    def check(self, weights: Weights, data: Blocks, spare: int) -> str:
+        """Tries a step against the CPU's, if that fits in `spare` bytes, and falls back if it is wrong.
+
+        It says why it did, or nothing.
+        """
+
     def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update: ...
 
     def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score: ...
@@ -45,9 +60,10 @@ class Engine(Protocol):
 
 class LocalEngine:
     def __init__(self, recipe: Recipe, device: torch.device, script: bytes = b"") -> None:
-        self._recipe, self._device = recipe, device
-        built = build(recipe, script, device)
-        self.model, self.notices = built.module.to(device), built.notices
+        self._recipe, self._device, self._script = recipe, device, script
+        with within_memory(recipe):
+            built = build(recipe, script, device)
+        self.model, self.notices = place(built.module, device), built.notices
         if device.type == "cpu" and recipe.model.name in FASTER_CHANNELS_LAST:
             self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.layout = Layout.of(self.model, recipe.exact_buffers)
@@ -57,6 +73,42 @@ class LocalEngine:
 
     def first_weights(self) -> Weights:
         return self.layout.read(self.model)
+
+    def check(self, weights: Weights, data: Blocks, spare: int) -> str:
+        if self._device == _CPU and not self.objective.half:
+            return ""
+        batch = data.block(0).take(slice(1 if self._recipe.task.generates else _CHECKED_SAMPLES))
+        size = sum(parameter.numel() for parameter in self.model.parameters()) * 4
+        expected = None
+        if _COPIES_TO_CHECK * size + _ACTIVATIONS <= spare:
+            with contextlib.suppress(RuntimeError, MemoryError):  # too large after all, or only for a GPU
+                expected = self._on_cpu()._expectation(weights, batch)
+            if expected and not expected.step.finite:
+                return ""  # that is the job's doing, and training will say so
+        self.layout.write(self.model, weights)
+        if not (fault := fault_of(self.model, self.objective, batch, expected)):
+            return ""
+        if half := self.objective.half:
+            self.objective.half = None
+            if not fault_of(self.model, self.objective, batch, expected):
+                return f"a step in {dtype_name(half)} is wrong here ({fault}), so this job trains in float32"
+        problem = f"a step on {self._device} is wrong ({fault})"
+        if not expected:
+            raise PotluckError(f"{problem}, and the CPU cannot take its place", Code.WRONG_STEP)
+        failed, fallback = self._device, self._on_cpu()
+        self._device, self.model, self.objective = _CPU, fallback.model, fallback.objective
+        gc.collect()
+        empty_cache(failed)
+        return f"{problem}, so this job trains on the CPU, which is far slower"
+
+    def _on_cpu(self) -> LocalEngine:
+        engine = LocalEngine(self._recipe, _CPU, self._script)
+        engine.objective.half = None
+        return engine
+
+    def _expectation(self, weights: Weights, batch: Dataset) -> Expected:
+        self.layout.write(self.model, weights)
+        return expectation(self.model, self.objective, batch)
 
     def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update:
         model, layout = self.model, self.layout
@@ -87,10 +139,10 @@ class LocalEngine:
 
     def export(self, weights: Weights, about: About, torchscript: bool) -> bytes:
         try:
-            self.layout.write(self.model.cpu().eval(), weights)
+            self.layout.write(place(self.model, _CPU).eval(), weights)
             return (export_torchscript if torchscript else export_safetensors)(self.model, about)
         finally:
-            self.model.to(self._device)
+            place(self.model, self._device)
 
     def _fitting(self, attempt: Callable[[Fit], Result], first: Fit, batch_size: int) -> Result:
         """Starts over in less memory each time that it runs out, since a step may have been half taken."""
@@ -103,6 +155,5 @@ class LocalEngine:
                     raise
             fit = fit.tighter(batch_size, smallest_batch(self.layout.entries))
             gc.collect()
-            if self._device.type == "cuda":
-                torch.cuda.empty_cache()
+            empty_cache(self._device)
         raise DoesNotFitError

@@ -17,21 +17,17 @@ from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError
 from potluck.job.spec import Training
 from potluck.models.layout import Weights
-from potluck.models.torchscript import is_scripted
 from potluck.training.memory import Fit, checkpointed, smallest_batch
 from potluck.training.objective import Objective
-from potluck.training.optimizers import (
-    Optimizer,
-    gradient_scaler,
-    half_precision,
-    learning_rate,
-)
+from potluck.training.optimizers import FeaturePower, Optimizer, learning_rate
+from potluck.training.precision import FIRST_SCALE, gradient_scaler
 
 # Hears the share of the work done and the mean loss so far after each step, and may end the work early.
 GoOn = Callable[[float, SupportsFloat], bool]
 
 
 _POOLED_BATCHES = 16
+_SCALE = "loss_scale"
 
 
 class Plan(BaseModel, frozen=True):
@@ -56,7 +52,7 @@ class Trained(BaseModel, frozen=True):
 def train(
     model: nn.Module, objective: Objective, data: Blocks, plan: Plan, state: Weights, go_on: GoOn
 ) -> tuple[Trained, Weights]:
-    """`state` is the optimiser's from an earlier round. Its new one is given back, if the job keeps it."""
+    """`state` is the optimiser's from an earlier round. What of it carries over is given back."""
     spec, (before, after) = plan.spec, plan.progress
     stepper, planned_steps = Stepper(model, objective, plan, state), steps_in_round(data, spec)
     started, steps, samples, weight, completed = time.monotonic(), 0, 0, 0.0, 0.0
@@ -80,7 +76,7 @@ def train(
         loss=float(total_loss) / weight,
         fit=plan.fit,
     )
-    return trained, stepper.optimizer.state if spec.keep_optimizer else {}
+    return trained, stepper.state
 
 
 def steps_in_round(data: Blocks, spec: Training) -> int:
@@ -97,11 +93,22 @@ class Stepper:
         self._random = torch.Generator().manual_seed(plan.seed)
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._anchors = [(p, p.detach().clone()) for p in parameters] if plan.proximal_mu else []
-        self.optimizer = Optimizer(parameters, plan.spec, state, objective.head)
+        self.optimizer = Optimizer(
+            parameters, plan.spec, {k: t for k, t in state.items() if k != _SCALE}, objective.head
+        )
         self._parameters = parameters
-        self._half = half_precision(plan.spec, objective.device, is_scripted(model))
-        self._smallest, self._scaler = smallest_batch(model.state_dict()), gradient_scaler(self._half)
+        self._power = FeaturePower(model, objective.head if plan.spec.optimizer == "nlms" else ())
+        self._smallest = smallest_batch(model.state_dict())
+        self._scaler = gradient_scaler(
+            objective.half, objective.device, float(state.get(_SCALE, FIRST_SCALE))
+        )
         set_training(model)
+
+    @property
+    def state(self) -> Weights:
+        """The loss's scale always carries over, since each halving of it has cost a step."""
+        scale = {_SCALE: torch.tensor(self._scaler.get_scale())} if self._scaler.is_enabled() else {}
+        return {**(self.optimizer.state if self._plan.spec.keep_optimizer else {}), **scale}
 
     def batches(self, data: Blocks) -> Iterator[Dataset]:
         """Shuffled, and without end."""
@@ -128,7 +135,8 @@ class Stepper:
         self.optimizer.zero_grad()
         wanted = self._objective.layer.chances
         chances = torch.rand(len(batch), wanted, generator=self._random) if wanted else None
-        return self._gradients(forward, batch, chances)
+        with self._power.measuring():
+            return self._gradients(forward, batch, chances)
 
     def update(self, progress: float) -> None:
         """`progress` is the share of the whole job that is done."""
@@ -138,7 +146,7 @@ class Stepper:
                 parameter.grad.add_(parameter.detach() - anchor, alpha=self._plan.proximal_mu)
         if self._plan.spec.clip_grad_norm:
             nn.utils.clip_grad_norm_(self._parameters, self._plan.spec.clip_grad_norm)
-        self._scaler.step(self.optimizer, learning_rate(self._plan.spec, progress))
+        self._scaler.step(self.optimizer, learning_rate(self._plan.spec, progress) / float(self._power))
         self._scaler.update()
 
     def _gradients(self, forward: Callable[[Any], Any], batch: Dataset, chances: Tensor | None) -> Tensor:
@@ -150,13 +158,9 @@ class Stepper:
         edges = np.linspace(0, len(batch), max(1, parts) + 1).astype(int).tolist()
         for rows in map(slice, edges, edges[1:]):
             part = batch.take(rows)
-            with (
-                torch.autocast(objective.device.type, self._half) if self._half else contextlib.nullcontext()
-            ):
-                output, target = objective.run(forward, part, None if chances is None else chances[rows])
-                loss = objective.loss(output, target, self._plan.offsets) * (
-                    objective.terms(part) / objective.terms(batch)
-                )
+            loss = objective.training_loss(
+                forward, part, None if chances is None else chances[rows], self._plan.offsets
+            ) * (objective.terms(part) / objective.terms(batch))
             # Computing activations again would count the batch twice in BatchNorm's statistics.
             kept = [(b, b.clone()) for b in self._model.buffers()] if self._fit.checkpointing else []
             self._scaler.scale(loss).backward()

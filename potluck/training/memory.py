@@ -14,8 +14,13 @@ from torch import Tensor, nn
 
 from potluck.errors import Code, PotluckError
 from potluck.models.torchscript import is_scripted
+from potluck.training.devices import checkpoint_options
 
-_SIGNS = ("out of memory", "allocate memory", "bad_alloc", "_ALLOC_FAILED", "could not create a primitive")
+_SIGNS = (
+    *("out of memory", "allocate memory", "not enough memory", "bad_alloc", "bad allocation"),
+    *("_ALLOC_FAILED", "_ALLOCATION_FAILED", "could not create a primitive"),
+    "NVML_SUCCESS == r",  # torch asks NVML what took the memory, and a Jetson has none
+)
 
 
 class DoesNotFitError(PotluckError):
@@ -51,10 +56,11 @@ def smallest_batch(state: Iterable[str]) -> int:
 @contextlib.contextmanager
 def checkpointed(model: nn.Module) -> Iterator[Callable[[Tensor], Any]]:
     """Gives a forward pass that keeps few activations, and computes the rest again on the way back."""
+    options = checkpoint_options(next(model.parameters()).device)
     if own_way := getattr(model, "checkpoint_activations", None):
-        own_way()
+        own_way(options)
     if is_scripted(model):  # only its outermost layers can be reached
-        yield functools.partial(_in_segments, _layers(model)) if is_chain(model) else model
+        yield functools.partial(_in_segments, _layers(model), options) if is_chain(model) else model
         return
     chains = (
         []
@@ -62,7 +68,7 @@ def checkpointed(model: nn.Module) -> Iterator[Callable[[Tensor], Any]]:
         else [module for module in model.modules() if is_chain(module) and not is_scripted(module)]
     )
     for module in chains:
-        module.forward = functools.partial(_in_segments, _layers(module))
+        module.forward = functools.partial(_in_segments, _layers(module), options)
     try:
         yield model
     finally:
@@ -81,7 +87,7 @@ def _layers(chain: nn.Module) -> list[Any]:
     return [layer for _, layer in chain._modules.items()]  # children() leaves out a layer that is used twice
 
 
-def _in_segments(layers: Sequence[Any], x: Any) -> Any:
+def _in_segments(layers: Sequence[Any], options: dict[str, Any], x: Any) -> Any:
     def run(segment: Sequence[Any], x: Any) -> Any:
         x = x.clone() if isinstance(x, Tensor) else x  # a layer may work in place, and the input is kept
         return functools.reduce(lambda value, layer: layer(value), segment, x)
@@ -90,5 +96,5 @@ def _in_segments(layers: Sequence[Any], x: Any) -> Any:
     # Stopping early works by an exception, which TorchScript would turn into a failure.
     with torch.utils.checkpoint.set_checkpoint_early_stop(False):
         for start in range(0, len(layers), length):
-            x = torch.utils.checkpoint.checkpoint(run, layers[start : start + length], x, use_reentrant=False)
+            x = torch.utils.checkpoint.checkpoint(run, layers[start : start + length], x, **options)
     return x

@@ -6,12 +6,14 @@ from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from potluck.data.dataset import Dataset
 from potluck.errors import PotluckError
 from potluck.inputs.layers import layer_for
 from potluck.job.recipe import Recipe
 from potluck.models.building import Built
+from potluck.training.precision import half_precision
 
 
 class Objective:
@@ -19,6 +21,7 @@ class Objective:
         first = next(built.module.parameters())
         self.device, self._dtype, self._built = first.device, first.dtype, built
         self.task, self.inputs, self.head = recipe.task, recipe.inputs, built.head
+        self.half = half_precision(recipe.train.precision, built.module, self.device)
         self.layer = layer_for(recipe.inputs).to(self.device)
         methods = [
             getattr(built.module, name, None) if recipe.own_methods else None for name in ("loss", "metrics")
@@ -41,6 +44,21 @@ class Objective:
         return forward(self._built.argument(tensors)), self.task.target(
             tensors, torch.from_numpy(batch.y).to(self.device)
         )
+
+    def training_loss(
+        self,
+        forward: Callable[[Any], Any],
+        batch: Dataset,
+        chances: Tensor | None = None,
+        offsets: Sequence[float] | None = None,
+    ) -> Tensor:
+        """The loss itself is in float32. CUDA's autocast refuses some losses, such as BCE."""
+        if not self.half:
+            return self.loss(*self.run(forward, batch, chances), offsets)
+        with torch.autocast(self.device.type, self.half):
+            output, target = self.run(forward, batch, chances)
+        widened = tree_map_only(Tensor, lambda t: t.float() if t.dtype == self.half else t, output)
+        return self.loss(widened, target, offsets)
 
     def loss(self, output: Any, target: Tensor, offsets: Sequence[float] | None = None) -> Tensor:
         if self.own_loss:

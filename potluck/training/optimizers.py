@@ -1,9 +1,10 @@
-"""A round's optimiser, its learning rate and its precision."""
+"""A round's optimiser and its learning rate."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +42,7 @@ class Optimizer:
             and all(p.device.type == "cpu" and p.is_contiguous() for p in parameters)
             and torch.__version__ >= (2, 4)  # type: ignore[operator]
         )
+        self._adam = spec.optimizer in ("adam", "adamw")
         self.param_groups = [{"params": parameters}]  # for the gradient scaler
         self._state = {
             key: tensor.to("cpu" if key.endswith(".step") else parameters[0].device, copy=True)
@@ -60,7 +62,7 @@ class Optimizer:
         for in_head, rate in ((False, lr), (True, lr * (self._spec.head_lr or 0) / self._spec.lr)):
             numbered = enumerate(self._parameters)
             if used := {n: p for n, p in numbered if p.grad is not None and (id(p) in self._head) == in_head}:
-                in_proportion = in_head and self._spec.logit_adjustment and self._spec.optimizer != "sgd"
+                in_proportion = in_head and self._spec.logit_adjustment and self._adam
                 (self._step_in_proportion if in_proportion else self._step)(used, rate)
 
     def _step_in_proportion(self, used: dict[int, nn.Parameter], lr: float) -> None:
@@ -90,7 +92,7 @@ class Optimizer:
                     self._state[f"{number}.{name}"] = torch.zeros_like(parameter if like is None else like)
             return [self._state[f"{number}.{name}"] for number in used]
 
-        if self._spec.optimizer != "sgd":
+        if self._adam:
             moments = kept("exp_avg"), kept("exp_avg_sq")
             steps = kept("step", like=_SCALAR)
             common.update(amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, fused=self._fused or None)
@@ -102,6 +104,33 @@ class Optimizer:
         self._state.update({f"{n}.momentum_buffer": v for n, v in zip(used, velocities) if v is not None})
 
 
+class FeaturePower:
+    """The mean squared length of what a model's last layer takes in, by which NLMS divides the rate.
+
+    It is 30 for one pretrained model and 3,000 for the next, so no plain rate suits both.
+    """
+
+    def __init__(self, model: nn.Module, head: Sequence[nn.Parameter]) -> None:
+        weights = {id(parameter) for parameter in head if parameter.dim() > 1}
+        self._layers = [layer for layer in model.modules() if id(getattr(layer, "weight", None)) in weights]
+        self._sum: Tensor | float = 0.0
+        self._count = 0
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
+        with contextlib.ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_pre_hook(self._add))
+            yield
+
+    def _add(self, layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        self._sum += inputs[0].detach().float().square().mean() * layer.weight[0].numel()
+        self._count += 1
+
+    def __float__(self) -> float:
+        return 1 + float(self._sum) / max(1, self._count)  # the bias's input is 1
+
+
 def learning_rate(spec: Training, progress: float) -> float:
     """`progress` is the share of the whole job that is done."""
     warmup = spec.warmup or 0.0
@@ -110,20 +139,3 @@ def learning_rate(spec: Training, progress: float) -> float:
     past = min(1.0, (progress - warmup) / (1 - warmup))
     factors = {"cosine": (1 + math.cos(math.pi * past)) / 2, "linear": 1 - past}
     return spec.lr * factors.get(spec.schedule or "", 1.0)
-
-
-def half_precision(spec: Training, device: torch.device, scripted: bool) -> torch.dtype | None:
-    """The type that a forward pass may compute in."""
-    if spec.precision == "float32" or device.type == "mps":
-        return None
-    generation = torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else None
-    # Earlier GPUs have no tensor cores, and autocast does not cover all of TorchScript.
-    if spec.precision != "mixed" and (generation is None or generation < 7 or scripted):
-        return None
-    return torch.bfloat16 if generation is None or generation >= 8 else torch.float16
-
-
-def gradient_scaler(half: torch.dtype | None) -> Any:
-    """Small gradients vanish in float16 unless the loss is scaled up. Otherwise this does nothing."""
-    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler  # moved in torch 2.3
-    return scaler(init_scale=1024.0, enabled=half == torch.float16)

@@ -10,7 +10,7 @@ import signal
 import struct
 import sys
 import threading
-from typing import Callable
+from typing import BinaryIO, Callable
 
 from potluck.allocator import keep_freed_memory
 from potluck.errors import (
@@ -20,6 +20,7 @@ from potluck.errors import (
     PotluckError,
     first_line,
 )
+from potluck.standard_input import take_input
 from potluck.transport.failures import failure_of
 from protos.v1.device_pb2 import Failure
 from protos.v1.worker_pb2 import Progress, WorkerReply, WorkerRequest
@@ -43,6 +44,7 @@ def _failed(error: Exception) -> WorkerReply:
         failure=failure_of(error),
         message=str(error) if ours else f"{type(error).__name__}: {first_line(error)}",
         error_number=error.errno if isinstance(error, OSError) else None,
+        error_path=os.fsencode(str(getattr(error, "filename", None) or "")),
     )
 
 
@@ -82,7 +84,9 @@ class WorkerProcess:
             exchange.add_done_callback(lambda _: watchdog.cancel())
             raise
         if reply.error_number:
-            raise OSError(reply.error_number, os.strerror(reply.error_number))
+            raise OSError(
+                reply.error_number, os.strerror(reply.error_number), os.fsdecode(reply.error_path) or None
+            )
         if reply.HasField("failure"):
             raise WorkerError(reply)
         return reply
@@ -161,7 +165,7 @@ class Parent:
         os.dup2(2, 1)  # what a library prints must not enter the pipe
         self._requests: queue.Queue[tuple[WorkerRequest, threading.Event]] = queue.Queue()
         self._interrupted = threading.Event()
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._listen, args=(take_input(),), daemon=True).start()
 
     @property
     def interrupted(self) -> bool:
@@ -188,9 +192,9 @@ class Parent:
                 self.send(reply)
                 finish()
 
-    def _listen(self) -> None:
+    def _listen(self, pipe: BinaryIO) -> None:
         interrupted = threading.Event()
-        with os.fdopen(os.dup(0), "rb") as pipe:
+        with pipe:
             while len(head := pipe.read(_LENGTH.size)) == _LENGTH.size:
                 request = WorkerRequest.FromString(pipe.read(_LENGTH.unpack(head)[0]))
                 if request.interrupt:

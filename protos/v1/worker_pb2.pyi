@@ -7,14 +7,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "try_sandbox", "initialise", "evaluate", "check_model", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     UNLOAD_FIELD_NUMBER: _ClassVar[int]
-    TRY_SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    SELF_TEST_FIELD_NUMBER: _ClassVar[int]
     INITIALISE_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     CHECK_MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -27,17 +27,17 @@ class WorkerRequest(_message.Message):
     sync: Sync
     train: Train
     unload: bool
-    try_sandbox: bool
+    self_test: str
     initialise: Initialise
     evaluate: Evaluate
     check_model: str
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., try_sandbox: bool = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
-    __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "notices")
+    __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROBED_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class WorkerReply(_message.Message):
     TEXT_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     ERROR_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ERROR_PATH_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
     progress: Progress
     failure: _device_pb2.Failure
@@ -59,8 +60,9 @@ class WorkerReply(_message.Message):
     text: str
     message: str
     error_number: int
+    error_path: bytes
     notices: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[str] = ..., error_number: _Optional[int] = ..., notices: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[str] = ..., error_number: _Optional[int] = ..., error_path: _Optional[bytes] = ..., notices: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("completed", "loss")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import numpy as np
+import psutil
 import torch
 from torch import nn
 
@@ -101,11 +102,12 @@ def open_job(
         engine = LocalEngine(candidate, device, script)
         weights = engine.first_weights()
         notices = overlay(weights, start) if start else engine.notices
+        fallback = engine.check(weights, Blocks.of(sample), psutil.virtual_memory().available)
         engine.train(
             weights, Blocks.of(sample), Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
         )
         engine.layout.write(engine.model, weights)
-        for notice in notices:
+        for notice in filter(None, [*notices, fallback]):
             log.warning("%s", notice)
         test = Blocks.of(data["test"]) if len(data.get("test", ())) else None
         return Job(spec, candidate, engine, Blocks.of(data["train"]), test)

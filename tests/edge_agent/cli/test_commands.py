@@ -33,7 +33,8 @@ def test_status_pause_resume_doctor_and_leave(served):
     assert served.finish(job)["state"] == "finished"
 
     checked = findings(served.agent_cli("mine", "doctor", "--json"))
-    assert [checked[check] for check in ("memory", "data", "DNS", "TCP", "TLS", "enrolment")] == ["ok"] * 6
+    assert {check for check, result in checked.items() if result != "ok"} <= {"GPU", "sandbox"}
+    assert {"libraries", "steps", "replicas", "disk", "enrolment"} < checked.keys()
     assert served.devices()["mine"]["connections"] == 1  # the check did not push the agent out
 
     served.agent_cli("mine", "leave").check_returncode()

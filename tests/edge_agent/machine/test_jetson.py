@@ -35,7 +35,7 @@ def test_missing_files_leave_gaps_and_other_boards_are_no_jetsons(tmp_path):
 
 
 def test_the_gpu_leaves_memory_for_the_system():
-    assert [gpu_share(size * 10**8) for size in (80, 16)] == [7 * 10**9, 8 * 10**8]
+    assert [gpu_share(size * 10**8) for size in (160, 40)] == [15 * 10**9, 35 * 10**8]
 
 
 def test_an_old_jetpack_stops_only_an_agent_that_needs_the_gpu(tmp_path, caplog):

@@ -1,5 +1,7 @@
 import contextlib
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,11 +12,11 @@ from potluck.data.dataset import Dataset
 from potluck.job.spec import ModelSpec
 from potluck.models.torchscript import dump_script
 from potluck.sandbox import kinds
-from potluck.sandbox.engine import SandboxedEngine
+from potluck.sandbox.engine import SandboxedEngine, SandboxError
 from potluck.training.engine import LocalEngine
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit
-from tests.samples import recipe
+from tests.samples import recipe, training
 from tests.scripts import Reader, small_cnn
 
 CPU, SCRIPT = torch.device("cpu"), ModelSpec(file="model.pt")
@@ -69,3 +71,26 @@ def test_training_inside_gives_what_it_gives_outside(sandbox):
     )
     torch.testing.assert_close(inside.changes, outside.changes)
     assert inside.trained.samples == 200
+
+
+def test_the_check_of_a_step_runs_inside(sandbox):
+    made = recipe((1, 28, 28), model=SCRIPT, classes=10, train=training(precision="mixed"))
+    sandbox[0].open(made, dump_script(small_cnn()))
+    x = np.random.default_rng(0).integers(256, size=(4, 28, 28), dtype=np.uint8)
+    assert sandbox[0].check(sandbox[0].first_weights(), Blocks.of(Dataset(x, np.arange(4))), 1 << 40) == ""
+
+
+@pytest.mark.skipif(not kinds.available(), reason="needs a sandbox")
+def test_a_sandbox_in_which_the_device_fails_says_why():
+    with pytest.raises(SandboxError, match="Error: "):
+        SandboxedEngine(kinds.available()[0], torch.device("xpu"))
+
+
+@pytest.mark.skipif("landlock" not in kinds.available(), reason="needs landlock")
+def test_under_landlock_a_thread_can_be_named_as_nvidias_driver_does_it():
+    code = """if True:
+        import os
+        from potluck.sandbox.landlock import restrict
+        restrict([], ["/proc/self/task"])
+        os.open(f"/proc/self/task/{os.getpid()}/comm", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

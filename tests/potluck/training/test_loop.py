@@ -203,3 +203,14 @@ def test_an_augmentation_does_what_it_says_and_only_in_training(transform, chanc
     drawn = torch.tensor([[chances.get(place, 0.5) for place in range(layer.chances)]])
     torch.testing.assert_close(layer.tensors(x, drawn)["x"], expected(x))
     assert torch.equal(layer(x), x)
+
+
+def test_nlms_is_sgd_with_the_rate_divided_by_the_features_power():
+    data, start = points(8), nn.Linear(3, 2)
+    models, power = [copy.deepcopy(start) for _ in range(2)], 1 + float(np.square(data.x).sum(1).mean())
+    for model, spec in zip(models, (training(optimizer="nlms", lr=2.0), training(lr=2 / power)), strict=True):
+        objective = Objective(recipe((3,), train=spec), Built(model, list(model.parameters()), []))
+        train(model, objective, Blocks.of(data), Plan(spec=spec.in_steps(3), seed=0), {}, lambda *_: True)
+    assert torch.allclose(models[0].weight, models[1].weight) and not torch.allclose(
+        models[0].weight, start.weight
+    )
