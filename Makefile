@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOS_OUT ?= .
 IMAGES ?= build/images
+FOREIGN ?= build/foreign
 BENCH ?= local_speed round_time time_to_accuracy compression utilisation coordinator_memory fleet large_model niid
 
 .PHONY: bench demo test test-slow test-deploy install lint protos
@@ -18,7 +19,8 @@ test-slow: .venv/.dev
 
 test-deploy: .venv/.dev
 	tests/deploy/build_images.sh $(IMAGES)
-	IMAGES=$(IMAGES) $(BIN)/pytest --numprocesses 2 --dist loadfile --deploy -m deploy
+	tests/deploy/build_foreign.sh $(FOREIGN)
+	IMAGES=$(IMAGES) FOREIGN=$(FOREIGN) $(BIN)/pytest --numprocesses 2 --dist loadfile --deploy -m deploy
 
 bench: .venv/.dev
 	@failed=; for name in $(BENCH) plots; do \
