@@ -78,10 +78,10 @@ def augmented(name, optimizer):
     return made, build(made).module, Plan(spec=spec, seed=0, proximal_mu=0.1, fit=Fit(micro_batch=4))
 
 
-@pytest.mark.parametrize(("name", "optimizer"), [("mlp", "sgd"), ("lenet", "adamw")])
-def test_a_step_on_fake_cuda_tensors_mixes_in_none_from_the_cpu(name, optimizer):
+@pytest.mark.parametrize("name", ["mlp", "lenet"])
+def test_a_step_on_fake_cuda_tensors_mixes_in_none_from_the_cpu(name):
     """Autograd needs a real CUDA stream, so the way back is left to the next test."""
-    made, model, plan = augmented(name, optimizer)
+    made, model, plan = augmented(name, "sgd")
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad(), WithoutDriver():
         for module in model.modules():
             for tensors in (module._parameters, module._buffers):
@@ -99,7 +99,7 @@ def test_a_step_on_fake_cuda_tensors_mixes_in_none_from_the_cpu(name, optimizer)
 
 
 def test_a_whole_step_stays_on_another_device():
-    made, model, plan = augmented("cnn", "sgd")
+    made, model, plan = augmented("cnn", "adamw")
     stepper = Stepper(place(model, META), Objective(made, Built(model, [], [])), plan, {})
     assert stepper.backward(model, IMAGES).device == META
     stepper.update(0.5)
