@@ -16,13 +16,13 @@ import torch
 from benchmarks.rig import fashion
 from benchmarks.rig.results import report
 from coordinator.aggregation.arrival import measure
-from coordinator.aggregation.step import take_step
-from coordinator.registry.tables import AssignmentRow, CheckpointRow
-from coordinator.storage.blobs import Hold, Store
+from coordinator.aggregation.messages import Load, Open, Step
+from coordinator.aggregation.step import ModelState
+from coordinator.aggregation.update import Update
 from edge_agent.worker.trainer import Trainer
 from potluck.data.dataset import Dataset
 from potluck.job.parsing import parse_spec
-from potluck.models.weights import hash_weights, weight_pieces
+from potluck.models.weights import cache_weights
 from potluck.training.engine import LocalEngine
 from potluck.training.fitting import Fitter
 from protos.v1.device_pb2 import Assignment
@@ -71,44 +71,50 @@ def deal(data: Dataset, fleet: Fleet, folder: Path) -> Iterator[Path]:
         yield path
 
 
-def rejections(data: Dataset, fleet: Fleet, folder: Path, hold: Hold) -> Iterator[str]:
+def rejections(data: Dataset, fleet: Fleet, folder: Path) -> Iterator[str]:
     """One entry for each update: why it was rejected, or nothing."""
     settings = {"model": fleet.model, "data": {"local": "own"}, "train": OPTIMISERS[fleet.optimiser]}
     spec, recipe, *_ = Fitter(parse_spec({**settings, "seed": fleet.seed})).fit(fashion.SURVEY, 1)
     chance = np.random.default_rng(0)
     engine, parts = LocalEngine(recipe, torch.device("cpu")), list(deal(data, fleet, folder))
-    first = engine.first_weights()
-    blob, digest = hold.put(*weight_pieces(first)).digest, hash_weights(first).hex()
-    last = CheckpointRow(job_id="", version=0, master=blob, published=blob, published_hash=digest)
+    cache_weights(snapshot := folder / "snapshot", engine.first_weights())
+    state = ModelState(Open(spec=spec, recipe=recipe, layout=engine.layout, scratch=folder))
+    state.load(Load(version=0, master=snapshot, published=snapshot, strategy_state=None))
     trainers = [Trainer(recipe, engine, Path(tempfile.mkdtemp(dir=folder))) for _ in parts]
 
-    def train(device: int, number: int) -> AssignmentRow:
-        trainer, output, id_ = trainers[device], folder / "update", 100 * number + device
-        snapshot, expected = str(hold.store.path(str(last.published))), bytes.fromhex(last.published_hash)
-        trainer.replica.sync(Sync(snapshot=snapshot, version=last.version, hash=expected))
-        work = Assignment(id=id_, round=number, rounds=ROUNDS, model_version=last.version, seed=id_)
+    def train(device: int, number: int) -> Update:
+        trainer, output, id_ = trainers[device], folder / f"update-{device}", 100 * number + device
+        work = Assignment(id=id_, round=number, rounds=ROUNDS, model_version=state.version, seed=id_)
         work.residual_from, reach = id_ - 100, chance.uniform(0.05, 1) if fleet.uneven else 1.0
         task = Train(assignment=work, local=[str(parts[device])], output=str(output))
         done = trainer.run(task, lambda completed, _loss: completed < reach)
-        trainer.save_residual()
-        row = AssignmentRow(id=id_, round=last.version + 1, device_id=str(device))
-        for column in ("samples", "trained", "steps", "completed", "train_loss"):
-            setattr(row, column, getattr(done, column))
-        row.norm, row.buffer_norm = measure(engine.layout, output, last.version)
-        row.update_blob = hold.put(output.read_bytes()).digest
-        return row
+        trainer.keep_residual()
+        report = done.samples, done.steps, done.completed, done.train_loss
+        norm, buffer_norm = measure(engine.layout, output, state.version)
+        return Update(id_, output, state.version, *report, norm, buffer_norm, str(device))
 
+    usual = peak = None
     for number in range(1, ROUNDS + 1):
-        rows = [train(device, number) for device in range(len(parts))]
-        step = take_step(spec, recipe, engine.layout, last, rows, 1, hold)
-        yield from (step.rejected.get(row.id, "") for row in rows)
-        last = step.checkpoint or last
+        updates = [train(device, number) for device in range(len(parts))]
+        reply = state.step(
+            Step(updates=updates, min_updates=1, update_norm=usual, peak_norm=peak, folder=folder)
+        )
+        yield from (reply.rejected.get(update.assignment, "") for update in updates)
+        if stepped := reply.stepped:
+            usual, peak = stepped.update_norm, max(stepped.update_norm, peak or 0.0)
+            sync = Sync(
+                deltas=[str(folder / "delta")],
+                version=state.version,
+                hash=bytes.fromhex(stepped.published_hash),
+            )
+            for trainer in trainers:
+                trainer.replica.sync(sync)
 
 
 def verdicts_of(fleet: Fleet) -> tuple[str, list[str]]:
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder) / "blobs").holding() as hold:
-        return str(fleet), list(rejections(fashion.load(fashion.TRAIN), fleet, Path(folder), hold))
+    with tempfile.TemporaryDirectory() as folder:
+        return str(fleet), list(rejections(fashion.load(fashion.TRAIN), fleet, Path(folder)))
 
 
 def main(seed: int = 0) -> None:

@@ -8,8 +8,8 @@ from coordinator.devices.updates import Updates
 from coordinator.driver.loop import Driver
 from coordinator.identity import Identity
 from coordinator.jobs.models import Models
-from coordinator.jobs.recipes import upgrade_recipes
 from coordinator.jobs.submission import Submissions
+from coordinator.jobs.upgrading import upgrade_hashes, upgrade_recipes
 from coordinator.jobs.uploads import Uploads
 from coordinator.listening import Options
 from coordinator.registry import Registry
@@ -28,6 +28,7 @@ class Components:
         home.empty_scratch()
         spare_if_out_of_step(registry, store)
         upgrade_recipes(registry, store)
+        upgrade_hashes(registry, store)
         self.uploads = Uploads(home.scratch)
         trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
         self.models = Models(self.registry, self.store, home.scratch, trust)
@@ -43,4 +44,4 @@ class Components:
         )
         self.streams = Streams(self.roster, self.driver, self.registry)
         self.downloads = Downloads(self.driver, self.registry, self.store)
-        self.updates = Updates(self.driver, self.registry, self.store)
+        self.updates = Updates(self.driver, self.registry, self.store, self.models.states)

@@ -11,17 +11,46 @@ from collections.abc import Callable
 from coordinator.components import Components
 from coordinator.registry.heartbeat import BEAT_SECONDS
 from coordinator.registry.postgres import DEPOSED
-from potluck.allocator import give_back_freed_memory
 from potluck.errors import PotluckError, StorageError, first_line
 
 log = logging.getLogger(__name__)
 
-_TIDY_SECONDS = 15.0
+_TIDY_SECONDS, _IDLE_SECONDS = 15.0, 300.0
 _SWEEP_SECONDS = _NEWS_SECONDS = 1.0
 
 
 async def keep_house(components: Components) -> None:
-    await asyncio.gather(_sweep(components), _tidy(components), _beat(components))
+    await asyncio.gather(_sweep(components), _put_away_idle(components), _tidy(components), _beat(components))
+
+
+async def save_all(components: Components, earlier_too: bool = False) -> None:
+    """A job whose state cannot be written keeps its log."""
+    with contextlib.suppress(StorageError):
+        for job in await asyncio.to_thread(components.registry.rounds.jobs_with_logs):
+            with contextlib.suppress(PotluckError, OSError):
+                await components.models.states.save(job, earlier_too)
+
+
+async def _put_away_idle(components: Components) -> None:
+    """Also those that a crash has left with a log."""
+    states, broken = components.models.states, set[str]()
+    while True:
+        with contextlib.suppress(StorageError, OSError):
+            logged = await asyncio.to_thread(components.registry.rounds.jobs_with_logs)
+            for job in {*logged, *states.aggregators.jobs} - broken:
+                live = components.driver.scheduler.jobs.get(job)
+                idle = time.monotonic() - states.aggregators.idle_since(job) > _IDLE_SECONDS
+                if not (live and live.state.active) or (idle and not live.assignments):
+                    try:
+                        await states.put_away(job)
+                    except PotluckError as error:
+                        if error.passing:
+                            continue
+                        broken.add(job)
+                        log.warning(
+                            "job %s keeps its log, since its model cannot be written: %s", job[:8], error
+                        )
+        await asyncio.sleep(_TIDY_SECONDS)
 
 
 async def _sweep(components: Components) -> None:
@@ -48,8 +77,6 @@ async def _tidy(components: Components) -> None:
         with contextlib.suppress(OSError):
             components.updates.forget_abandoned()
         await _attempt(components.uploads.forget_old)
-        if not any(job.assignments for job in components.driver.scheduler.jobs.values()):
-            await _attempt(give_back_freed_memory)
         await asyncio.sleep(_TIDY_SECONDS)
         await _attempt(note_who_is_online)
         await _forget_the_replaced(components)

@@ -3,22 +3,18 @@
 import asyncio
 import contextlib
 import logging
-import os
 import socket
 from pathlib import Path
 
-import torch
-
 from coordinator.components import Components
 from coordinator.devices.service import DeviceService, device_server
-from coordinator.housekeeping import keep_house
+from coordinator.housekeeping import keep_house, save_all
 from coordinator.http.server import OwnerServer
 from coordinator.identity import Identity
 from coordinator.listening import Options, Places
 from coordinator.registry import Registry
 from coordinator.states import Admission
 from coordinator.storage.backends import opened
-from potluck.allocator import keep_freed_memory
 from potluck.coordinator_home import KEY_FILE, CoordinatorHome
 from potluck.errors import PotluckError, StorageError
 from potluck.terminal import stop_signal
@@ -27,11 +23,11 @@ from potluck.units import count
 
 log = logging.getLogger(__name__)
 
+_SAVING_SECONDS = 20
+
 
 async def serve(home: CoordinatorHome, options: Options, http_socket: socket.socket) -> None:
     stop = stop_signal()
-    keep_freed_memory()
-    torch.set_num_threads(max(1, (os.cpu_count() or 1) // 2))  # the worker has the other half
     _allow_many_connections()
     folder = (options.identity or home.identity).absolute()
     with opened(home, options.places) as (registry, store):
@@ -80,6 +76,7 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
 
     async def open_doors() -> None:
         await components.models.worker.start()
+        await components.models.states.aggregators.start()
         await components.driver.restore()  # every job is back before anyone can ask
         await devices.start()
         await components.driver.storage.insist(lambda: _announce(components, listen, http))
@@ -101,7 +98,9 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
         components.roster.stop()
         await devices.stop(grace=1)
         await components.roster.flush()
-        await components.models.worker.stop()
+        with contextlib.suppress(TimeoutError):  # the log has it all, if not to the bit on another machine
+            await asyncio.wait_for(save_all(components), _SAVING_SECONDS)
+        await asyncio.gather(components.models.worker.stop(), components.models.states.aggregators.stop())
         with contextlib.suppress(StorageError):
             components.registry.heartbeat.beat({}, {}, running=False)
 

@@ -64,8 +64,8 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
         temporary.unlink(missing_ok=True)
 
 
-def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
-    with replacing(path, private=private) as file:
+def write_file(path: Path, content: bytes, *, private: bool = False, durable: bool = True) -> None:
+    with replacing(path, private=private, durable=durable) as file:
         file.write(content)
 
 

@@ -93,9 +93,11 @@ class LightDevice:
 
     async def _take_part(self, assignment: pb.Assignment) -> None:
         async def download(session: Session) -> None:
-            asked = pb.CatchUpRequest(assignment=assignment.id, have_version=self._version)
-            plan = await session.stub.CatchUp(asked, metadata=session.metadata)
-            for blob in plan.deltas or [plan.snapshot]:
+            plan = pb.CatchUpReply(deltas=[assignment.delta])
+            if not (self._version and self._version + 1 == assignment.model_version):
+                asked = pb.CatchUpRequest(assignment=assignment.id, have_version=self._version)
+                plan = await session.stub.CatchUp(asked, metadata=session.metadata)
+            for blob in [*[plan.snapshot] * plan.HasField("snapshot"), *plan.deltas]:
                 request = pb.DownloadRequest(assignment=assignment.id, sha256=blob.sha256)
                 async for _ in session.stub.Download(request, metadata=session.metadata):
                     self._connection.heard()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from coordinator.aggregation.reading import buffers_of
 from coordinator.aggregation.update import Update
 from potluck.models.layout import Layout, Weights
 
@@ -11,10 +12,12 @@ from potluck.models.layout import Layout, Weights
 def mean_buffers(
     layout: Layout, master: Weights, updates: Sequence[Update], weights: Sequence[float]
 ) -> Weights:
+    if not layout.names("buffer"):
+        return {}
     moves: Weights = {}
     unbounded = [name for name, entry in layout.entries.items() if entry.unbounded]
     for update, weight in zip(updates, weights, strict=True):
-        for name, values in update.buffers(layout):
+        for name, values in buffers_of(update, layout):
             if name in unbounded:
                 continue
             move = (values.double() - master[name].double()) * (weight / sum(weights))
@@ -31,7 +34,9 @@ def median_buffers(
     layout: Layout, master: Weights, updates: Sequence[Update], names: Sequence[str]
 ) -> Weights:
     """Beside a robust strategy, a mean would be a way round it. And a mean with an infinity is of no use."""
-    sent = [{name: values for name, values in update.buffers(layout) if name in names} for update in updates]
+    sent = [
+        {name: values for name, values in buffers_of(update, layout) if name in names} for update in updates
+    ]
     return {
         name: torch.stack([one.get(name, master[name]).double() for one in sent])
         .nanmedian(0)

@@ -1,4 +1,4 @@
-"""The next master model, from the present one and a round's updates."""
+"""The next master model, as a Flower strategy makes it from the present one and a round's updates."""
 
 import statistics
 import tempfile
@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from flwr.serverapp.strategy import FedAvg, FedProx, Strategy
+from flwr.serverapp.strategy import Strategy
 
 from coordinator.aggregation import bridge
 from coordinator.aggregation.buffers import mean_buffers, median_buffers
+from coordinator.aggregation.building import build_strategy
 from coordinator.aggregation.privacy import private_mean
+from coordinator.aggregation.reading import parameters_of
 from coordinator.aggregation.state import load_state, save_state
-from coordinator.aggregation.strategies import Feed, build_strategy, feed_of
+from coordinator.aggregation.strategies import Feed, feed_of
 from coordinator.aggregation.update import Update
 from potluck.codecs.delta import add_changes
 from potluck.job.spec import JobSpec
@@ -65,7 +67,7 @@ class Combiner:
         """Decodes one tensor at a time, so memory does not grow with the number of updates."""
         total = {name: torch.zeros_like(tensor) for name, tensor in self._parameters().items()}
         for update, coefficient in zip(updates, coefficients, strict=True):
-            add_changes(total, update.parameters(self.layout), coefficient)
+            add_changes(total, parameters_of(update, self.layout), coefficient)
         return total
 
     def _plus_master(self, delta: Weights) -> Weights:
@@ -75,8 +77,6 @@ class Combiner:
         self, strategy: Strategy, updates: Sequence[Update], coefficients: Sequence[float]
     ) -> Weights | None:
         mean = self._plus_master(self._sum(updates, coefficients))
-        if type(strategy) in (FedAvg, FedProx):  # these would give the one reply back, after eight copies
-            return mean
         return bridge.aggregate(strategy, self.number, self._parameters(), [(mean, {"num-examples": 1})], 1)
 
     def _by_replies(

@@ -81,8 +81,7 @@ def _by_norm(
     rates = [update.norm / _reach(update, recipe.train, usual_steps) for update in updates]
     usual, usual_rate = _Usual.of(updates, norms, reference.update_norm), _Usual.of(updates, rates)
     # Most devices may have nothing left to learn, so the like of what has been usual is never too much. And
-    # one
-    # of two could get the other rejected by sending next to nothing.
+    # one of two could get the other rejected by sending next to nothing.
     floor = max(
         _HARMLESS * reference.norm,
         min(_FASTEST * (reference.peak_norm or 0.0), _MOST_EXCUSED * reference.norm),

@@ -1,113 +1,120 @@
-"""One round's step, from blobs to blobs. It changes nothing that a reader can see."""
+"""A job's model in memory, and the step that a round takes it."""
 
+import hashlib
 import statistics
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from coordinator.aggregation import messages
 from coordinator.aggregation.arrival import norms
-from coordinator.aggregation.combine import Combiner
+from coordinator.aggregation.buffers import mean_buffers
+from coordinator.aggregation.messages import Reply, Stepped
+from coordinator.aggregation.reading import parameters_of
 from coordinator.aggregation.screening import Reference, screen
-from coordinator.aggregation.strategies import is_own
+from coordinator.aggregation.strategies import is_own, is_plain_mean
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients, shares
-from coordinator.registry.tables import AssignmentRow, CheckpointRow
-from coordinator.storage.blobs import Hold, Store
-from potluck.codecs.delta import apply_delta, decode_delta, encode_delta
-from potluck.job.recipe import Recipe
-from potluck.job.spec import JobSpec
-from potluck.models.layout import Layout
-from potluck.models.weights import hash_weights, load_weights, weight_pieces
+from potluck.codecs.delta import add_changes
+from potluck.codecs.replica import Replica
+from potluck.files import naming
+from potluck.models.layout import Weights
+from potluck.models.weights import load_weights, weight_pieces
+
+if TYPE_CHECKING:
+    from coordinator.aggregation.combine import Combiner
 
 
-@dataclass(frozen=True)
-class Step:
-    rejected: dict[int, str]
-    checkpoint: CheckpointRow | None = None
-    train_loss: float = 0.0
-    snapshot_size: int = 0
+class ModelState:
+    """After an error it is half changed, and must be loaded again."""
 
+    def __init__(self, job: messages.Open) -> None:
+        self._job, self.layout = job, job.layout
+        self.version = 0
+        self.master: Weights = {}
+        self._strategy_state: Weights = {}
+        self.published: Replica | None = None
 
-def device_config(
-    spec: JobSpec, layout: Layout, last: CheckpointRow, devices: int, store: Store
-) -> dict[str, float]:
-    """What the strategy tells the devices for the round after `last`. Flower's own need no model for that."""
-    if is_own(spec):
-        return _combiner(spec, layout, last, store).device_config(devices)
-    return Combiner(spec, layout, last.version + 1, {}, {}, store.folder).device_config(devices)
+    def load(self, whole: messages.Load) -> None:
+        self.master, self._strategy_state, self.published = {}, {}, None  # to make room
+        self.version, self.master = whole.version, load_weights(whole.master)
+        if whole.strategy_state:
+            self._strategy_state = load_weights(whole.strategy_state)
+        if whole.published:
+            self.published = Replica(self.layout, load_weights(whole.published), whole.version)
 
+    def replay(self, logged: messages.Replay) -> None:
+        self._combine(logged.updates, logged.coefficients)
+        if self.published and logged.delta:
+            with logged.delta.open("rb") as delta:
+                self.published.apply(delta, self.version)
+        else:
+            self.published = None
 
-def _combiner(spec: JobSpec, layout: Layout, last: CheckpointRow, store: Store) -> Combiner:
-    assert last.master
-    state = load_weights(store.path(last.strategy_state)) if last.strategy_state else {}
-    return Combiner(
-        spec, layout, last.version + 1, load_weights(store.path(last.master)), state, store.folder
-    )
+    def device_config(self, asked: messages.Configure) -> dict[str, float]:
+        """Flower's own strategies need no model for this."""
+        return self._combiner(asked.round, is_own(self._job.spec)).device_config(asked.devices)
 
-
-def take_step(
-    spec: JobSpec,
-    recipe: Recipe,
-    layout: Layout,
-    last: CheckpointRow,
-    rows: Sequence[AssignmentRow],
-    min_updates: int,
-    hold: Hold,
-) -> Step:
-    path = hold.store.path
-    assert last.published
-    updates = [
-        Update(
-            r.id,
-            path(str(r.update_blob)),
-            r.round - 1,
-            r.samples,
-            r.steps,
-            r.completed,
-            r.train_loss,
-            r.norm,
-            r.buffer_norm,
-            r.device_id,
+    def step(self, asked: messages.Step) -> Reply:
+        assert self.published
+        spec, recipe = self._job.spec, self._job.recipe
+        reference = Reference(*norms(self.layout, self.master.items()), asked.update_norm, asked.peak_norm)
+        # Clipping bounds a private job's updates. Judging them by each other would tell on them.
+        rejected = {} if spec.privacy else screen(asked.updates, reference, recipe)
+        updates = [update for update in asked.updates if update.assignment not in rejected]
+        if len(updates) < asked.min_updates:
+            return Reply(rejected=rejected)
+        if not self._combine(updates, weights := coefficients(updates, recipe, self.version)):
+            return Reply(rejected=rejected)
+        codec = recipe.compression
+        delta = self.published.follow(self.master, self.version, codec.codec, codec.ratio)
+        stepped = Stepped(
+            coefficients=weights,
+            published_hash=self.published.hash().hex(),
+            update_norm=statistics.median_high(update.norm for update in updates),
+            train_loss=statistics.fmean(
+                [update.loss for update in updates], shares([u.samples for u in updates], bool(recipe.local))
+            ),
         )
-        for r in rows
-    ]
-    combiner = _combiner(spec, layout, last, hold.store)
-    reference = Reference(*norms(layout, combiner.master.items()), last.update_norm, last.peak_norm)
-    # Clipping bounds a private job's updates. Judging them by each other would tell on them.
-    rejected = {} if spec.privacy else screen(updates, reference, recipe)
-    updates = [update for update in updates if update.assignment not in rejected]
-    if len(updates) < min_updates:
-        return Step(rejected)
-
-    version, usual = last.version + 1, statistics.median_high(update.norm for update in updates)
-    combined = combiner.combine(updates, coefficients(updates, recipe, last.version))
-    if combined is None:
-        return Step(rejected)
-    master, state = combined
-    del combiner  # and with it the old master
-
-    # Hashing and syncing leave Python's lock free, so they go on beside the codec and each other.
-    with ThreadPoolExecutor(2) as pool:
-        master_blob = pool.submit(hold.put, *weight_pieces(master))
-        # What the codec drops stays in master - published, so it goes out in a later round.
-        published, codec = load_weights(path(last.published)), recipe.compression
-        delta = encode_delta(
-            layout, layout.changes(published, master.items()), last.version, codec.codec, codec.ratio, version
+        return Reply(
+            rejected=rejected, stepped=stepped, written={"delta": _write(asked.folder / "delta", [delta])}
         )
-        apply_delta(layout, published, decode_delta(layout, delta, last.version))
-        published_blob = pool.submit(hold.put, *weight_pieces(published))
-        checkpoint = CheckpointRow(
-            job_id=last.job_id,
-            version=version,
-            published_hash=hash_weights(published).hex(),
-            strategy_state=hold.put(*weight_pieces(state)).digest if state else None,
-            delta=hold.put(delta).digest,
-            delta_size=len(delta),
-            update_norm=usual,
-            peak_norm=max(usual, last.peak_norm or 0.0),
-            master=master_blob.result().digest,
-            published=published_blob.result().digest,
-        )
-    weights = shares([update.samples for update in updates], local=bool(recipe.local))
-    loss = statistics.fmean([update.loss for update in updates], weights)
-    return Step(rejected, checkpoint, loss, published_blob.result().size)
+
+    def write(self, asked: messages.Write) -> dict[str, str]:
+        parts = {"master": self.master}
+        if asked.whole:
+            assert self.published
+            parts.update(published=self.published.weights, strategy_state=self._strategy_state)
+        return {
+            name: _write(asked.folder / name, weight_pieces(part)) for name, part in parts.items() if part
+        }
+
+    def _combine(self, updates: Sequence[Update], weights: Sequence[float]) -> bool:
+        """False if the strategy gives no result."""
+        if is_plain_mean(self._job.spec):
+            for update, weight in zip(updates, weights, strict=True):
+                add_changes(self.master, parameters_of(update, self.layout), weight)
+            self.master.update(mean_buffers(self.layout, self.master, updates, weights))
+        elif combined := self._combiner(self.version + 1, True).combine(updates, weights):
+            self.master, self._strategy_state = combined
+        else:
+            return False
+        self.version += 1
+        return True
+
+    def _combiner(self, number: int, with_model: bool) -> "Combiner":
+        from coordinator.aggregation.combine import Combiner  # Flower takes a second to load
+
+        master, state = (self.master, self._strategy_state) if with_model else ({}, {})
+        # An owner's strategy may change its arrays in place even while it only configures a round.
+        state = {key: tensor.clone() for key, tensor in state.items()} if is_own(self._job.spec) else state
+        return Combiner(self._job.spec, self.layout, number, master, state, self._job.scratch)
+
+
+def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    with naming(path), path.open("wb") as file:
+        for piece in pieces:
+            digest.update(piece)
+            file.write(piece)
+    return digest.hexdigest()

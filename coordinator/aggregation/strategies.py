@@ -1,21 +1,12 @@
 """The strategies that a job can name, and what each needs of a round."""
 
-import contextlib
 import enum
-import importlib
-import inspect
-import math
 from collections.abc import Collection
-from pathlib import Path
 
-import flwr.serverapp.strategy as flower
-import psutil
-from flwr.serverapp.strategy import Strategy
-
-from coordinator.aggregation.diloco import DiLoCo
-from potluck.errors import PotluckError, first_line
+from potluck.errors import PotluckError
 from potluck.job.model_names import check_allowed
 from potluck.job.spec import JobSpec
+from potluck.memory import memory_limit
 from potluck.text import printable, suggest
 from potluck.units import format_size
 
@@ -39,20 +30,21 @@ _FEEDS = {
     "QFedAvg": Feed.MODELS,
 }
 _OWN = "python:"
-# The scheduler has picked the devices already, and Flower would sleep until its minimums are met.
-_OWNED = {
-    "fraction_train": 1.0,
-    "fraction_evaluate": 1.0,
-    "min_train_nodes": 1,
-    "min_evaluate_nodes": 1,
-    "min_available_nodes": 1,
-}
-_PLUMBING = ("_key", "_fn", "_rule")
 _COPIES = 4  # of each reply, at the peak inside Flower
 
 
 def is_own(spec: JobSpec) -> bool:
     return spec.strategy.name.startswith(_OWN)
+
+
+def is_plain_mean(spec: JobSpec) -> bool:
+    """Flower's strategy would give the weighted mean back, after eight copies of it."""
+    return spec.strategy.name in ("FedAvg", "FedProx") and not spec.privacy
+
+
+def repeats(spec: JobSpec) -> bool:
+    """Whether the same updates always give the same model."""
+    return not (spec.privacy or is_own(spec))
 
 
 def feed_of(spec: JobSpec) -> Feed:
@@ -69,7 +61,6 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
         check_allowed(name, allowed_code, "Start `coordinator serve` with --allow-code {}.")
     elif name not in _FEEDS:
         raise PotluckError(f'[strategy] name cannot be "{printable(name)}". {suggest(name, _FEEDS)}')
-    build_strategy(spec)
     if spec.privacy and name not in ("FedAvg", "FedProx"):
         raise PotluckError("[privacy] needs FedAvg or FedProx: its noise is sized for a plain mean.")
     if spec.privacy and spec.round.min_devices < 2:
@@ -95,12 +86,15 @@ def min_updates(spec: JobSpec) -> int:
     name, args = spec.strategy.name, spec.strategy.args
     if spec.privacy:
         return spec.round.min_devices
-    malicious: int = args.get("num_malicious_nodes", 0)
+    malicious, selected = (
+        value if type(value := args.get(key, usual)) is int else usual  # building it will say what is wrong
+        for key, usual in (("num_malicious_nodes", 0), ("num_nodes_to_select", 1))
+    )
     if name == "Bulyan":
         return 4 * malicious + 3
     if name in ("Krum", "MultiKrum"):
         # With fewer, bad updates can vouch for each other, or must be among those selected.
-        return max(2 * malicious + 3, int(args.get("num_nodes_to_select", 1)) + malicious)
+        return max(2 * malicious + 3, selected + malicious)
     return 1
 
 
@@ -122,71 +116,4 @@ def check_memory(spec: JobSpec, parameters: int) -> None:
 
 
 def _fitting(parameters: int) -> int:
-    memory = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # a container has less than its host
-            memory = min(memory, int(Path(limit).read_text()))
-    return memory // 2 // (_COPIES * 4 * parameters)
-
-
-def build_strategy(spec: JobSpec) -> Strategy:
-    args = dict(spec.strategy.args)
-    for key in args.keys() & _OWNED.keys():
-        raise PotluckError(
-            f"[strategy] args: {key} is set by Potluck. Use min_devices and max_devices in [round]."
-        )
-    if is_own(spec):
-        kind = _import(spec.strategy.name)
-    else:
-        kind = DiLoCo if spec.strategy.name == "DiLoCo" else getattr(flower, spec.strategy.name)
-        _check_arguments(kind, args)
-        if kind is flower.QFedAvg:
-            args.setdefault(
-                "client_learning_rate", spec.train.lr or 1.0
-            )  # a job has its rate by its first round
-    try:
-        strategy = kind(**args)
-    except Exception as error:
-        raise PotluckError(f"[strategy] args: {first_line(error)}") from None
-    vars(strategy).update(_OWNED)
-    return strategy
-
-
-def _check_arguments(kind: type[Strategy], args: dict[str, object]) -> None:
-    parameters = inspect.signature(kind).parameters
-    known = [key for key in parameters if key not in _OWNED and not key.endswith(_PLUMBING)]
-    for key, value in args.items():
-        if key not in known:
-            raise PotluckError(
-                f'[strategy] args: {kind.__name__} has no argument "{printable(key)}". {suggest(key, known)}'
-            )
-        whole = key.startswith("num_")
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int if whole else int | float)
-            or not 0 <= value < math.inf
-        ):
-            raise PotluckError(f"[strategy] args: {key} must be a {'whole ' * whole}number, 0 or more.")
-        if key in ("beta_1", "beta_2", "server_momentum", "outer_momentum") and value >= 1:
-            raise PotluckError(f"[strategy] args: {key} must be below 1.")
-        if key in ("num_nodes_to_select", "client_learning_rate", "tau", "outer_lr") and not value:
-            raise PotluckError(f"[strategy] args: {key} must be above 0.")
-
-
-def _import(name: str) -> type[Strategy]:
-    _, module, attribute = name.split(":")
-    try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        raise PotluckError(
-            f"[strategy] cannot load {name}: {first_line(error)}. Install it where the coordinator runs."
-        ) from None
-    if not (isinstance(kind, type) and issubclass(kind, Strategy)):
-        raise PotluckError(f"[strategy] {name} is not a subclass of flwr.serverapp.strategy.Strategy.")
-    saves = hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
-    if not saves and getattr(kind, "stateless", False) is not True:
-        raise PotluckError(
-            f"[strategy] {name} is built anew each round. Give it state_dict() and load_state_dict(), "
-            "or set stateless = True on the class."
-        )
-    return kind
+    return memory_limit() // 2 // (_COPIES * 4 * parameters)

@@ -11,6 +11,7 @@ from coordinator.devices.links import Link, Refusal
 from coordinator.driver.loop import Driver
 from coordinator.jobs.run import script_of
 from coordinator.registry import Registry
+from coordinator.registry.retention import snapshot_before
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import Assignment
 from coordinator.storage.blobs import Blob, LostBlobError, Store
@@ -64,17 +65,30 @@ class Downloads:
             assignment = self._assignment(link, request.assignment)
             job, version = assignment.job, assignment.round - 1
         kept = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
-        wanted = kept.get(version)
-        if wanted is None or wanted.published is None:
+        if (start := snapshot_before(kept, version)) is None:
             raise Refusal(StatusCode.NOT_FOUND, _GONE)
-        async with self._minding_loss(job):
-            snapshot = await asyncio.to_thread(self._store.blob, wanted.published)
-        if request.HasField("have_version") and 0 < wanted.version - request.have_version <= len(kept):
-            rows = [kept.get(version) for version in range(request.have_version + 1, wanted.version + 1)]
-            deltas = [Blob(row.delta, row.delta_size) for row in rows if row and row.delta]
-            if len(deltas) == len(rows) and sum(delta.size for delta in deltas) < snapshot.size:
+
+        def deltas_after(have: int) -> list[Blob]:
+            rows = (kept.get(number) for number in range(have + 1, version + 1))
+            return [Blob(row.delta, row.delta_size) for row in rows if row and row.delta]
+
+        have, after_snapshot = request.have_version, deltas_after(start)
+        # Retention keeps no more deltas than add up to a snapshot, beyond those that follow one.
+        if request.HasField("have_version") and 0 < version - have <= len(kept):
+            # A hash from before an upgrade says nothing, and the agent checks the result anyway.
+            known = bytes.fromhex(kept[have].published_hash) if have in kept else b""
+            deltas = deltas_after(have)
+            if len(deltas) == version - have and (
+                len(known) != len(request.have_hash) or known == request.have_hash
+            ):
                 return CatchUpReply(deltas=[delta.to_wire() for delta in deltas])
-        return CatchUpReply(snapshot=snapshot.to_wire())
+        async with self._minding_loss(job):
+            snapshot = await asyncio.to_thread(self._store.blob, str(kept[start].published))
+        return CatchUpReply(
+            snapshot=snapshot.to_wire(),
+            snapshot_version=start,
+            deltas=[delta.to_wire() for delta in after_snapshot],
+        )
 
     async def download(self, link: Link, request: DownloadRequest) -> AsyncGenerator[DownloadReply, None]:
         digest, job, assignment = request.sha256.hex(), request.job, None

@@ -7,20 +7,22 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from coordinator.aggregation.arrival import check_report, measure
 from coordinator.devices.downloads import open_assignment
 from coordinator.devices.links import Link, Refusal
+from coordinator.devices.reports import check_report
 from coordinator.driver.loop import Driver
 from coordinator.driver.scores import device_columns
+from coordinator.jobs.aggregators import AggregatorError
+from coordinator.jobs.model_states import ModelStates
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
 from coordinator.rounds.state import Assignment
-from coordinator.states import Outcome
+from coordinator.states import JobCode, Outcome
 from coordinator.storage.blobs import Store
-from potluck.codecs.delta import largest_delta
-from potluck.errors import DivergedError, MalformedError
+from potluck.errors import Code, DivergedError, MalformedError
 from potluck.files import hash_file, named_like
+from potluck.transport.worker import WorkerError
 from protos.v1.device_pb2 import UploadHeader, UploadOffsetRequest, UploadReply, UploadRequest
 
 Context = grpc.aio.ServicerContext[UploadRequest, UploadReply]
@@ -29,13 +31,12 @@ _STALL_SECONDS = 60.0
 
 
 class Updates:
-    def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
-        self._driver, self._registry, self._store = driver, registry, store
+    def __init__(self, driver: Driver, registry: Registry, store: Store, states: ModelStates) -> None:
+        self._driver, self._registry, self._store, self._states = driver, registry, store, states
         self._folder = store.folder / "incoming"
         self._folder.mkdir(exist_ok=True)
         self._receiving: dict[int, asyncio.Task[Any]] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
-        self._decoding = asyncio.Lock()  # so that memory does not grow with the number of devices
 
     def offset(self, link: Link, request: UploadOffsetRequest) -> int:
         if not open_assignment(self._driver, link, request.assignment):
@@ -55,7 +56,7 @@ class Updates:
             await self._driver.mailbox.deliver(events.Tick())
             return
         run = self._driver.runs[assignment.job]
-        if header.update.size > largest_delta(run.prepared.layout):
+        if header.update.size > run.prepared.layout.largest_delta:
             await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
             return
         partial = await self._receive(link, context, header, first.chunk)
@@ -129,16 +130,16 @@ class Updates:
             recipe = run.prepared.recipe
             check_report(report, recipe.train, assigned, assignment.evaluate_only, recipe.own_methods)
             scores = await asyncio.to_thread(device_columns, recipe, report.holdout)
-            if base and report.model_hash.hex() != base.published_hash:
+            if base and report.model_hash and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
-            async with self._decoding:
-                norm, buffer_norm = await asyncio.to_thread(
-                    measure, run.prepared.layout, partial, assignment.round - 1
-                )
-        except (MalformedError, DivergedError) as error:
+            norm, buffer_norm = await self._states.measure(run, partial, assignment.round - 1)
+        except (MalformedError, DivergedError, WorkerError) as error:
             partial.unlink()
-            outcome = Outcome.DIVERGED if isinstance(error, DivergedError) else Outcome.REJECTED
+            outcome = Outcome.DIVERGED if error.code == Code.DIVERGED else Outcome.REJECTED
             await self._refuse(assignment, outcome, str(error))
+            return
+        except AggregatorError as error:  # no fault of the device's
+            await self._driver.mailbox.deliver(events.JobFailed(run.id, str(error), JobCode.NONE))
             return
         columns = (
             "samples",

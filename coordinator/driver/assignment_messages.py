@@ -5,11 +5,10 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from coordinator.aggregation.step import device_config
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds.state import Assignment
-from coordinator.storage.blobs import Store
+from coordinator.storage.blobs import Blob
 from protos.v1 import device_pb2
 
 
@@ -19,15 +18,18 @@ def messages_for(
     names: Sequence[str],
     rounds: int,
     registry: Registry,
-    store: Store,
-) -> list[device_pb2.Assignment]:
-    """All are of one round. Asked again after a restart, this gives the same messages."""
+) -> tuple[list[device_pb2.Assignment], int]:
+    """All are of one round. Asked again after a restart, this gives the same messages.
+
+    It gives the size of the round's cohort too, for the strategy, whose config is not in them yet.
+    """
     number = assignments[0].round
     checkpoint = registry.rounds.checkpoint(run.id, number - 1)
-    assert checkpoint
+    if checkpoint is None:  # they have all ended meanwhile
+        return [], 0
+    delta = Blob(checkpoint.delta, checkpoint.delta_size).to_wire() if checkpoint.delta else None
     residuals = registry.assignments.residual_sources(run.id, number, [a.worker for a in assignments])
     cohort = registry.assignments.of_round(run.id, number)
-    config = device_config(run.spec, run.prepared.layout, checkpoint, len(cohort), store)
     steps = _equal_steps(run, {row.device_id for row in cohort}, registry)
     return [
         device_pb2.Assignment(
@@ -44,14 +46,14 @@ def messages_for(
             # From the device's name, not its key, so that an experiment can be repeated on new devices.
             seed=_seed(run.spec.seed, number, name, assignment.worker.slot),
             residual_from=residual,
-            config=config,
+            delta=delta,
             evaluate_only=assignment.evaluate_only,
             steps=steps,
             script=run.script.to_wire() if run.script else None,
             rounds=rounds,
         )
         for assignment, name, residual in zip(assignments, names, residuals, strict=True)
-    ]
+    ], len(cohort)
 
 
 def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:

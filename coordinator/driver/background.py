@@ -1,13 +1,13 @@
 """Slow work that runs beside the scheduler, and reports back with an event."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from coordinator.aggregation.step import take_step
 from coordinator.driver.failures import outcome_of, reason_of
 from coordinator.driver.mailbox import Mailbox
 from coordinator.driver.scores import score_columns
@@ -27,6 +27,7 @@ from potluck.data.survey import Survey
 from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import JobSpec
+from potluck.transport.worker import WorkerError
 from protos.v1.device_pb2 import Describe, Description
 
 log = logging.getLogger(__name__)
@@ -45,19 +46,29 @@ class Background:
         self._registry, self._store, self._storage = registry, store, storage
         self._models, self._mailbox, self._ask = models, mailbox, ask
         self._tasks: set[asyncio.Task[None]] = set()
-        self._one_step = asyncio.Lock()  # each step holds several copies of a model
 
     def prepare(self, run: Run, action: Prepare) -> None:
-        self._start(run.id, lambda: self._prepare(run, action))
+        self.start(run.id, lambda: self._prepare(run, action))
 
     def aggregate(self, run: Run, action: Aggregate) -> None:
-        self._start(run.id, lambda: self._aggregate(run, action))
+        self.start(run.id, lambda: self._aggregate(run, action))
 
     def evaluate(self, job: str, number: int) -> None:
-        self._start(job, lambda: self._evaluate(job, number))
+        self.start(job, lambda: self._evaluate(job, number))
+
+    def put_away(self, job: str, ended: bool) -> None:
+        """If this fails, the job's log remains, and housekeeping tries again."""
+
+        async def work() -> None:
+            with contextlib.suppress(PotluckError, OSError):
+                if ended:
+                    await self._models.states.aggregators.dismiss(job)
+                await self._models.states.put_away(job)
+
+        self.start(job, work)
 
     def heed_patience(self, job: str, spec: JobSpec) -> None:
-        self._start(job, lambda: self._heed_patience(job, spec))
+        self.start(job, lambda: self._heed_patience(job, spec))
 
     async def fail(self, job: str, error: Exception) -> None:
         """One job's trouble must not stop the others."""
@@ -75,7 +86,7 @@ class Background:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _start(self, job: str, work: Callable[[], Awaitable[None]]) -> None:
+    def start(self, job: str, work: Callable[[], Awaitable[None]]) -> None:
         """While storage refuses, `work` starts over, and lets go of the blobs that it had written."""
 
         async def guarded() -> None:
@@ -141,14 +152,12 @@ class Background:
             gone = frozenset(row.id for row in rows if row.update_blob in lost)
             self._mailbox.post(events.Aggregated(run.id, stepped=False, lost=gone))
             return
-        model, least = run.prepared, run.rules.min_updates
         with self._store.holding() as hold:
             try:
-                async with self._one_step:
-                    step = await asyncio.to_thread(
-                        take_step, run.spec, model.recipe, model.layout, last, rows, least, hold
-                    )
-            except DivergedError as error:
+                step = await self._models.states.step(run, last, rows, hold)
+            except WorkerError as error:
+                if error.code != Code.DIVERGED:
+                    raise
                 raise DivergedError(
                     f"the model diverged in round {action.round} ({error}). The model of round "
                     f"{last.version} is kept. Lower the strategy's step size, and submit the job again."

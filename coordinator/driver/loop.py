@@ -5,6 +5,7 @@ two steps, the registry alone is a state that the scheduler could have been in.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -13,13 +14,14 @@ from collections.abc import Callable, Sequence
 
 from google.protobuf.message import DecodeError
 
+from coordinator.aggregation.strategies import is_own
 from coordinator.driver.assignment_messages import messages_for
 from coordinator.driver.background import Ask, Background
 from coordinator.driver.counters import Counters
 from coordinator.driver.mailbox import Letter, Mailbox
 from coordinator.driver.recorder import Recorder
 from coordinator.jobs.models import Models
-from coordinator.jobs.run import Run, restore_job
+from coordinator.jobs.run import Run, check_state, restore_job
 from coordinator.jobs.submission import check_code
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
@@ -50,11 +52,11 @@ class Driver:
         allowed_code: Sequence[str],
     ) -> None:
         self._registry, self._store, self._send = registry, store, send
-        self._allowed_code = allowed_code
+        self._allowed_code, self._models = allowed_code, models
         self.scheduler = Scheduler(registry.assignments.next_id())
         self.mailbox, self.storage = Mailbox(), Storage()
         self.counters = Counters()
-        self.runs: dict[str, Run] = {}
+        self.runs = models.states.runs
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self.blobs_released = asyncio.Event()
@@ -84,9 +86,10 @@ class Driver:
 
     async def load(self, row: JobRow) -> Letter:
         run = await self.storage.insist(lambda: Run.load(row, self._registry, self._store))
+        await self.storage.insist(lambda: check_state(row.id, self._registry, self._store))
         job = await self.storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
         try:
-            await asyncio.to_thread(check_code, run.spec, self._allowed_code)
+            await check_code(run.spec, self._allowed_code, self._models)
         except PotluckError as error:  # its code was allowed when it was submitted, and is not now
             job.state = JobState.PAUSED
             job.explain(f"{error} Then resume the job.")
@@ -102,6 +105,8 @@ class Driver:
 
     async def notice_loss(self, job: str, error: LostBlobError) -> Harm:
         """Returns once the job has stopped, if it must, so that no device is blamed for the loss."""
+        with contextlib.suppress(PotluckError, OSError):
+            await self._models.states.save(job)  # from memory, after which the log is not needed
         damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
         if damage.harm == Harm.STOP:
             await self.mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
@@ -138,14 +143,11 @@ class Driver:
                 self._background.prepare(self.runs[action.job], action)
             case actions.Assign():
                 await insist(lambda: self._recorder.assign(action))
-                await self._send_assignments(action.assignments)
+                self._send_assignments(action.assignments)
             case actions.Resend():
-                await self._send_assignments([action.assignment])
+                self._send_assignments([action.assignment])
             case actions.Hurry(assignment):
-                self._send(
-                    assignment.worker.device,
-                    ConnectReply(wrap_up=device_pb2.WrapUp(assignment=assignment.id)),
-                )
+                self._hurry(assignment)
             case actions.Keep(assignment):
                 traffic = self.traffic.pop(assignment.id, Counter())
                 await insist(lambda: self._recorder.keep(assignment.id, letter.enclosure, traffic))
@@ -163,6 +165,8 @@ class Driver:
                 took = format_duration(row.seconds)
                 devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
                 log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
+                if self._models.states.note_commit(run.id, letter.enclosure):
+                    self._background.start(run.id, lambda: self._models.states.save(run.id))
                 if action.score_due:
                     self._background.evaluate(action.job, action.round)
                 elif run.rules.holdout:
@@ -176,6 +180,9 @@ class Driver:
                     lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)
                 )
                 log.info("%s: %s%s", self.runs[job].spec.name, state, f" ({reason})" if reason else "")
+                if not state.active:
+                    # An owner's strategy may be stuck. Any other step is worth its end.
+                    self._background.put_away(job, state.ended and is_own(self.runs[job].spec))
                 self.blobs_released.set()
             case actions.Quarantine(worker, reason):
                 await insist(
@@ -183,19 +190,31 @@ class Driver:
                 )
                 log.warning("%s is quarantined: %s", self.scheduler.fleet.name(worker), reason)
 
-    async def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
+    def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
+        """In the background, since an owner's strategy has a say in them."""
         run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
         job = self.scheduler.jobs.get(run.id)
         rounds = job.rounds if job else run.spec.rounds
-        try:
-            messages = await self.storage.insist(
-                lambda: messages_for(run, assignments, names, rounds, self._registry, self._store)
+
+        async def send() -> None:
+            messages, cohort = await asyncio.to_thread(
+                messages_for, run, assignments, names, rounds, self._registry
             )
-        except Exception as error:  # a user's own strategy has run
-            await self._background.fail(run.id, error)
-            return
-        for assignment, message in zip(assignments, messages, strict=True):
-            self._send(assignment.worker.device, ConnectReply(assignment=message))
+            config = await self._models.states.device_config(run, assignments[0].round, max(1, cohort))
+            for assignment, message in zip(assignments, messages, strict=False):
+                if self.scheduler.find(assignment.id):
+                    message.config.update(config)
+                    self._send(assignment.worker.device, ConnectReply(assignment=message))
+                    if assignment.hurried:
+                        self._hurry(assignment)
+            await self._models.states.warm_up(run)
+
+        self._background.start(run.id, send)
+
+    def _hurry(self, assignment: Assignment) -> None:
+        self._send(
+            assignment.worker.device, ConnectReply(wrap_up=device_pb2.WrapUp(assignment=assignment.id))
+        )
 
     def _tell(self, settled: Sequence[actions.Settle]) -> None:
         self.blobs_released.set()

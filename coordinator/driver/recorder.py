@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from typing import Any
 
-from coordinator.aggregation.step import Step
 from coordinator.driver.scores import holdout_columns
+from coordinator.jobs.model_states import Step
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, RoundRow
@@ -64,7 +64,9 @@ class Recorder:
             seconds=action.seconds,
         )
         outcomes = [{"id": s.assignment.id, "counted_in": action.round, **_ending(s)} for s in action.settled]
-        self._registry.rounds.commit(round_, step.checkpoint, outcomes, step.snapshot_size)
+        self._registry.rounds.commit(
+            round_, step.checkpoint, step.log, outcomes, run.prepared.layout.snapshot_bytes
+        )
         return round_
 
     def scores(self, run: Run, action: RecordScores) -> None:

@@ -70,7 +70,7 @@ def job_routes(components: Components) -> APIRouter:
     @router.post("/jobs/{job}/resume")
     async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
         body = body or Resumption()
-        await asyncio.to_thread(check_code, parse_spec(job.settings), components.options.allowed_code)
+        await check_code(parse_spec(job.settings), components.options.allowed_code, components.models)
         if job.state == JobState.FINISHED and not body.rounds and (body.total_rounds or 0) <= job.committed:
             raise PotluckError(
                 f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'

@@ -1,5 +1,6 @@
 """The HTTP API: who may call it, and how it reports errors."""
 
+import asyncio
 import contextlib
 import itertools
 import secrets
@@ -15,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coordinator.components import Components
+from coordinator.housekeeping import save_all
 from coordinator.http.fleet_routes import fleet_routes
 from coordinator.http.job_routes import job_routes
 from coordinator.http.metrics import metrics_routes
@@ -94,8 +96,9 @@ class OwnerServer(uvicorn.Server):
         v1.include_router(fleet_routes(components, advertised))
 
         @v1.get("/backup", response_class=StreamingResponse)
-        def download_backup(partial: bool = False) -> StreamingResponse:
+        async def download_backup(partial: bool = False) -> StreamingResponse:
             """A tar archive for `coordinator restore`. If a job has lost a blob, it takes `partial`."""
+            await save_all(components, earlier_too=True)
             chunks = backup.archive(
                 components.registry,
                 components.store,
@@ -103,7 +106,7 @@ class OwnerServer(uvicorn.Server):
                 components.home.scratch,
                 partial,
             )
-            first = next(chunks)  # a failure so far can still be told as one
+            first = await asyncio.to_thread(next, chunks)  # a failure so far can still be told as one
             return StreamingResponse(itertools.chain([first], chunks), media_type="application/x-tar")
 
         app.include_router(v1)

@@ -8,7 +8,7 @@ from coordinator.devices.links import Link
 from coordinator.driver.loop import Driver
 from coordinator.jobs.assembly import Assembly
 from coordinator.registry.devices import History
-from coordinator.registry.rounds import KEPT_MASTERS
+from coordinator.registry.retention import KEPT_MASTERS
 from coordinator.registry.tables import DeviceRow, JobRow
 from coordinator.states import Admission, JobCode, JobState
 from potluck.transport.protocol import pairing_code
@@ -98,7 +98,7 @@ class Estimate(View):
     def of(cls, checked: Assembly) -> "Estimate | None":
         if not checked.first:
             return None
-        snapshot = sum(e.size * e.dtype.itemsize for e in checked.first.model.layout.entries.values())
+        snapshot = checked.first.model.layout.snapshot_bytes
         served = checked.data_bytes.get("train", 0)
         return cls(
             # Beside the recent masters: the best one, the published model, and its deltas.

@@ -1,25 +1,26 @@
 """Builds, scores and exports jobs' models, through the worker process."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
 from coordinator.aggregation.strategies import check_memory
+from coordinator.jobs.model_states import ModelStates
 from coordinator.jobs.run import Model, read_manifest
 from coordinator.registry import Registry
-from coordinator.registry.rounds import KEPT_MASTERS
 from coordinator.registry.tables import CheckpointRow, JobRow
 from coordinator.storage.blobs import Hold, Store
-from potluck.errors import NotFoundError, PotluckError
+from potluck.errors import PotluckError
 from potluck.files import hash_file
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
-from potluck.models.weights import hash_weights, load_weights
 from potluck.transport.worker import WorkerProcess
 from protos.v1 import worker_pb2
 from protos.v1.device_pb2 import Score
@@ -38,6 +39,11 @@ class Models:
     def __init__(self, registry: Registry, store: Store, scratch: Path, trust: worker_pb2.Trust) -> None:
         self._registry, self._store, self.scratch, self._trust = registry, store, scratch, trust
         self.worker = WorkerProcess("coordinator.jobs.worker")
+        self.states = ModelStates(registry, store, scratch)
+
+    async def check_script(self, path: Path) -> list[str]:
+        """Gives notices for the owner."""
+        return list((await self.worker.call(WorkerRequest(check_script=str(path)))).notices)
 
     async def check(self, spec: JobSpec) -> None:
         """As far as that can be done before the data is known."""
@@ -63,17 +69,20 @@ class Models:
             layout = Layout.model_validate_json(done.layout)
             check_memory(spec, layout.parameter_count)
             buffers = [layout.entries[name] for name in layout.names("buffer")]
-            if spec.privacy and any(e.dtype.is_floating_point and not e.unbounded for e in buffers):
+            if spec.privacy and any("float" in e.dtype_name and not e.unbounded for e in buffers):
                 raise PotluckError(
                     f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. "
                     "Use a model with none, such as mlp or lenet."
                 )
 
             def store() -> FirstModel:
-                published_hash = hash_weights(load_weights(output)).hex()
                 digest = hold.adopt(output, hash_file(output)).digest
                 first = CheckpointRow(
-                    job_id=job.id, version=0, master=digest, published=digest, published_hash=published_hash
+                    job_id=job.id,
+                    version=0,
+                    master=digest,
+                    published=digest,
+                    published_hash=done.model_hash.hex(),
                 )
                 model = Model(Recipe.parse(done.recipe), hold.put(done.recipe.encode()), layout)
                 return FirstModel(
@@ -87,8 +96,7 @@ class Models:
             return await asyncio.to_thread(store)
 
     async def evaluate(self, job: JobRow, number: int) -> tuple[Recipe, Score]:
-        with self._store.holding() as hold:
-            recipe, weights = await asyncio.to_thread(self._master, job, number, hold)
+        async with self._master(job, number) as (recipe, weights):
             shards = await asyncio.to_thread(read_manifest, self._store, job.test_manifest)
             task = Evaluate(
                 model=await self._model(job, recipe),
@@ -99,8 +107,7 @@ class Models:
             return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(evaluate=task))).score
 
     async def export(self, job: JobRow, number: int, torchscript: bool, output: Path) -> None:
-        with self._store.holding() as hold:
-            recipe, weights = await asyncio.to_thread(self._master, job, number, hold)
+        async with self._master(job, number) as (recipe, weights):
             task = Export(
                 model=await self._model(job, recipe),
                 weights=weights,
@@ -120,20 +127,12 @@ class Models:
     async def _path(self, digest: str) -> str:
         return str(await asyncio.to_thread(self._store.path, digest))
 
-    def _master(self, job: JobRow, number: int, hold: Hold) -> tuple[str, str]:
+    @contextlib.asynccontextmanager
+    async def _master(self, job: JobRow, number: int) -> AsyncIterator[tuple[str, str]]:
         if not job.recipe:
             raise PotluckError(f'the job "{job.name}" has no model yet: no device has offered its data.')
-        with self._store.unswept():
-            rows = self._registry.rounds.checkpoints(job.id)
-            kept = {version: row.master for version, row in rows.items() if row.master}
-            if number in kept:
-                hold.keep(kept[number])
-        if number not in kept:
-            raise NotFoundError(
-                f"there is no model for round {number}. The last {KEPT_MASTERS} and the best are kept: "
-                f"rounds {', '.join(map(str, sorted(kept)))}."
-            )
-        return self._store.path(job.recipe).read_text("utf-8"), str(self._store.path(kept[number]))
+        async with self.states.master(job.id, number) as weights:
+            yield Path(await self._path(job.recipe)).read_text("utf-8"), str(weights)
 
 
 def _origin(job: JobRow) -> str:

@@ -9,7 +9,8 @@ from potluck.data.blocks import Blocks
 from potluck.job.recipe import Recipe
 from potluck.job.spec import ModelSpec
 from potluck.models.building import check_buildable
-from potluck.models.weights import load_weights
+from potluck.models.vetting import check_script
+from potluck.models.weights import hash_weights, load_weights
 from potluck.sandbox.admission import Engines
 from potluck.training.engine import Engine
 from potluck.training.exports import About
@@ -25,10 +26,14 @@ class Requests:
     def handle(self, request: WorkerRequest) -> WorkerReply:
         if request.HasField("initialise"):
             self._open = None
-            return initialise(request.initialise, self._engines)
+            reply = initialise(request.initialise, self._engines)
+            reply.initialised.model_hash = hash_weights(load_weights(Path(request.initialise.output)))
+            return reply
         if request.HasField("check_model"):
             check_buildable(ModelSpec.model_validate_json(request.check_model))
             return WorkerReply()
+        if request.HasField("check_script"):
+            return WorkerReply(notices=check_script(Path(request.check_script).read_bytes(), to_train=True))
         if request.HasField("evaluate"):
             task = request.evaluate
             data = Blocks.of_shards([Path(path) for path in task.shards], task.shard_samples)

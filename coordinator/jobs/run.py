@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from coordinator.aggregation import strategies
 from coordinator.registry import Registry
+from coordinator.registry.retention import whole_before
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
 from coordinator.states import JobState, Outcome
@@ -50,10 +51,6 @@ class Run:
     @classmethod
     def load(cls, row: JobRow, registry: Registry, store: Store) -> "Run":
         try:
-            if last := registry.rounds.checkpoint(row.id, row.committed):
-                # Found out now, and not once the devices have trained a round for nothing.
-                for digest in filter(None, (last.master, last.published, last.strategy_state)):
-                    store.path(digest)
             return cls(
                 row.id,
                 parse_spec(row.settings),
@@ -92,6 +89,19 @@ class Run:
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
             holdout=bool(self.spec.evaluate.holdout and self.spec.data.local),
         )
+
+
+def check_state(job: str, registry: Registry, store: Store) -> None:
+    """Its latest whole state and the log after it, so that no round is trained for nothing."""
+    with store.unswept():
+        rows, log = registry.rounds.history(job)
+        if rows:
+            whole = rows[whole_before(rows, max(rows))]
+            needed = [whole.master, whole.published, whole.strategy_state]
+            for version in range(whole.version + 1, max(rows) + 1):
+                needed += [rows[version].delta, *(update.blob for update in log[version])]
+            for digest in store.lost(filter(None, needed)):
+                raise explained(job, LostBlobError(digest, store.name), registry, store)
 
 
 def script_of(row: JobRow, store: Store) -> Blob | None:

@@ -23,7 +23,6 @@ from potluck.errors import OutageError, PotluckError
 from potluck.job.parsing import parse_new_job
 from potluck.job.spec import FILE_KEYS, Count, JobSpec
 from potluck.models.sources import ModelSource
-from potluck.models.vetting import check_script
 from potluck.text import printable
 
 
@@ -40,9 +39,10 @@ class Submission(BaseModel):
     check: bool = Field(default=False, description="Only check the job.")
 
 
-def check_code(spec: JobSpec, allowed_code: Sequence[str]) -> None:
+async def check_code(spec: JobSpec, allowed_code: Sequence[str], models: Models) -> None:
     check_strategy(spec, allowed_code)
     ModelSource(spec.model).check_allowed(allowed_code, "Start `coordinator serve` with --allow-code {}.")
+    await models.states.check(spec)
 
 
 class Submissions:
@@ -60,7 +60,7 @@ class Submissions:
 
     async def submit(self, submission: Submission) -> Assembly:
         spec = parse_new_job(submission.settings)
-        await asyncio.to_thread(check_code, spec, self._allowed_code)
+        await check_code(spec, self._allowed_code, self._models)
         target = submission.rounds or spec.rounds
         row = JobRow(
             id=secrets.token_hex(32),
@@ -79,6 +79,11 @@ class Submissions:
         checked = Assembly(row)
         with self._store.holding() as hold, tempfile.TemporaryDirectory(dir=self._uploads.folder) as folder:
             files = await asyncio.to_thread(self._lay_out, spec, submission, Path(folder))
+            for path in files["model"]:
+                try:
+                    row.notices += await self._models.check_script(path)
+                except PotluckError as error:
+                    raise error.at(path.name) from None
             await asyncio.to_thread(_keep_model_files, files, checked, hold)
             prepared = await checked.prepare(files, folder)
             await checked.build(prepared, self._models, hold, submission.check)
@@ -114,11 +119,6 @@ class Submissions:
 
 
 def _keep_model_files(files: dict[str, list[Path]], checked: Assembly, hold: Hold) -> None:
-    for path in files["model"]:
-        try:
-            checked.row.notices += check_script(path.read_bytes(), to_train=True)
-        except PotluckError as error:
-            raise PotluckError(f"{path.name}: {error}") from None
     for key in ("model", "weights"):
         for path in files[key]:
             checked.blobs.append((key, hold.adopt(path, checked.row.sources[key][0]).digest))

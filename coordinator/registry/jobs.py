@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, literal, null, select, union, update
+from sqlalchemy import delete, func, literal, null, select, union, update
 
 from coordinator.registry.database import Database
-from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, ShardRow
+from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, LoggedUpdateRow, ShardRow
 from coordinator.states import JobCode, JobState, Outcome
 from potluck.errors import NotFoundError, PotluckError
 
@@ -14,8 +14,9 @@ from potluck.errors import NotFoundError, PotluckError
 class Use(NamedTuple):
     digest: str
     job: JobRow
-    kind: str  # the column that names it, a shard's split, or "update"
+    kind: str  # the column that names it, a shard's split, "update" or "logged"
     round: int | None
+    whole: int  # the job's latest whole state, from which it would go on after a restart
 
 
 class Jobs:
@@ -83,9 +84,15 @@ class Jobs:
         uses = []
         with self._database.reading() as session:
             jobs = {job.id: job for job in session.scalars(select(JobRow))}
+            unlogged = select(CheckpointRow.job_id, func.max(CheckpointRow.version)).filter_by(logged=False)
+            wholes = {row[0]: row[1] for row in session.execute(unlogged.group_by(CheckpointRow.job_id))}
             for blob, job, kind, number in _naming():
                 rows = session.execute(select(blob, job, kind, number).where(blob.is_not(None)))
-                uses += [Use(row[0], jobs[row[1]], *row[2:]) for row in rows if row[0] in digests]
+                uses += [
+                    Use(row[0], jobs[row[1]], row[2], row[3], wholes.get(row[1], 0))
+                    for row in rows
+                    if row[0] in digests
+                ]
         return uses
 
 
@@ -101,5 +108,6 @@ def _naming() -> list[tuple[Any, Any, Any, Any]]:
             (getattr(CheckpointRow, kind), CheckpointRow.job_id, literal(kind), CheckpointRow.version)
             for kind in of_round
         ),
+        (LoggedUpdateRow.blob, LoggedUpdateRow.job_id, literal("logged"), LoggedUpdateRow.version),
         (waiting.update_blob, waiting.job_id, literal("update"), waiting.round),
     ]

@@ -1,19 +1,21 @@
-"""Committed rounds, and the bounded history of checkpoints behind them."""
+"""Committed rounds, and the checkpoints behind them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import insert, select, update
 
 from coordinator.cover import alike, best_of
 from coordinator.registry.database import Database
-from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, RoundRow
-from coordinator.states import Outcome
+from coordinator.registry.retention import exportable_rounds, prune
+from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, LoggedUpdateRow, RoundRow
 
-KEPT_MASTERS = 5
-_KEPT_DELTAS = 200
+
+class History(NamedTuple):
+    rows: dict[int, CheckpointRow]
+    log: defaultdict[int, list[LoggedUpdateRow]]
 
 
 class Rounds:
@@ -21,22 +23,75 @@ class Rounds:
         self._database = database
 
     def commit(
-        self, round_: RoundRow, checkpoint: CheckpointRow, outcomes: list[dict[str, Any]], snapshot_size: int
+        self,
+        round_: RoundRow,
+        checkpoint: CheckpointRow,
+        log: Sequence[LoggedUpdateRow],
+        outcomes: list[dict[str, Any]],
+        snapshot_size: int,
     ) -> None:
         """The one transaction that makes a round exist."""
         with self._database.writing() as session:
+            if session.get(CheckpointRow, (checkpoint.job_id, checkpoint.version)):
+                return
             session.merge(round_)
             session.merge(checkpoint)
+            if log:
+                columns = LoggedUpdateRow.__table__.columns.keys()
+                session.execute(
+                    insert(LoggedUpdateRow), [{c: getattr(row, c) for c in columns} for row in log]
+                )
             session.execute(update(AssignmentRow), outcomes)
             session.execute(update(JobRow).filter_by(id=round_.job_id).values(committed=round_.number))
-            _prune(session, round_.job_id, snapshot_size)
+            prune(session, round_.job_id, snapshot_size)
 
     def score(self, job: str, number: int, scores: Mapping[str, Any]) -> None:
         """`scores` are columns."""
         with self._database.writing() as session:
             values = {**scores, "score_due": False}
             session.execute(update(RoundRow).filter_by(job_id=job, number=number).values(values))
-            _prune(session, job, math.inf)
+            prune(session, job, math.inf)
+
+    def add_blobs(self, job: str, version: int, blobs: Mapping[str, str]) -> None:
+        """A version's master, or its whole state, which then takes the place of its log."""
+        with self._database.writing() as session:
+            values = {**blobs, **({"logged": False} if "published" in blobs else {})}
+            session.execute(update(CheckpointRow).filter_by(job_id=job, version=version).values(values))
+            prune(session, job, math.inf)
+
+    def rehash(self, job: str, version: int, published_hash: str) -> None:
+        with self._database.writing() as session:
+            session.execute(
+                update(CheckpointRow)
+                .filter_by(job_id=job, version=version)
+                .values(published_hash=published_hash)
+            )
+
+    def history(self, job: str) -> History:
+        with self._database.reading() as session:
+            # One statement, since PostgreSQL shows each its own moment.
+            found = session.execute(
+                select(CheckpointRow, LoggedUpdateRow)
+                .where(CheckpointRow.job_id == job)
+                .outerjoin(
+                    LoggedUpdateRow,
+                    (LoggedUpdateRow.job_id == job) & (LoggedUpdateRow.version == CheckpointRow.version),
+                )
+                .order_by(LoggedUpdateRow.place)
+            )
+            history = History({}, defaultdict(list))
+            for row, logged in found:
+                history.rows[row.version] = row
+                history.log[row.version] += [logged] if logged else []
+            return history
+
+    def snapshots(self) -> list[CheckpointRow]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(CheckpointRow).where(CheckpointRow.published.is_not(None))))
+
+    def jobs_with_logs(self) -> list[str]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(CheckpointRow.job_id).filter_by(logged=True).distinct()))
 
     def since(self, job: str, number: int) -> list[RoundRow]:
         query = select(RoundRow).where(RoundRow.job_id == job, RoundRow.number >= number)
@@ -49,7 +104,7 @@ class Rounds:
 
     def best(self, job: str) -> RoundRow | None:
         with self._database.reading() as session:
-            number = best_of(_kept(session, job))
+            number = best_of(exportable_rounds(session, job))
             return None if number is None else session.get(RoundRow, (job, number))
 
     def since_best(self, job: str) -> tuple[int, int]:
@@ -74,46 +129,3 @@ class Rounds:
     def checkpoint(self, job: str, version: int) -> CheckpointRow | None:
         with self._database.reading() as session:
             return session.get(CheckpointRow, (job, version))
-
-
-def _kept(session: Session, job: str) -> Sequence[RoundRow]:
-    """The rounds whose model can be exported."""
-    versions = select(CheckpointRow.version).filter_by(job_id=job).where(CheckpointRow.master.is_not(None))
-    return session.scalars(
-        select(RoundRow).where(RoundRow.job_id == job, RoundRow.number.in_(versions))
-    ).all()
-
-
-def _prune(session: Session, job: str, snapshot_size: float) -> None:
-    rows = session.scalars(
-        select(CheckpointRow).filter_by(job_id=job).order_by(CheckpointRow.version.desc())
-    ).all()
-    latest = rows[0].version
-    under_way = select(AssignmentRow.round - 1, AssignmentRow.outcome).where(
-        AssignmentRow.job_id == job, AssignmentRow.outcome.in_([Outcome.WORKING, Outcome.RECEIVED])
-    )
-    bases = session.execute(under_way.distinct()).all()
-    in_training = {version for version, outcome in bases if outcome == Outcome.WORKING}
-    # A late update brings its device's score of the model that it started from, which can change the best.
-    kept, unsettled = _kept(session, job), {version for version, _ in bases}
-    unsettled &= {row.number for row in kept if row.scored_devices or row.test_loss is None}
-    masters = {best_of(kept), best_of(row for row in kept if row.number not in unsettled), *unsettled}
-    masters.update(row.number for row in kept if row.score_due)
-    chain = 0
-    for row in rows:
-        chain += row.delta_size
-        if row.version == latest:
-            continue
-        row.strategy_state = None
-        if row.version <= latest - KEPT_MASTERS and row.version not in masters:
-            if row.master:
-                session.execute(
-                    update(RoundRow).filter_by(job_id=job, number=row.version).values(details=None)
-                )
-            row.master = None
-        if row.version not in in_training:
-            row.published = None
-        if chain > snapshot_size or row.version <= latest - _KEPT_DELTAS:  # a snapshot serves better
-            row.delta = None
-        if not (row.master or row.published or row.delta):
-            session.delete(row)

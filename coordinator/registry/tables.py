@@ -198,6 +198,23 @@ class CheckpointRow(Table):
     update_norm: Mapped[float | None]
     # The highest of those so far.
     peak_norm: Mapped[float | None]
+    # It follows from the version before it, by its logged updates. Otherwise its blobs are all there is.
+    logged: Mapped[bool] = mapped_column(default=False)
+    exportable: Mapped[bool] = mapped_column(default=True)
+
+
+class LoggedUpdateRow(Table):
+    """An update as it went into a version, kept until no replay needs it."""
+
+    __tablename__ = "logged_updates"
+    job_id: Mapped[JobKey]
+    version: Mapped[int] = mapped_column(primary_key=True)
+    place: Mapped[int] = mapped_column(primary_key=True)  # in the sum
+    blob: Mapped[str]
+    base_version: Mapped[int]
+    samples: Mapped[Big]
+    loss: Mapped[float]
+    coefficient: Mapped[float]
 
 
 class AssignmentRow(Table):

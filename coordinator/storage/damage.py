@@ -25,8 +25,9 @@ _KINDS = {
     "strategy_state": "the strategy's state",
     "delta": "the delta",
     "update": "an update",
+    "logged": "an update",
 }
-_OF_ROUNDS = ("master", "published", "strategy_state")
+_OF_STATES, _OF_STEPS = ("master", "published", "strategy_state"), ("delta", "logged")
 
 
 class Harm(enum.IntEnum):
@@ -59,12 +60,13 @@ def explained(job: str, error: LostBlobError, registry: Registry, store: Store) 
 
 
 def _damage(use: Use, store: str) -> Damage:
-    job, earlier = use.job, use.round is not None and use.round < use.job.committed
-    harm = Harm.STOP
-    if job.state == JobState.CANCELLED or use.kind in ("delta", "update"):
+    job, harm = use.job, Harm.STOP
+    # What led to the latest whole state, or to an earlier one, is not needed to go on.
+    earlier = use.round is not None and use.round < use.whole + (use.kind in _OF_STEPS)
+    if job.state == JobState.CANCELLED or use.kind == "update":
         harm = Harm.NONE
     elif earlier:
-        harm = Harm.LOSS if use.kind == "master" else Harm.NONE
+        harm = Harm.LOSS if use.kind in ("master", "logged") else Harm.NONE
     elif use.kind == "weights" and job.recipe:  # the first model has been built from them
         harm = Harm.NONE
     what = _KINDS[use.kind] + ("" if use.round is None else f" of round {use.round}")
@@ -72,8 +74,8 @@ def _damage(use: Use, store: str) -> Damage:
     if harm == Harm.STOP:
         remedy += "" if job.state == JobState.FINISHED else f" and run `coordinator resume {job.id[:8]}`"
         remedy += ", or cancel the job and submit it again"
-        if use.kind in _OF_ROUNDS and use.round:
-            number = use.round - (use.kind == "master")
+        if use.kind in (*_OF_STATES, *_OF_STEPS) and use.round:
+            number = use.round - (use.kind in ("master", "logged"))
             remedy += f", with `[model] weights` from `coordinator export {job.id[:8]} --round {number}`"
     message = f'{what} of the job "{job.name}" is missing or damaged: {store}/{use.digest}. {remedy}.'
     return Damage(use.digest, job.id, job.name, harm, message)

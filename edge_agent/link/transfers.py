@@ -9,7 +9,7 @@ from typing import AsyncIterator, Callable
 from edge_agent.link.connection import Connection
 from edge_agent.link.session import Session
 from potluck.errors import Code, PassingError
-from potluck.files import hash_file, move_durably, naming, read_chunks
+from potluck.files import hash_file, naming, read_chunks
 from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import Blob, CatchUpReply, UploadHeader, UploadRequest
@@ -30,9 +30,13 @@ class Transfers:
         self._connection, self._assignment = connection, assignment
         self._on_bytes, self._on_trouble = on_bytes, on_trouble
 
-    async def catch_up(self, have_version: int | None) -> CatchUpReply:
+    async def catch_up(self, have_version: int | None, have_hash: bytes) -> CatchUpReply:
         request = device_pb2.CatchUpRequest(
-            assignment=self._assignment, have_version=have_version, job=self._job, version=self._version
+            assignment=self._assignment,
+            have_version=have_version,
+            have_hash=have_hash,
+            job=self._job,
+            version=self._version,
         )
 
         async def ask(session: Session) -> CatchUpReply:
@@ -64,7 +68,7 @@ class Transfers:
         for _ in range(2):  # what an earlier run left may be damaged
             await self._connection.call(fetch, self._on_trouble)
             if await loop.run_in_executor(None, hash_file, partial) == blob.sha256.hex():
-                await loop.run_in_executor(None, move_durably, partial, target)
+                partial.replace(target)  # with no wait for the disk, since it is checked whenever it is used
                 return
             partial.unlink()
         raise PassingError("a download does not match its hash", Code.DAMAGED)

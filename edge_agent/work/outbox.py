@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from edge_agent.home import CONTENTS
 from potluck.files import LEFTOVER, delete_named_like, hash_file, named_like, write_file
+from potluck.models.hashing import HASH_BYTES
 from protos.v1.device_pb2 import Blob, Report, UploadHeader
 
 
@@ -23,11 +24,11 @@ class Outbox:
         return self._folder / f"{assignment}.update"
 
     def seal(self, assignment: int, report: Report) -> UploadHeader:
-        """The header is written last, so an update that has one is whole."""
+        """The header is written last, with the update's hash. So neither waits for the disk."""
         update = self.update(assignment)
         blob = Blob(sha256=bytes.fromhex(hash_file(update)), size=update.stat().st_size)
         header = UploadHeader(assignment=assignment, update=blob, report=report)
-        write_file(update.with_suffix(".header"), header.SerializeToString())
+        write_file(update.with_suffix(".header"), header.SerializeToString(), durable=False)
         return header
 
     def recover(self) -> list[UploadHeader]:
@@ -36,6 +37,8 @@ class Outbox:
         for path in self._folder.glob("*.header"):
             with contextlib.suppress(DecodeError, FileNotFoundError):
                 header = UploadHeader.FromString(path.read_bytes())
+                if len(header.report.model_hash) != HASH_BYTES:  # version 1 has a SHA-256, which nobody keeps
+                    header.report.ClearField("model_hash")
                 if hash_file(self.update(header.assignment)) == header.update.sha256.hex():
                     headers.append(header)
         return headers

@@ -21,7 +21,7 @@ from potluck.export_files import replacing_export
 from potluck.job.recipe import Recipe
 from potluck.transport.worker import WorkerError, WorkerProcess
 from potluck.units import format_size
-from protos.v1.device_pb2 import Assignment, Manifest, Report
+from protos.v1.device_pb2 import Assignment, CatchUpReply, Manifest, Report
 from protos.v1.worker_pb2 import (
     Export,
     Load,
@@ -38,7 +38,7 @@ from protos.v1.worker_pb2 import (
 
 log = logging.getLogger(__name__)
 
-_DOWNLOADS_AT_ONCE = 4
+_DOWNLOADS_AT_ONCE, _MOST_MISSES = 4, 3
 _MOST_KILLS = 3  # in a row, outside training, where smaller batches would not help
 
 
@@ -206,9 +206,16 @@ class Slot:
     async def _catch_up(
         self, assignment: Assignment, replica: Replica, work: Work, transfers: Transfers, folder: Path
     ) -> None:
+        misses = 0
         while replica.hash != assignment.model_hash or replica.version != assignment.model_version:
-            plan = await transfers.catch_up(replica.version if replica.HasField("version") else None)
-            blobs = list(plan.deltas) or [plan.snapshot]
+            have = replica.version if replica.HasField("version") else None
+            # Version 0 was built here, and only the coordinator can say whether it is the job's.
+            if have and have + 1 == assignment.model_version and assignment.HasField("delta"):
+                plan = CatchUpReply(deltas=[assignment.delta])
+            else:
+                plan = await transfers.catch_up(have, replica.hash)
+            afresh = plan.HasField("snapshot")
+            blobs = [*[plan.snapshot] * afresh, *plan.deltas]
             paths = [
                 folder / f"download-{number}-{blob.sha256.hex()[:16]}" for number, blob in enumerate(blobs)
             ]
@@ -219,20 +226,22 @@ class Slot:
             try:
                 await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
             except GoneError:
-                if not plan.deltas:
+                if (misses := misses + 1) >= _MOST_MISSES:
                     raise
-                replica = Replica()  # a commit has dropped the oldest delta, and the snapshot remains
+                replica = Replica()  # a commit has dropped that blob, and a newer snapshot is there
                 continue
-            sync = Sync(version=assignment.model_version, hash=assignment.model_hash)
-            if plan.deltas:
-                sync.deltas.extend(map(str, paths))
-            else:
-                sync.snapshot = str(paths[0])
+            sync = Sync(
+                snapshot=str(paths[0]) if afresh else "",
+                snapshot_version=plan.snapshot_version,
+                deltas=map(str, paths[afresh:]),
+                version=assignment.model_version,
+                hash=assignment.model_hash,
+            )
             replica = (await self.worker.call(WorkerRequest(sync=sync))).replica
             for path in paths:
                 path.unlink()
             if not replica.HasField("version"):
-                if not plan.deltas:
+                if afresh:
                     raise PassingError("the snapshot does not match the published model's hash", Code.DAMAGED)
                 log.warning("the model here differs from the published one, so all of it is fetched again")
 

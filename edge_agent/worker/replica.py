@@ -1,4 +1,4 @@
-"""This device's copy of the published model."""
+"""This device's copy of the published model, and the file that it outlasts a restart in."""
 
 from __future__ import annotations
 
@@ -6,54 +6,55 @@ import contextlib
 import math
 import time
 from pathlib import Path
+from typing import Callable
 
-from potluck.codecs.delta import apply_delta, decode_delta
+from potluck.codecs.replica import Replica
 from potluck.errors import Code, MalformedError, PotluckError
 from potluck.models.layout import Layout, Weights
-from potluck.models.weights import cache_weights, hash_weights, load_weights
+from potluck.models.weights import cache_weights, load_weights
 from protos.v1 import worker_pb2
 
 
-class Replica:
-    def __init__(self, layout: Layout, folder: Path) -> None:
+class KeptReplica:
+    def __init__(self, layout: Layout, folder: Path, first_weights: Callable[[], Weights]) -> None:
+        """With none saved, it is the model as built here. Its hash shows whether that is the job's."""
         self._layout, self._folder = layout, folder
-        self.weights: Weights = {}
-        self.described = worker_pb2.Replica()
         self._unsaved, self._saved_at = False, -math.inf
+        self._replica: Replica | None = None
         for path in folder.glob("replica-*"):
             with contextlib.suppress(MalformedError, ValueError):
-                weights = load_weights(path)
-                if layout.fits(weights):
-                    self.described = worker_pb2.Replica(
-                        version=int(path.name.split("-")[1]), hash=hash_weights(weights)
-                    )
-                    self.weights = weights
+                if layout.fits(weights := load_weights(path)):
+                    self._replica = Replica(layout, weights, int(path.name.split("-")[1]))
+        self._replica = self._replica or Replica(layout, first_weights())
+        self.described = worker_pb2.Replica(version=self._replica.version, hash=self._replica.hash())
 
-    def start_from(self, weights: Weights) -> None:
-        """If these are not the job's first model after all, their hash shows it."""
-        self.weights, self.described = weights, worker_pb2.Replica(version=0, hash=hash_weights(weights))
+    @property
+    def weights(self) -> Weights:
+        return self._replica.weights if self._replica else {}
 
     def sync(self, request: worker_pb2.Sync) -> None:
         """Afterwards there is either the requested version, bit for bit, or no replica at all."""
-        weights, version = self.weights, self.described.version
-        self.weights, self.described = {}, worker_pb2.Replica()
+        replica = None if request.snapshot else self._replica
+        self._replica, self.described = None, worker_pb2.Replica()
         if request.snapshot:
-            weights = load_weights(Path(request.snapshot))
-            if not self._layout.fits(weights):
+            replica = Replica(self._layout, load_weights(Path(request.snapshot)), request.snapshot_version)
+            if not self._layout.fits(replica.weights):
                 raise PotluckError(
                     "the job's model differs from the one that this version builds. Upgrade Potluck.",
                     Code.NEEDS_UPGRADE,
                 )
+        if replica is None:
+            return
         try:
-            for base, path in enumerate(request.deltas, start=version):
+            for path in request.deltas:
                 with open(path, "rb") as file:
-                    apply_delta(self._layout, weights, decode_delta(self._layout, file, base))
+                    replica.apply(file, replica.version + 1)
         except MalformedError:
             return
-        if hash_weights(weights) != request.hash:
+        if (replica.version, replica.hash()) != (request.version, request.hash):
             return
-        self.weights, self.described = weights, worker_pb2.Replica(version=request.version, hash=request.hash)
-        self._unsaved = True
+        self._replica, self._unsaved = replica, True
+        self.described = worker_pb2.Replica(version=request.version, hash=request.hash)
         if request.snapshot:
             self.save()
 

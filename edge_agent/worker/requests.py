@@ -66,8 +66,13 @@ class Requests:
             # The round does not depend on these files, and what disk or memory is short now will be
             # reported by the next assignment. torch raises RuntimeError when it gets no memory.
             with contextlib.suppress(OSError, MemoryError, RuntimeError):
-                self._trainer.save_residual()
+                self._trainer.keep_residual()
                 self._trainer.replica.save(unless_within=_REPLICA_SECONDS)
+
+    def save(self) -> None:
+        if self._trainer:
+            with contextlib.suppress(OSError):
+                self._trainer.save()
 
     def _probe(self, probe: Probe) -> WorkerReply:
         torch.set_num_threads(probe.threads)
@@ -84,8 +89,7 @@ class Requests:
 
     def _unload(self) -> None:
         if self._trainer:
-            with contextlib.suppress(OSError):
-                self._trainer.replica.save()
+            self.save()
             self._trainer = self._loaded = None
             gc.collect()
             give_back_freed_memory()

@@ -7,6 +7,7 @@ over. So an update that was lost or rejected moves nothing on, whichever side cr
 
 from __future__ import annotations
 
+import time
 import zlib
 from pathlib import Path
 from typing import Literal
@@ -19,22 +20,45 @@ from potluck.models.weights import bytes_of, cache_weights, load_weights
 
 Kind = Literal["residual", "optimizer"]
 _CHECKSUM = "/crc32"
+_WRITTEN_A_SECOND = 1_000_000
 
 
-def carry_over(folder: Path, kind: Kind, assignment: int) -> Weights:
-    kept = folder / f"{kind}-{assignment}"
-    for other in set(folder.glob(f"{kind}-*")) - {kept}:
-        other.unlink()
+class Carried:
+    """It stays in memory. Its file, for a restart, is written only so often, which spares SD cards."""
+
+    def __init__(self, folder: Path, kind: Kind) -> None:
+        self._folder, self._kind = folder, kind
+        self._held: dict[int, Weights] = {}  # by assignment: the one that carried over, and the newest
+        self._saved_at = time.monotonic()
+
+    def take(self, assignment: int) -> Weights:
+        """All others are dropped."""
+        kept = self._folder / f"{self._kind}-{assignment}"
+        for other in set(self._folder.glob(f"{self._kind}-*")) - {kept}:
+            other.unlink()
+        self._held = {assignment: self._held[assignment] if assignment in self._held else _read(kept)}
+        return self._held[assignment]
+
+    def keep(self, assignment: int, tensors: Weights) -> None:
+        self._held[assignment] = tensors
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
+        if size <= _WRITTEN_A_SECOND * max(1.0, time.monotonic() - self._saved_at):
+            self.save()
+
+    def save(self) -> None:
+        for assignment, tensors in self._held.items():
+            if tensors and not (path := self._folder / f"{self._kind}-{assignment}").exists():
+                cache_weights(path, {**tensors, _CHECKSUM: _checksum(tensors)})
+        self._saved_at = time.monotonic()
+
+
+def _read(path: Path) -> Weights:
     try:
-        tensors = load_weights(kept)
+        tensors = load_weights(path)
     except (FileNotFoundError, MalformedError):
         return {}
     checksum = tensors.pop(_CHECKSUM, None)  # the first release wrote none
     return tensors if checksum is None or torch.equal(checksum, _checksum(tensors)) else {}
-
-
-def save(folder: Path, kind: Kind, assignment: int, tensors: Weights) -> None:
-    cache_weights(folder / f"{kind}-{assignment}", {**tensors, _CHECKSUM: _checksum(tensors)})
 
 
 def _checksum(tensors: Weights) -> torch.Tensor:

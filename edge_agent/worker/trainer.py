@@ -5,17 +5,16 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-import psutil
 from pydantic import ValidationError
 
-from edge_agent.worker import residuals
-from edge_agent.worker.replica import Replica
+from edge_agent.worker.replica import KeptReplica
+from edge_agent.worker.residuals import Carried
 from edge_agent.worker.samples import Samples
 from potluck.codecs.delta import encode_delta, frame_delta, residual_of
 from potluck.files import write_file
 from potluck.job.recipe import Recipe
+from potluck.memory import spare_memory
 from potluck.models.layout import Weights
-from potluck.models.sources import ModelSource
 from potluck.training.engine import Engine
 from potluck.training.exports import About
 from potluck.training.loop import GoOn, Plan
@@ -25,34 +24,37 @@ from potluck.transport.protocol import MESSAGE_BYTES
 from protos.v1.device_pb2 import Assignment, Report
 from protos.v1.worker_pb2 import Export, Train
 
+# The jobs whose step this process has found right, so that those which take turns are checked once.
+_PASSED: set[Path] = set()
+
 
 class Trainer:
     def __init__(self, recipe: Recipe, engine: Engine, folder: Path) -> None:
         self._recipe, self._engine, self._folder = recipe, engine, folder
         self.notices: list[str] = []
-        self._checked = False
+        self._checked = folder in _PASSED
         self._sent: tuple[Assignment, Weights, bytes] | None = None
         self._samples = Samples(recipe, folder, self.notices)
-        self.replica = Replica(engine.layout, folder)
-        if ModelSource(recipe.model).repository and not self.replica.weights:
-            self.replica.start_from(
-                engine.first_weights()
-            )  # these came from the Hub, not over the owner's uplink
+        self.replica = KeptReplica(engine.layout, folder, engine.first_weights)
+        self._residuals, self._optimizer = Carried(folder, "residual"), Carried(folder, "optimizer")
         try:
             self._fit = Fit.model_validate_json((folder / "fit.json").read_bytes())
         except (FileNotFoundError, ValidationError):
             self._fit = Fit()
 
     def run(self, task: Train, go_on: GoOn) -> Report:
-        assignment, recipe, layout, folder = task.assignment, self._recipe, self._engine.layout, self._folder
+        assignment, recipe, layout = task.assignment, self._recipe, self._engine.layout
         if task.after_kill:
             if not (tighter := self._fit.tighter(recipe.train.batch_size, smallest_batch(layout.entries))):
                 raise DoesNotFitError
             self._remember(tighter)
         data, held_out = self._samples.for_task(task)
         if not self._checked:
-            notice = self._engine.check(self.replica.weights, data, psutil.virtual_memory().available)
-            self.notices.extend(filter(None, [notice]))
+            spare = spare_memory() if self._fit == Fit() else 0  # or it has run out before
+            if notice := self._engine.check(self.replica.weights, data, spare):
+                self.notices.append(notice)
+            else:
+                _PASSED.add(self._folder)
             self._checked = True
         report = Report(samples=len(data), model_hash=self.replica.described.hash)
         if held_out:
@@ -64,7 +66,7 @@ class Trainer:
             write_file(Path(task.output), frame_delta(assignment.model_version, []))
             return report
 
-        state, started = residuals.carry_over(folder, "optimizer", assignment.residual_from), time.monotonic()
+        state, started = self._optimizer.take(assignment.residual_from), time.monotonic()
         trained, changes, state = self._engine.train(
             self.replica.weights, data, self._plan(assignment), state, go_on
         )
@@ -72,23 +74,28 @@ class Trainer:
         report.steps, report.trained, report.completed = trained.steps, trained.samples, trained.completed
         self._remember(trained.fit)
         if state:
-            residuals.save(folder, "optimizer", assignment.id, state)
+            self._optimizer.keep(assignment.id, state)
 
-        for name, residual in residuals.carry_over(folder, "residual", assignment.residual_from).items():
+        for name, residual in self._residuals.take(assignment.residual_from).items():
             changes[name].add_(residual)
         compression, version = recipe.compression, assignment.model_version
         update = encode_delta(layout, changes, version, compression.codec, compression.ratio, assignment.seed)
         if recipe.keep_residual and compression.codec != "none":
             self._sent = assignment, changes, update
-        write_file(Path(task.output), update)
+        write_file(Path(task.output), update, durable=False)
         return report
 
-    def save_residual(self) -> None:
+    def keep_residual(self) -> None:
         """Apart from `run`, so that it can happen while the update is on its way."""
         if self._sent:
             (assignment, changes, update), self._sent = self._sent, None
             residual = residual_of(self._engine.layout, changes, update, assignment.model_version)
-            residuals.save(self._folder, "residual", assignment.id, residual)
+            self._residuals.keep(assignment.id, residual)
+
+    def save(self) -> None:
+        """All that is only in memory."""
+        for part in (self.replica, self._residuals, self._optimizer):
+            part.save()
 
     def export(self, task: Export) -> None:
         about = About(round=self.replica.described.version, recipe=self._recipe, origin=task.origin)

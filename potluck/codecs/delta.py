@@ -100,12 +100,17 @@ def read_delta(
         raise MalformedError("bytes follow its last tensor")
 
 
-def apply_delta(layout: Layout, weights: Weights, changes: Iterable[tuple[str, Tensor]]) -> None:
-    for name, values in changes:
-        if layout.entries[name].role == "parameter":
-            weights[name].add_(values)
+def apply_delta(layout: Layout, weights: Weights, changes: Iterable[tuple[str, Change]]) -> None:
+    """The same bits on every machine."""
+    for name, change in changes:
+        if isinstance(change, lowrank.Factors):
+            change.add_exactly(weights[name])
+        elif isinstance(change, rows.Rows):
+            change.add_to(weights[name], 1.0)
+        elif layout.entries[name].role == "parameter":
+            weights[name].add_(change)
         else:
-            weights[name] = values
+            weights[name] = change
 
 
 def residual_of(layout: Layout, changes: Weights, delta: bytes, base_version: int) -> Weights:
@@ -113,15 +118,6 @@ def residual_of(layout: Layout, changes: Weights, delta: bytes, base_version: in
     residual = {name: changes[name] for name in layout.names("parameter")}
     add_changes(residual, read_delta(layout, delta, base_version, "parameter"), -1.0)
     return residual
-
-
-def largest_delta(layout: Layout) -> int:
-    """No honest delta for this model is longer."""
-    return sum(_largest_payload(entry) + 256 + len(name) for name, entry in layout.entries.items()) + 64
-
-
-def _largest_payload(entry: Entry) -> int:
-    return entry.size * entry.dtype.itemsize + 256
 
 
 def _entry_for(layout: Layout, tensor: TensorHeader) -> Entry:
@@ -132,7 +128,7 @@ def _entry_for(layout: Layout, tensor: TensorHeader) -> Entry:
         raise MalformedError(f"its shape is {list(tensor.shape[:8])}, not {list(entry.shape)}")
     if tensor.codec not in _DECODERS or (entry.role == "buffer" and tensor.codec != "none"):
         raise MalformedError(f'it cannot have the codec "{printable(tensor.codec, 20)}"')
-    if tensor.payload_size > _largest_payload(entry):
+    if tensor.payload_size > entry.largest_payload:
         raise MalformedError("its payload is larger than the tensor")
     return entry
 

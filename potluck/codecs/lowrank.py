@@ -22,6 +22,7 @@ _EXACT = 1 << 24  # float32 holds every whole number below this
 MAX_RANK = 1024  # 127 * 127 * 1024 is still below _EXACT
 _LARGEST_SCALE = 1e25  # beyond it, factors of zero would measure as nothing and still overflow in a sum
 _SAMPLED = 6  # columns for each direction that is looked for
+_CACHED_VALUES, _FEWEST_ROWS = 150_000, 32
 _BLOCK = 3000  # values that share a code table
 # What one more bit is worth in squared error, over step ** 2, for a uniform quantiser: ln(2) / 6.
 _ERROR_PER_BIT = 0.1155
@@ -114,6 +115,12 @@ class Factors(NamedTuple):
     def values(self) -> Tensor:
         # Every partial sum is exact, so the order in which a matrix library adds them changes no bit.
         return torch.mm(self.left.T, self.right).mul_(self.scale).reshape(self.shape)
+
+    def add_exactly(self, target: Tensor) -> None:
+        """Adds `values`, a few rows at a time, so that they stay in the processor's cache."""
+        height = max(_FEWEST_ROWS, _CACHED_VALUES // self.right.size(1))
+        for rows, left in zip(target.view(len(target), -1).split(height), self.left.T.split(height)):
+            rows.add_(torch.mm(left, self.right).mul_(self.scale))
 
     def add_to(self, target: Tensor, alpha: float) -> None:
         """In one pass, and with rounding that may differ between machines: not for replicas."""

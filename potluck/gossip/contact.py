@@ -9,9 +9,10 @@ import time
 from concurrent.futures import Future
 from typing import Any, Callable, NamedTuple, TypeVar
 
+from potluck.codecs.replica import Replica
 from potluck.errors import DivergedError, MalformedError, PotluckError
 from potluck.gossip.local import LocalModel
-from potluck.gossip.replica import Replica
+from potluck.gossip.replica import blank_replica
 from potluck.models.architecture import first_difference
 from potluck.models.layout import Weights
 from potluck.text import printable
@@ -118,7 +119,7 @@ class Contact:
             raise PotluckError(
                 f"the peer at {self.address} has other values in its frozen layers. Restart one of the two."
             )
-        replica = held if held and head.base else Replica(self._local.layout, frozen)
+        replica = held if held and head.base else blank_replica(self._local.layout, frozen)
         try:
             if math.isnan(head.card.loss) or not 0 <= head.card.clock < math.inf:
                 raise DivergedError("its loss or its clock is NaN")

@@ -8,11 +8,12 @@ from typing import Iterator, NamedTuple
 
 import grpc
 
+from potluck.codecs.replica import Replica
 from potluck.errors import DivergedError, PotluckError
 from potluck.gossip.interpolation import far_behind
 from potluck.gossip.local import LocalModel, Snapshot
 from potluck.gossip.members import Members
-from potluck.gossip.replica import Replica
+from potluck.gossip.replica import blank_replica, next_delta
 from potluck.transport.direct import chunked, refuse
 from protos.v1.gossip_pb2 import GreetReply, GreetRequest, PeerCard, PullReply, PullRequest
 from protos.v1.gossip_pb2_grpc import GossipServicer
@@ -60,7 +61,7 @@ class Service(GossipServicer):
         replica, weights = self._replica_for(request), snapshot.weights()
         base, weights = replica.version, {**weights, **self._local.frozen()} if request.frozen else weights
         try:
-            delta = replica.follow(weights, self._compression)
+            delta = next_delta(replica, weights, self._compression)
         except DivergedError as error:
             refuse(context, PotluckError(f"it has diverged ({error}), so its model is not taken."))
         if self._compression != "none" and not request.frozen:
@@ -85,4 +86,4 @@ class Service(GossipServicer):
             self._replicas = {name: kept for name, kept in self._replicas.items() if kept[0] > since}
         if replica and replica.version == request.held:
             return replica
-        return Replica(self._local.layout, request.frozen)
+        return blank_replica(self._local.layout, request.frozen)

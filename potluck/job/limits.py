@@ -15,6 +15,7 @@ _YEAR = 365 * 86_400
 _MOST = {
     "rounds": 10**7,
     "train.batch_size": 10**7,
+    "train.local_epochs": 10_000,
     "train.local_steps": 10**8,
     "train.local_seconds": _YEAR,
     "train.weight_decay": 1000,
@@ -70,7 +71,7 @@ def check_values(spec: JobSpec) -> None:
     for path, value, most in values:
         if isinstance(value, (int, float)) and value > most:
             unit = " seconds, a year" if most == _YEAR else ""
-            raise PotluckError(f"{_named(path)} is {value:,.0f}. The limit is {most:,}{unit}.")
+            raise PotluckError(f"{_named(path)} is {value:,.15g}. The limit is {most:,}{unit}.")
 
 
 def _named(path: tuple[str, ...]) -> str:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Dict, Iterable, Iterator, Literal, Tuple
+from typing import TYPE_CHECKING, Dict, Iterable, Iterator, Literal, Tuple
 
-import torch
+import numpy as np
 from pydantic import BaseModel
-from torch import Tensor, nn
 
-Weights = Dict[str, Tensor]
+if TYPE_CHECKING:  # the server reads layouts, and never loads torch
+    import torch
+    from torch import Tensor, nn
+
+Weights = Dict[str, "Tensor"]
 _HUGE = 1e15  # a sum of such squares may pass the end of float32
 
 
@@ -35,12 +38,22 @@ class Entry(BaseModel, frozen=True):
 
     @property
     def dtype(self) -> torch.dtype:
+        import torch
+
         dtype: torch.dtype = getattr(torch, self.dtype_name)
         return dtype
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype_name).itemsize
+
+    @property
+    def largest_payload(self) -> int:
+        return self.nbytes + 256
 
 
 class Layout(BaseModel, frozen=True):
@@ -50,12 +63,14 @@ class Layout(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, model: nn.Module, exact_buffers: bool = True) -> Layout:
+        import torch
+
         entries, seen = {}, set()
         for name, tensor in model.state_dict(keep_vars=True).items():
-            if id(tensor) in seen or not isinstance(tensor, Tensor):  # a module's extra state may be anything
+            if id(tensor) in seen or not torch.is_tensor(tensor):  # a module's extra state may be anything
                 continue
             seen.add(id(tensor))
-            frozen = isinstance(tensor, nn.Parameter)
+            frozen = isinstance(tensor, torch.nn.Parameter)
             wide = exact_buffers and tensor.dtype == torch.float64 and not (frozen or tensor.requires_grad)
             entries[name] = Entry(
                 shape=tuple(tensor.shape),
@@ -75,7 +90,16 @@ class Layout(BaseModel, frozen=True):
     @property
     def travelling_bytes(self) -> int:
         """The size of one update with no compression."""
-        return sum(e.size * e.dtype.itemsize for e in self.entries.values() if e.role != "frozen")
+        return sum(entry.nbytes for entry in self.entries.values() if entry.role != "frozen")
+
+    @property
+    def snapshot_bytes(self) -> int:
+        return sum(entry.nbytes for entry in self.entries.values())
+
+    @property
+    def largest_delta(self) -> int:
+        """No honest delta for this model is longer."""
+        return sum(entry.largest_payload + 256 + len(name) for name, entry in self.entries.items()) + 64
 
     def fits(self, weights: Weights) -> bool:
         found = {name: (tuple(tensor.shape), tensor.dtype) for name, tensor in weights.items()}
@@ -101,7 +125,7 @@ class Layout(BaseModel, frozen=True):
             role = self.entries[name].role
             if role == "parameter":
                 changes[name] = tensor - old[name]
-            elif role == "buffer" and not torch.equal(old[name], tensor):
+            elif role == "buffer" and not old[name].equal(tensor):
                 changes[name] = tensor.clone()
         return changes
 

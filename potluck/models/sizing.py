@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-from pathlib import Path
+import math
 from typing import Iterator
 
-import psutil
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from potluck.errors import Code, PotluckError
 from potluck.job.recipe import Recipe
+from potluck.memory import memory_limit
 from potluck.models.builtin import build_model
 from potluck.units import format_size
 
 # The model and its replica. What is trained has its gradients and its update too.
 _COPIES, _COPIES_IF_TRAINED = 2, 4
-
-
-def memory_limit() -> int:
-    """The machine's memory, or less where a container or `ulimit` says so."""
-    limits = [psutil.virtual_memory().total]
-    if sys.platform == "linux":
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-        for name in ("memory.max", "memory/memory.limit_in_bytes"):
-            with contextlib.suppress(OSError, ValueError):
-                limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limit for limit in limits if limit > 0)
+_LARGE_SAMPLE = 1_000_000  # values
 
 
 @contextlib.contextmanager
@@ -46,22 +35,40 @@ def within_memory(recipe: Recipe) -> Iterator[None]:
         if copies * size > limit:
             raise PotluckError(
                 f"the weights of {spec} take {bound}{format_size(size)}, and training needs {copies} times "
-                f"that. This machine has {format_size(limit)} of memory. Lower [model] args, or take a "
-                "smaller model or smaller samples.",
+                f"that or more. This machine has {format_size(limit)} of memory. Lower [model] args, or "
+                "take a smaller model or smaller samples.",
                 Code.OUT_OF_MEMORY,
             )
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
         nonlocal total
         if parameter is not None and not nn.parameter.is_lazy(parameter):
-            size = parameter.numel() * parameter.element_size()
+            size = parameter.numel() * 4
             total += size - sizes.get((id(module), name), 0)
             sizes[id(module), name] = size
-            check(total, _COPIES, "at least ")
+            # Tied weights are counted twice here, and a base under LoRA has no replica.
+            check(total, 1 if spec.kind == "hf" else _COPIES, "at least ")
 
     if spec.kind == "built-in" and spec.name != "resnet18":  # its size hangs on the job, and is known exactly
         with torch.device("meta"):
             outline = build_model(spec.name or "", spec.args, recipe.inputs.model_shape, recipe.task.outputs)
         check(sum(parameter.numel() for parameter in outline.parameters()) * 4, _COPIES_IF_TRAINED)
+        if (
+            math.prod(shape := recipe.inputs.model_shape) > _LARGE_SAMPLE
+            and (needed := _activations(outline, shape)) > limit
+        ):
+            raise PotluckError(
+                f"a step of {spec} on two samples of shape {list(shape)} takes {format_size(needed)}. "
+                f"This machine has {format_size(limit)} of memory. Lower resize in [data] transform.",
+                Code.OUT_OF_MEMORY,
+            )
     with register_module_parameter_registration_hook(count):
         yield
+
+
+def _activations(outline: nn.Module, shape: tuple[int, ...]) -> int:
+    """Each layer's output and its gradient, for the smallest batch."""
+    x, total = torch.empty(2, *shape, device="meta"), 0
+    for layer in outline.children():
+        total += 2 * (x := layer(x)).numel() * 4
+    return total

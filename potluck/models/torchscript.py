@@ -13,6 +13,8 @@ from torch import nn
 
 from potluck.errors import Code, PotluckError, first_line
 
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
@@ -60,13 +62,37 @@ def dump_script(
 
 
 def point_at(model: nn.Module, device: torch.device) -> None:
-    """A trace names the device that it was made on, as for an LSTM's first state. This renames it."""
+    """Undoes what a trace fixes, which would keep it from training on another device."""
     for module in filter(is_scripted, model.modules()):
         compiled: Any = module._c
-        for method in map(compiled._get_method, compiled._method_names()):
-            for node in method.graph.findAllNodes("prim::Constant"):
-                if node.output().type().kind() == "DeviceObjType":
-                    node.s_("value", str(device))
+        for graph in (compiled._get_method(name).graph for name in compiled._method_names()):
+            for constant in graph.findAllNodes("prim::Constant"):
+                if constant.output().type().kind() == "DeviceObjType":  # as for an LSTM's first state
+                    for use in constant.output().uses():
+                        if not _gives_lengths(use.user):
+                            _set_input(graph, use.user, use.offset, device)
+            for kind in _RECURRENT if device.type == "cuda" else ():
+                for node in graph.findAllNodes(f"aten::{kind}"):
+                    # cuDNN has gradients only in training mode, which with no dropout gives the same values.
+                    arguments = torch._C.parse_schema(node.schema()).arguments
+                    place = [argument.name for argument in arguments].index("train")
+                    if node.inputsAt(place).toIValue() is False:
+                        _set_input(graph, node, place - 1, 0.0)
+                        _set_input(graph, node, place, True)
+
+
+def _gives_lengths(node: Any) -> bool:
+    """Those of a packed sequence must stay on the CPU. A scripted model hands them to a function."""
+    places = {"aten::_pack_padded_sequence": 1, "prim::CallFunction": 2}
+    return node.kind() == "aten::to" and any(
+        places.get(use.user.kind()) == use.offset or _gives_lengths(use.user) for use in node.output().uses()
+    )
+
+
+def _set_input(graph: Any, node: Any, place: int, value: object) -> None:
+    constant = graph.insertConstant(value)
+    constant.node().moveBefore(node)
+    node.replaceInput(place, constant)
 
 
 def is_scripted(model: nn.Module) -> bool:

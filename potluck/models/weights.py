@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import torch
 
 from potluck.errors import MalformedError, first_line
 from potluck.files import replacing
+from potluck.models.hashing import hash_arrays
 from potluck.models.layout import Weights, dtype_name
 
 _FORMAT = {"potluck": "1"}
@@ -71,9 +71,4 @@ def load_weights(path: Path) -> Weights:
 
 
 def hash_weights(weights: Weights) -> bytes:
-    """This is part of the protocol."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(weights.items()):
-        digest.update(f"{name} {dtype_name(tensor.dtype)} {','.join(map(str, tensor.shape))}\n".encode())
-        digest.update(bytes_of(tensor))
-    return digest.digest()
+    return hash_arrays({name: tensor.numpy() for name, tensor in weights.items()})

@@ -14,8 +14,10 @@ from potluck.training.memory import is_out_of_memory
 from potluck.training.objective import Objective
 from potluck.training.precision import FIRST_SCALE
 
-_ROUNDING = 2.0**-8  # of bfloat16, the coarsest type that a GPU computes in
+# The rounding of bfloat16, and more than any of cuDNN's algorithms has in float32.
+_COARSE, _FINE = 2.0**-8, 2.0**-15
 _LEEWAY, _MARGIN = 0.1, 4.0
+_WIDEST_RATIO = 8.0  # of two gradients' lengths
 
 
 class Step(NamedTuple):
@@ -35,6 +37,7 @@ class Step(NamedTuple):
 class Expected(NamedTuple):
     step: Step
     tolerance: float
+    half_tolerance: float
 
 
 def take_step(model: nn.Module, objective: Objective, batch: Dataset, scale: float = 1.0) -> Step:
@@ -42,11 +45,17 @@ def take_step(model: nn.Module, objective: Objective, batch: Dataset, scale: flo
     model.eval()
     for module in model.modules():
         # BatchNorm's first statistics suit no data, and cuDNN's RNNs have gradients only in training.
-        if hasattr(module, "running_mean") or hasattr(module, "weight_ih_l0"):
+        learning = all(parameter.requires_grad for parameter in module.parameters(recurse=False))
+        if (hasattr(module, "running_mean") and learning and len(batch) > 1) or hasattr(
+            module, "weight_ih_l0"
+        ):
             module.train()
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
         loss = objective.training_loss(model, batch)
-        (loss * scale).backward()
+        if loss.requires_grad:  # a model may turn that off outside training
+            (loss * scale).backward()
         parts = [
             torch.zeros(p.numel()) if p.grad is None else p.grad.to_dense().cpu().float().flatten()
             for p in model.parameters()
@@ -54,20 +63,26 @@ def take_step(model: nn.Module, objective: Objective, batch: Dataset, scale: flo
         ]
         return Step(float(loss.detach()), torch.cat(parts).div_(scale))
     finally:
+        torch.backends.cudnn.allow_tf32 = tf32
         model.zero_grad()
+        for buffer, value in buffers:
+            buffer.detach().copy_(value)
 
 
 def expectation(model: nn.Module, objective: Objective, batch: Dataset) -> Expected:
     """It spoils the model's weights.
 
-    A deep network can turn rounding into quite another gradient. So the tolerance comes from a second step,
+    A deep network can turn rounding into quite another gradient. So the tolerance comes from further steps,
     with the weights shaken by as much as rounding would.
     """
-    step = take_step(model, objective, batch)
-    for parameter in model.parameters():
-        if parameter.is_floating_point():
-            parameter.detach().mul_(torch.empty_like(parameter).uniform_(1 - _ROUNDING, 1 + _ROUNDING))
-    return Expected(step, _LEEWAY + _MARGIN * step.distance(take_step(model, objective, batch)))
+    step, tolerances = take_step(model, objective, batch), []
+    for rounding in (_FINE, _COARSE):
+        for parameter in model.parameters():
+            if parameter.is_floating_point():
+                parameter.detach().mul_(torch.empty_like(parameter).uniform_(1 - rounding, 1 + rounding))
+        tolerances.append(_LEEWAY + _MARGIN * step.distance(take_step(model, objective, batch)))
+    precise = all(parameter.element_size() >= 4 for parameter in model.parameters())
+    return Expected(step, tolerances[0 if precise else 1], tolerances[1])
 
 
 def fault_of(model: nn.Module, objective: Objective, batch: Dataset, expected: Expected | None) -> str:
@@ -80,6 +95,12 @@ def fault_of(model: nn.Module, objective: Objective, batch: Dataset, expected: E
         return "" if is_out_of_memory(error) else cause_of(error)[:300].rstrip(".")
     if not step.finite:
         return "it gives numbers that are not finite"
-    if expected and (distance := expected.step.distance(step)) > expected.tolerance:
-        return f"its result differs from the CPU's by {distance:.0%}"
+    if expected:
+        distance, right = expected.step.distance(step), float(expected.step.gradient.norm()) + 1e-4
+        in_proportion = 1 / _WIDEST_RATIO < (float(step.gradient.norm()) + 1e-4) / right < _WIDEST_RATIO
+        if (
+            distance > (expected.half_tolerance if objective.half else expected.tolerance)
+            or not in_proportion
+        ):
+            return f"its result differs from the CPU's by {distance:.0%}"
     return ""

@@ -11,7 +11,6 @@ from potluck.job.spec import JobSpec, Training
 from potluck.tasks import Task
 
 _FEWEST_STEPS, _MOST_EPOCHS, _SMALL_DATA = 50, 20, 5000
-_NLMS = {"optimizer": "nlms", "lr": 50.0}
 
 
 def training_for(
@@ -38,7 +37,9 @@ def training_for(
         )
     if given.get("optimizer", chosen["optimizer"]) != chosen["optimizer"]:
         chosen.update(
-            lr={"sgd": 0.005 if pretrained else 0.05, "nlms": _NLMS["lr"]}.get(given["optimizer"], 0.001),
+            lr={"sgd": 0.005 if pretrained else 0.05, "nlms": _nlms_rate(task)}.get(
+                given["optimizer"], 0.001
+            ),
             momentum=0.0 if given["optimizer"] == "nlms" else 0.9,
             head_lr=None,
         )
@@ -54,6 +55,11 @@ def training_for(
     return Training(**chosen)
 
 
+def _nlms_rate(task: type[Task]) -> float:
+    """A squared error diverges from 1 on. A logit's gradient is bounded, and fades as it is learnt."""
+    return 50.0 if task.form in ("classes", "sets") else 0.5
+
+
 def _for_pretrained(spec: JobSpec, task: type[Task], pretrained: Pretrained) -> dict[str, Any]:
     usual: dict[str, Any] = {
         "optimizer": "adamw",
@@ -65,8 +71,13 @@ def _for_pretrained(spec: JobSpec, task: type[Task], pretrained: Pretrained) -> 
     if spec.model.tune == "head" and pretrained.images:
         # Plain steps add up as one pass over all the data would, even where each device has a single class.
         # Momentum would carry such a device far past the point where it has learnt its class.
-        plain = {"optimizer": "sgd", "lr": 0.1} if spec.train.lr or spec.model.file else _NLMS
-        return {**plain, "momentum": 0.0, "batch_size": 8, "schedule": "linear"}
+        own = spec.train.lr or spec.train.momentum is not None or spec.model.file
+        plain = (
+            {"optimizer": "sgd", "lr": 0.01}
+            if own
+            else {"optimizer": "nlms", "lr": _nlms_rate(task), "momentum": 0.0}
+        )
+        return {**plain, "batch_size": 8, "schedule": "linear"}
     usual["head_lr"] = 0.003 if pretrained.images else 0.01
     if spec.model.tune != "all":
         return {**usual, "lr": usual["head_lr"] if spec.model.tune == "head" else 5e-4}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
+import math
 from typing import Callable, NamedTuple, Protocol, TypeVar
 
 import torch
@@ -29,7 +29,8 @@ Result = TypeVar("Result")
 
 _CPU = torch.device("cpu")
 _CHECKED_SAMPLES = 4
-_COPIES_TO_CHECK, _ACTIVATIONS = 6, 500_000_000
+# A convolutional network keeps up to some 700 bytes for each value that goes in.
+_COPIES_TO_CHECK, _ACTIVATION_BYTES, _LEAST_ACTIVATIONS = 6, 1000, 500_000_000
 
 
 class Update(NamedTuple):
@@ -79,19 +80,23 @@ class LocalEngine:
             return ""
         batch = data.block(0).take(slice(1 if self._recipe.task.generates else _CHECKED_SAMPLES))
         size = sum(parameter.numel() for parameter in self.model.parameters()) * 4
-        expected = None
-        if _COPIES_TO_CHECK * size + _ACTIVATIONS <= spare:
-            with contextlib.suppress(RuntimeError, MemoryError):  # too large after all, or only for a GPU
+        expected, values = None, len(batch) * math.prod(self._recipe.inputs.model_shape)
+        if _COPIES_TO_CHECK * size + max(_LEAST_ACTIVATIONS, _ACTIVATION_BYTES * values) <= spare:
+            try:
                 expected = self._on_cpu()._expectation(weights, batch)
+            except Exception as error:  # an owner's model may raise anything
+                if not is_out_of_memory(error):
+                    return ""  # that is the job's doing, and training will say so
             if expected and not expected.step.finite:
-                return ""  # that is the job's doing, and training will say so
+                return ""
         self.layout.write(self.model, weights)
+        half, self.objective.half = self.objective.half, None
         if not (fault := fault_of(self.model, self.objective, batch, expected)):
-            return ""
-        if half := self.objective.half:
-            self.objective.half = None
-            if not fault_of(self.model, self.objective, batch, expected):
+            self.objective.half = half
+            if half and (fault := fault_of(self.model, self.objective, batch, expected)):
+                self.objective.half = None
                 return f"a step in {dtype_name(half)} is wrong here ({fault}), so this job trains in float32"
+            return ""
         problem = f"a step on {self._device} is wrong ({fault})"
         if not expected:
             raise PotluckError(f"{problem}, and the CPU cannot take its place", Code.WRONG_STEP)

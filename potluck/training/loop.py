@@ -20,14 +20,14 @@ from potluck.models.layout import Weights
 from potluck.training.memory import Fit, checkpointed, smallest_batch
 from potluck.training.objective import Objective
 from potluck.training.optimizers import FeaturePower, Optimizer, learning_rate
-from potluck.training.precision import FIRST_SCALE, gradient_scaler
+from potluck.training.precision import gradient_scaler
 
 # Hears the share of the work done and the mean loss so far after each step, and may end the work early.
 GoOn = Callable[[float, SupportsFloat], bool]
 
 
 _POOLED_BATCHES = 16
-_SCALE = "loss_scale"
+_SCALER = {"loss_scale": "scale", "clean_steps": "_growth_tracker"}  # our names for its state
 
 
 class Plan(BaseModel, frozen=True):
@@ -94,20 +94,22 @@ class Stepper:
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._anchors = [(p, p.detach().clone()) for p in parameters] if plan.proximal_mu else []
         self.optimizer = Optimizer(
-            parameters, plan.spec, {k: t for k, t in state.items() if k != _SCALE}, objective.head
+            parameters, plan.spec, {k: t for k, t in state.items() if k not in _SCALER}, objective.head
         )
         self._parameters = parameters
         self._power = FeaturePower(model, objective.head if plan.spec.optimizer == "nlms" else ())
         self._smallest = smallest_batch(model.state_dict())
-        self._scaler = gradient_scaler(
-            objective.half, objective.device, float(state.get(_SCALE, FIRST_SCALE))
-        )
+        self._scaler = gradient_scaler(objective.half, objective.device)
+        if self._scaler.is_enabled():
+            kept = {theirs: state[ours].item() for ours, theirs in _SCALER.items() if ours in state}
+            self._scaler.load_state_dict({**self._scaler.state_dict(), **kept})
         set_training(model)
 
     @property
     def state(self) -> Weights:
         """The loss's scale always carries over, since each halving of it has cost a step."""
-        scale = {_SCALE: torch.tensor(self._scaler.get_scale())} if self._scaler.is_enabled() else {}
+        scaler = self._scaler.state_dict()
+        scale = {ours: torch.tensor(scaler[theirs]) for ours, theirs in _SCALER.items() if theirs in scaler}
         return {**(self.optimizer.state if self._plan.spec.keep_optimizer else {}), **scale}
 
     def batches(self, data: Blocks) -> Iterator[Dataset]:

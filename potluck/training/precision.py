@@ -30,9 +30,9 @@ def half_precision(wanted: str | None, model: nn.Module, device: torch.device) -
     return torch.bfloat16 if card.major >= 8 else torch.float16
 
 
-def gradient_scaler(half: torch.dtype | None, device: torch.device, scale: float) -> Any:
+def gradient_scaler(half: torch.dtype | None, device: torch.device) -> Any:
     """Small gradients vanish in float16 unless the loss is scaled up. Otherwise this does nothing."""
-    settings: dict[str, Any] = {"init_scale": scale, "enabled": half == torch.float16}
+    settings: dict[str, Any] = {"init_scale": FIRST_SCALE, "enabled": half == torch.float16}
     if hasattr(torch.amp, "GradScaler"):  # from torch 2.3
         return torch.amp.GradScaler(device.type, **settings)
     return torch.cuda.amp.GradScaler(**settings)

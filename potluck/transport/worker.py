@@ -160,6 +160,7 @@ class Parent:
     def __init__(self) -> None:
         keep_freed_memory()
         self._finishing = threading.Lock()
+        self._at_exit: Callable[[], None] = lambda: None
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._output = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # what a library prints must not enter the pipe
@@ -179,9 +180,16 @@ class Parent:
             os._exit(0)
 
     def serve(
-        self, handle: Callable[[WorkerRequest], WorkerReply], finish: Callable[[], None] = lambda: None
+        self,
+        handle: Callable[[WorkerRequest], WorkerReply],
+        finish: Callable[[], None] = lambda: None,
+        at_exit: Callable[[], None] = lambda: None,
     ) -> None:
-        """`finish` runs after each reply, for work that only an exit has to wait for."""
+        """`finish` runs after each reply, for work that only an exit has to wait for.
+
+        `at_exit` may run beside a request.
+        """
+        self._at_exit = at_exit
         while True:
             request, self._interrupted = self._requests.get()
             try:
@@ -203,4 +211,7 @@ class Parent:
                     interrupted = threading.Event()
                     self._requests.put((request, interrupted))
         with self._finishing:
-            os._exit(0)
+            try:
+                self._at_exit()
+            finally:
+                os._exit(0)

@@ -247,7 +247,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ..., mid_round: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds", "delta")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +272,7 @@ class Assignment(_message.Message):
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
     id: int
     job: str
     job_name: str
@@ -289,7 +290,8 @@ class Assignment(_message.Message):
     steps: int
     script: Blob
     rounds: int
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ...) -> None: ...
+    delta: Blob
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ("job",)
@@ -314,24 +316,28 @@ class Outcome(_message.Message):
     def __init__(self, assignment: _Optional[int] = ..., outcome: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class CatchUpRequest(_message.Message):
-    __slots__ = ("assignment", "have_version", "job", "version")
+    __slots__ = ("assignment", "have_version", "job", "version", "have_hash")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     HAVE_VERSION_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    HAVE_HASH_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     have_version: int
     job: str
     version: int
-    def __init__(self, assignment: _Optional[int] = ..., have_version: _Optional[int] = ..., job: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+    have_hash: bytes
+    def __init__(self, assignment: _Optional[int] = ..., have_version: _Optional[int] = ..., job: _Optional[str] = ..., version: _Optional[int] = ..., have_hash: _Optional[bytes] = ...) -> None: ...
 
 class CatchUpReply(_message.Message):
-    __slots__ = ("snapshot", "deltas")
+    __slots__ = ("snapshot", "deltas", "snapshot_version")
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     DELTAS_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_VERSION_FIELD_NUMBER: _ClassVar[int]
     snapshot: Blob
     deltas: _containers.RepeatedCompositeFieldContainer[Blob]
-    def __init__(self, snapshot: _Optional[_Union[Blob, _Mapping]] = ..., deltas: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ...) -> None: ...
+    snapshot_version: int
+    def __init__(self, snapshot: _Optional[_Union[Blob, _Mapping]] = ..., deltas: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., snapshot_version: _Optional[int] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
     __slots__ = ("assignment", "sha256", "offset", "job")

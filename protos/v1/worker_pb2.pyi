@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "aggregate", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,8 @@ class WorkerRequest(_message.Message):
     INITIALISE_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     CHECK_MODEL_FIELD_NUMBER: _ClassVar[int]
+    CHECK_SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     EXPORT_FIELD_NUMBER: _ClassVar[int]
     PREPARE_FIELD_NUMBER: _ClassVar[int]
     CONVERT_FIELD_NUMBER: _ClassVar[int]
@@ -31,10 +33,12 @@ class WorkerRequest(_message.Message):
     initialise: Initialise
     evaluate: Evaluate
     check_model: str
+    check_script: str
+    aggregate: str
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
     __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
@@ -121,16 +125,18 @@ class Load(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ...) -> None: ...
 
 class Sync(_message.Message):
-    __slots__ = ("snapshot", "deltas", "version", "hash")
+    __slots__ = ("snapshot", "deltas", "version", "hash", "snapshot_version")
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     DELTAS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_VERSION_FIELD_NUMBER: _ClassVar[int]
     snapshot: str
     deltas: _containers.RepeatedScalarFieldContainer[str]
     version: int
     hash: bytes
-    def __init__(self, snapshot: _Optional[str] = ..., deltas: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., hash: _Optional[bytes] = ...) -> None: ...
+    snapshot_version: int
+    def __init__(self, snapshot: _Optional[str] = ..., deltas: _Optional[_Iterable[str]] = ..., version: _Optional[int] = ..., hash: _Optional[bytes] = ..., snapshot_version: _Optional[int] = ...) -> None: ...
 
 class Replica(_message.Message):
     __slots__ = ("version", "hash")
@@ -173,14 +179,16 @@ class Initialise(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., metric: _Optional[str] = ..., measure_update: bool = ...) -> None: ...
 
 class Initialised(_message.Message):
-    __slots__ = ("recipe", "layout", "update_bytes")
+    __slots__ = ("recipe", "layout", "update_bytes", "model_hash")
     RECIPE_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     UPDATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
     recipe: str
     layout: str
     update_bytes: int
-    def __init__(self, recipe: _Optional[str] = ..., layout: _Optional[str] = ..., update_bytes: _Optional[int] = ...) -> None: ...
+    model_hash: bytes
+    def __init__(self, recipe: _Optional[str] = ..., layout: _Optional[str] = ..., update_bytes: _Optional[int] = ..., model_hash: _Optional[bytes] = ...) -> None: ...
 
 class Evaluate(_message.Message):
     __slots__ = ("model", "weights", "shards", "shard_samples")

@@ -20,7 +20,7 @@ POINTS = {
     "assignments recorded, not sent": (RECORDER, "Recorder.assign", "after", 2),
     "update stored, not recorded": (RECORDER, "Recorder.keep", "before", 3),
     "update recorded, not acknowledged": (RECORDER, "Recorder.keep", "after", 4),
-    "some of the new blobs written": ("coordinator.storage.blobs", "Hold.put", "after", 6),
+    "a whole state written, not recorded": ("coordinator.registry.rounds", "Rounds.add_blobs", "before", 1),
     "all blobs written, not committed": (RECORDER, "Recorder.commit", "before", 2),
     "committed, nobody told": (RECORDER, "Recorder.commit", "after", 2),
     "last round evaluated, not recorded": ("coordinator.registry.rounds", "Rounds.score", "before", 3),
@@ -74,6 +74,19 @@ def test_a_kill_around_the_commit_changes_no_bit(running, undisturbed, point):
     assert running.server.wait() == -signal.SIGKILL
     serve(running)
     check(running, running.client.get("jobs")[-1]["id"], undisturbed)
+
+
+def test_killing_the_aggregator_in_each_round_changes_no_bit(running, undisturbed):
+    job = running.submit(settings(), rounds=1)
+    for number in (1, 2):
+        running.finish(job)
+        running.client.post(f"jobs/{job}/resume", rounds=1)
+        until(lambda number=number: running.assignments(job, number + 1))
+        for child in psutil.Process(running.server.popen.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "coordinator.aggregation" in child.cmdline():
+                    child.kill()
+    check(running, job, undisturbed)
 
 
 def test_a_full_disk_pauses_the_job_and_loses_nothing(running, undisturbed):

@@ -18,7 +18,7 @@ from potluck.codecs.delta import decode_delta, encode_delta, frame_delta
 from potluck.codecs.policy import Encoded
 from potluck.counts import Tally, pack_counts, unpack_counts
 from potluck.errors import MalformedError, PotluckError
-from potluck.gossip.replica import Replica
+from potluck.gossip.replica import blank_replica, next_delta
 from potluck.job.file import read_job_file
 from potluck.job.parsing import parse_new_job
 from potluck.models.layout import Layout
@@ -81,16 +81,16 @@ def test_spoilt_counts(content):
 @settings(seeded, max_examples=25)
 @given(st.lists(st.sampled_from(["auto", "none", "int8", "lowrank", "topk"]), min_size=1, max_size=4))
 def test_both_ends_of_gossip_keep_the_same_bits(codecs):
-    sender, receiver = Replica(LAYOUT), Replica(LAYOUT)
+    sender, receiver = blank_replica(LAYOUT), blank_replica(LAYOUT)
     for seed, codec in enumerate(codecs):
-        receiver.apply(sender.follow(weights(seed), codec), sender.version)
+        receiver.apply(next_delta(sender, weights(seed), codec), sender.version)
         torch.testing.assert_close(receiver.weights, sender.weights, rtol=0, atol=0)
 
 
 @seeded
 @given(DELTAS)
 def test_a_spoilt_gossip_frame(delta):
-    replica = Replica(LAYOUT)
+    replica = blank_replica(LAYOUT)
     with contextlib.suppress(MalformedError):
         replica.apply(delta, 1)
     assert LAYOUT.fits(replica.weights)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import numpy as np
-import psutil
 import torch
 from torch import nn
 
@@ -21,6 +20,7 @@ from potluck.data.names import name_key
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
+from potluck.memory import spare_memory
 from potluck.models.sources import ModelSource
 from potluck.models.starting import check_order, overlay
 from potluck.models.vetting import check_script
@@ -102,7 +102,7 @@ def open_job(
         engine = LocalEngine(candidate, device, script)
         weights = engine.first_weights()
         notices = overlay(weights, start) if start else engine.notices
-        fallback = engine.check(weights, Blocks.of(sample), psutil.virtual_memory().available)
+        fallback = engine.check(weights, Blocks.of(sample), spare_memory())
         engine.train(
             weights, Blocks.of(sample), Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
         )

@@ -6,7 +6,11 @@ import torch
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 
 from coordinator.aggregation import bridge
+from coordinator.aggregation.building import build_strategy
 from coordinator.aggregation.combine import Combiner
+from coordinator.aggregation.messages import Open, Replay
+from coordinator.aggregation.reading import parameters_of
+from coordinator.aggregation.step import ModelState
 from coordinator.aggregation.strategies import check_strategy
 from coordinator.aggregation.update import Update
 from potluck.codecs.delta import encode_delta
@@ -15,6 +19,7 @@ from potluck.job.parsing import parse_spec
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 from potluck.models.weights import load_weights, weight_pieces
+from tests.samples import recipe
 
 STRATEGIES = {
     "FedAvg": {},
@@ -97,21 +102,33 @@ def test_one_reply_equals_flower_with_all_replies_and_batchnorm_stays_sane(tmp_p
         )
 
 
-def test_decoded_updates_are_not_kept_while_the_next_is_summed(tmp_path):
+@pytest.mark.parametrize("name", ["FedAvg", "FedProx"])
+def test_the_mean_that_is_added_in_place_is_flowers(tmp_path, name):
+    spec, master = spec_for(name, {}), LAYOUT.read(MODEL)
+    changes = [{n: torch.randn_like(master[n]) for n in LAYOUT.names("parameter")} for _ in SAMPLES]
+    updates, weights = stored(tmp_path, changes, 0), [count / sum(SAMPLES) for count in SAMPLES]
+    state = ModelState(Open(spec=spec, recipe=recipe((1, 4, 4)), layout=LAYOUT, scratch=tmp_path))
+    state.master = LAYOUT.read(MODEL)
+    state.replay(Replay(updates=updates, coefficients=weights, delta=None))
+    expected = combine(spec, LAYOUT, 1, master, {}, updates, weights)[0]
+    torch.testing.assert_close(state.master, expected, rtol=0, atol=1e-6)
+
+
+def test_decoded_updates_are_not_kept_while_the_next_is_summed(tmp_path, monkeypatch):
     alive, most = [], []
 
-    class Watched(Update):
-        def parameters(self, layout):
-            for name, values in super().parameters(layout):
-                alive.append(weakref.ref(values))
-                most.append(sum(reference() is not None for reference in alive))
-                yield name, values
+    def watched(update, layout):
+        for name, values in parameters_of(update, layout):
+            alive.append(weakref.ref(values))
+            most.append(sum(reference() is not None for reference in alive))
+            yield name, values
 
+    monkeypatch.setattr("coordinator.aggregation.combine.parameters_of", watched)
     master = LAYOUT.read(MODEL)
     (update,) = stored(
         tmp_path, [{name: torch.ones_like(master[name]) for name in LAYOUT.names("parameter")}], 0
     )
-    combine(spec_for("FedAdam", {}), LAYOUT, 1, master, {}, [Watched(**vars(update))] * 50, [0.02] * 50)
+    combine(spec_for("FedAdam", {}), LAYOUT, 1, master, {}, [update] * 50, [0.02] * 50)
     assert len(most) > 300 and max(most) <= 2
 
 
@@ -136,4 +153,5 @@ def test_fedprox_passes_its_mu_to_the_devices(tmp_path):
 )
 def test_a_wrong_strategy_is_refused(name, args, cause):
     with pytest.raises(PotluckError, match=cause):
-        check_strategy(spec_for(name, args), [])
+        check_strategy(spec := spec_for(name, args), [])
+        build_strategy(spec)

@@ -1,9 +1,9 @@
 import torch
 
 from coordinator.aggregation import bridge
+from coordinator.aggregation.building import build_strategy
 from coordinator.aggregation.diloco import DiLoCo
 from coordinator.aggregation.state import load_state, save_state
-from coordinator.aggregation.strategies import build_strategy
 from potluck.job.parsing import parse_spec
 from tests import samples
 

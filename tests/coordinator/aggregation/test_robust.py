@@ -7,6 +7,7 @@ from flwr.serverapp import strategy as flower
 
 from coordinator.aggregation import bridge, combine
 from coordinator.aggregation.arrival import measure, norms
+from coordinator.aggregation.building import build_strategy
 from coordinator.aggregation.strategies import check_memory, check_strategy, min_updates
 from coordinator.aggregation.update import Update
 from coordinator.jobs.recipes import suited_to_strategy
@@ -145,6 +146,7 @@ def test_strategies_that_compare_updates_get_dense_ones_and_their_minimum():
 def test_what_cannot_work_is_refused(spec, cause):
     with pytest.raises(PotluckError, match=cause):
         check_strategy(spec, ["tests"])
+        build_strategy(spec)
 
 
 def test_a_cohort_that_cannot_fit_in_memory_is_refused():

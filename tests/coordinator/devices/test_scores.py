@@ -8,7 +8,7 @@ import pytest
 from benchmarks.rig.fashion import SURVEY
 from benchmarks.rig.process import until
 from benchmarks.rig.puppet import Puppet
-from coordinator.registry.rounds import KEPT_MASTERS
+from coordinator.registry.retention import KEPT_MASTERS
 from potluck.codecs.delta import frame_delta
 from protos.v1 import device_pb2 as pb
 from tests import samples

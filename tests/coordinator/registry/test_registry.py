@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from benchmarks.rig.history import write_history
 from coordinator.registry import Registry
 from coordinator.registry.ephemeral import GONE, SAID_GOODBYE
-from coordinator.registry.tables import CheckpointRow, DeviceRow, JobRow, RoundRow, Table
+from coordinator.registry.tables import CheckpointRow, DeviceRow, JobRow, LoggedUpdateRow, RoundRow, Table
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import NotFoundError, PotluckError
 
@@ -51,7 +51,7 @@ def add_job(registry, job="ab" * 32, name="job"):
     return job
 
 
-def commit(registry, job, number):
+def commit(registry, job, number, logged=False):
     zeros = dict.fromkeys(
         ("samples", "train_loss", "bytes_up", "bytes_down", "bytes_data", "bytes_uncompressed", "seconds"), 0
     )
@@ -61,9 +61,12 @@ def commit(registry, job, number):
         "strategy_state": f"s{number}",
         "delta": f"d{number}",
     }
+    blobs = {"delta": blobs["delta"], "logged": True} if logged else blobs
+    figures = {"place": 0, "base_version": number - 1, "samples": 1, "loss": 1.0, "coefficient": 1.0}
+    log = [LoggedUpdateRow(job_id=job, version=number, blob=f"u{number}", **figures)] * logged
     checkpoint = CheckpointRow(job_id=job, version=number, published_hash="", delta_size=10, **blobs)
     registry.rounds.commit(
-        RoundRow(job_id=job, number=number, devices=1, score_due=True, **zeros), checkpoint, [], 35
+        RoundRow(job_id=job, number=number, devices=1, score_due=True, **zeros), checkpoint, log, [], 35
     )
 
 
@@ -88,6 +91,29 @@ def test_history_keeps_the_latest_the_best_the_unscored_and_useful_deltas(regist
             registry.rounds.score(job, number, {"test_loss": 1.0, "merit": 0.9 if number == 3 else 0.5})
     masters = {f"m{number}" for number in (3, 7, 16, 17, 18, 19, 20)}
     assert registry.jobs.blobs_in_use() == masters | {"p20", "s20", "d18", "d19", "d20"}
+
+
+def test_the_log_is_kept_back_to_a_whole_state_for_each_round_that_can_be_exported(registry):
+    job = add_job(registry)
+
+    def whole(number):
+        blobs = {"master": f"m{number}", "published": f"p{number}", "strategy_state": f"s{number}"}
+        registry.rounds.add_blobs(job, number, blobs)
+
+    for number in range(1, 21):
+        commit(registry, job, number, logged=True)
+        registry.rounds.score(job, number, {"test_loss": 1.0, "merit": 0.9 if number == 7 else 0.5})
+        if number in (5, 10, 15):
+            whole(number)
+    for_the_best = {"m5", "s5", "u6", "u7"}
+    for_the_rest = {"m15", "p15", "s15", *(f"{kind}{number}" for kind in "ud" for number in range(16, 21))}
+    assert registry.jobs.blobs_in_use() == for_the_best | for_the_rest
+    whole(20)
+    for number in (7, 16, 17, 18, 19):
+        registry.rounds.add_blobs(job, number, {"master": f"m{number}"})
+    masters = {blob for blob in registry.jobs.blobs_in_use() if blob[0] != "d"}
+    assert masters == {"m7", "m16", "m17", "m18", "m19", "m20", "p20", "s20"}
+    assert not registry.rounds.jobs_with_logs() and registry.rounds.best(job).number == 7
 
 
 @pytest.mark.parametrize(("remaining", "best"), [("abcd", 9), ("ab", 1)])

@@ -5,10 +5,12 @@ import hashlib
 
 import grpc
 import pytest
+import torch
 
 from benchmarks.rig.process import until
 from benchmarks.rig.puppet import Puppet
 from coordinator.registry import Registry
+from potluck.codecs.delta import encode_delta
 from potluck.errors import PotluckError
 from protos.v1 import device_pb2 as pb
 from tests import samples
@@ -39,7 +41,9 @@ def test_a_damaged_model_is_neither_trained_on_nor_exported_and_can_be_put_back(
         job = served.submit(samples.job(2), rounds=1)
         play(puppet, 0.001)
         served.finish(job)
-        whole = (master := served.home / "blobs" / checkpoint(served, job, 1).master).read_bytes()
+        whole = (
+            master := served.home / "blobs" / until(lambda: checkpoint(served, job, 1).master)
+        ).read_bytes()
         flip_a_bit(master)
         with pytest.raises(PotluckError, match="the model of round 1"):
             served.export(job)
@@ -91,3 +95,43 @@ def test_a_damaged_update_is_left_out_and_a_damaged_delta_gives_way_to_the_snaps
         with pytest.raises(grpc.RpcError) as caught:
             second.download(second.next("assignment"), bytes.fromhex(delta))
         assert caught.value.code() == grpc.StatusCode.NOT_FOUND and served.status(job)["state"] == "running"
+
+
+def small_updates(puppet, rounds):
+    """So that they stay in the log. Gives the last one's hash."""
+    for _ in range(rounds):
+        assignment = puppet.next("assignment")
+        changes = {"3.bias": torch.full((10,), 0.001 * assignment.round)}
+        puppet.upload(
+            assignment, update := encode_delta(samples.LAYOUT, changes, assignment.model_version, "none")
+        )
+    return hashlib.sha256(update).hexdigest()
+
+
+def test_a_killed_server_replays_its_log_to_the_same_bits_or_names_the_update_that_is_damaged(federation):
+    with Puppet(federation.serve().address, "first", federation.invite()) as puppet:
+        job = federation.submit(
+            samples.job(9, strategy={"name": "FedAvgM", "args": {"server_momentum": 0.5}})
+        )
+        logged = federation.home / "blobs" / small_updates(puppet, 3)
+        puppet.next("assignment")
+        before = federation.export(job).read_bytes()
+        federation.server.kill()
+    assert checkpoint(federation, job, 3).master is None
+    whole = logged.read_bytes()
+    flip_a_bit(logged)
+    stopped_for_damage(federation.serve(), job, "an update of round 3", "--round 2")
+    logged.write_bytes(whole)
+    assert federation.export(job).read_bytes() == before
+
+
+def test_damage_to_the_log_of_a_running_job_is_mended_from_memory(served):
+    with Puppet(served.address, "mended", served.invite()) as puppet:
+        job = served.submit(samples.job(9))
+        small_updates(puppet, 2)
+        assignment = puppet.next("assignment")
+        flip_a_bit(served.home / "blobs" / assignment.delta.sha256.hex())
+        with pytest.raises(grpc.RpcError):
+            puppet.download(assignment, assignment.delta.sha256)
+        plan = puppet.stub.CatchUp(pb.CatchUpRequest(assignment=assignment.id), metadata=puppet.metadata)
+        assert (plan.snapshot_version, len(plan.deltas), served.status(job)["state"]) == (2, 0, "running")

@@ -20,7 +20,7 @@ def trainer_in(folder, codec="auto", **tables):
         Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
         LAYOUT.read(build(recipe).module),
     )
-    if not trainer.replica.weights:
+    if not list(folder.glob("replica-*")):
         (folder / "snapshot").write_bytes(b"".join(weight_pieces(weights)))
         trainer.replica.sync(Sync(snapshot=str(folder / "snapshot"), version=0, hash=hash_weights(weights)))
     return trainer
@@ -34,7 +34,7 @@ def sent(trainer, folder, number, residual_from=0, **more):
         **more,
     )
     trainer.run(task, lambda *_: True)
-    trainer.save_residual()
+    trainer.keep_residual()
     return dict(decode_delta(LAYOUT, (folder / "out").read_bytes(), 0))["1.weight"]
 
 
@@ -92,3 +92,9 @@ def test_a_worker_that_was_killed_takes_smaller_bites_from_then_on(tmp_path):
         trainer = trainer_in(tmp_path, "none")
         assert torch.allclose(sent(trainer, tmp_path, 2, after_kill=True), whole, atol=1e-5)
         assert notice in trainer.notices[0]
+
+
+def test_a_first_replica_is_built_from_the_seed(tmp_path):
+    recipe = recipe_for(samples.job(local="x"))
+    replica = Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), tmp_path).replica.described
+    assert replica.HasField("version") and replica.hash == hash_weights(LAYOUT.read(build(recipe).module))

@@ -14,7 +14,6 @@ from potluck.codecs.delta import (
     decode_delta,
     encode_delta,
     frame_delta,
-    largest_delta,
     residual_of,
 )
 from potluck.codecs.payload import pack, unpack
@@ -80,7 +79,7 @@ def test_any_update_decodes_to_something_nearer_than_nothing(codec, sizes, kind,
     before = norm(changes)
     delta = encode_delta(layout, changes, 7, codec, ratio, seed)
     assert delta == encode_delta(layout, changes, 7, codec, ratio, seed)
-    assert len(delta) <= largest_delta(layout)
+    assert len(delta) <= layout.largest_delta
     left = norm(residual_of(layout, changes, delta, 7))
     # Error feedback converges only if every step removes some of the error.
     assert left < before or before < 1e-17

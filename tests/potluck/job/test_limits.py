@@ -8,7 +8,7 @@ from potluck.errors import Code, PotluckError
 from potluck.job.file import read_job_file
 from potluck.job.parsing import parse_new_job, parse_spec
 from potluck.job.spec import ModelSpec
-from potluck.models.sizing import memory_limit
+from potluck.memory import memory_limit
 from potluck.training.engine import LocalEngine
 from tests.job_keys import KEYS, with_key
 from tests.jobs import saved
@@ -71,3 +71,11 @@ def test_a_model_is_sized_before_it_is_built(model, words):
     with pytest.raises(PotluckError, match=words) as caught:
         LocalEngine(recipe((784,), model=model), torch.device("cpu"))
     assert caught.value.code == (Code.OTHER if "layers" in words else Code.OUT_OF_MEMORY)
+
+
+def test_samples_that_no_step_has_room_for_are_refused():
+    with pytest.raises(PotluckError, match="Lower resize"):
+        LocalEngine(
+            recipe((1, 4096, 4096), model=ModelSpec(name="cnn", args={"channels": [4096]})),
+            torch.device("cpu"),
+        )

@@ -189,7 +189,7 @@ def test_the_loss_scale_that_a_round_found_carries_over():
             model, objective, data, Plan(spec=made.train.in_steps(steps), seed=0), state, lambda *_: True
         )[1]
         scales.append(float(state["loss_scale"]))
-    assert scales[0] == scales[1] < 512
+    assert scales[0] == scales[1] < 512 and state["clean_steps"] > 1
 
 
 class Recurrent(nn.Module):
@@ -280,3 +280,38 @@ def test_honest_rounding_raises_no_alarm(name):
         recipe((1, 40, 40), model=ModelSpec(name=name), train=training(precision="mixed")), CPU
     )
     assert engine.check(engine.first_weights(), Blocks.of(IMAGES), PLENTY) == "" and engine.objective.half
+
+
+@pytest.mark.parametrize("factor", [0, -1])
+def test_a_deep_networks_tolerance_does_not_hide_a_wrong_gradient(factor):
+    made = recipe((1, 40, 40), model=ModelSpec(name="resnet18"), train=training(precision="mixed"))
+    engine = LocalEngine(made, CPU)
+    for parameter in engine.model.parameters():
+        parameter.register_hook(lambda gradient: factor * gradient)
+    assert "differs from the CPU's" in engine.check(engine.first_weights(), Blocks.of(IMAGES), PLENTY)
+
+
+def test_the_check_leaves_batchnorms_statistics_as_they_were():
+    engine = LocalEngine(
+        recipe((1, 40, 40), model=ModelSpec(name="cnn"), train=training(precision="mixed")), CPU
+    )
+    weights = engine.first_weights()
+    assert engine.check(weights, Blocks.of(IMAGES), PLENTY) == ""
+    torch.testing.assert_close(engine.layout.read(engine.model), weights, rtol=0, atol=0)
+
+
+class Packing(Recurrent):
+    def forward(self, x):
+        lengths = (x[:, 0] * 0 + 1).long().to("cpu")
+        return self.lstm(nn.utils.rnn.pack_padded_sequence(x.unsqueeze(1), lengths, True))[1][0][0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("traced", [True, False])
+def test_on_cuda_lengths_stay_on_the_cpu_and_an_lstm_traced_for_evaluation_can_train(traced):
+    model = load_script(
+        dump_script(torch.jit.trace(Packing().eval(), torch.ones(2, 3)) if traced else Packing())
+    )
+    point_at(model, CUDA)
+    assert 'device("cpu")' in model.code
+    assert not traced or model.lstm.graph.findNode("aten::lstm").namedInput("train").toIValue()
