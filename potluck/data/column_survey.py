@@ -33,6 +33,7 @@ class ColumnCensus:
         self._moments: dict[str, list[Moments]] = {"number": [], "date": []}
         self._troubles: dict[str, PotluckError] = {}
         self._words = 0
+        self._marks: set[Any] = set()
 
     def add(self, rows: Rows) -> None:
         if self._categorical or not rows.is_plain(self._name):
@@ -52,6 +53,7 @@ class ColumnCensus:
                     if self._moments[kind] and len(self._moments[kind]) != values.shape[1]:
                         raise rows.refusal(0, self._name, "its lists differ in length. Make them alike.")
                     self._moments[kind] = added(self._moments[kind], [Moments.of(v) for v in values.T])
+                    self._marks |= rows.decimal_marks(self._name) if kind == "number" else set()
                 except PotluckError as error:
                     self._troubles[kind] = error
 
@@ -80,6 +82,7 @@ class ColumnCensus:
                 kind=kind,
                 empty=kinds["all"] - min(m.count for m in moments),
                 moments=moments,
+                marks=sorted(self._marks) if kind == "number" else [],
             )
         categories = dict(self._categories.most_common(_MOST_KEPT)) if kind == "category" else {}
         return Column(name=self._name, kind=kind, empty=kinds["all"] - filled, categories=categories)

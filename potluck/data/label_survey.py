@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Iterable
+from typing import Any, Iterable
 
 import numpy as np
 
-from potluck.data.labels import ArrayLabels, Labels, members, no_label
+from potluck.data.labels import ArrayLabels, ColumnLabels, Labels, members, no_label
 from potluck.data.names import MAX_CLASSES, is_missing, listed, spelling, value_key, whole_number
 from potluck.data.options import LabelForm, Options
 from potluck.data.survey import LabelSurvey, Moments, added
@@ -24,6 +24,7 @@ class LabelCensus:
         self._options, self._listed = options, set(map(value_key, options.classes or ()))
         self._cells: Counter[str] = Counter()
         self._moments: list[Moments] = []
+        self._marks: set[Any] = set()
         self._samples, self._size = 0, 1
         self._binary = self._whole = self._single = True
         self._integers = self._pixels = False
@@ -68,13 +69,17 @@ class LabelCensus:
             )
         if form == "sets" and not self._binary:
             raise PotluckError('its labels are not all 0 or 1. For numbers, set task = "regression".')
-        return LabelSurvey(form=form, size=self._size, moments=self._moments, pixels=self._pixels)
+        return LabelSurvey(
+            form=form, size=self._size, moments=self._moments, pixels=self._pixels, marks=sorted(self._marks)
+        )
 
     def _measure(self, labels: Labels) -> None:
         values = labels.numbers()
         if isinstance(labels, ArrayLabels):
             self._integers = labels.values.dtype.kind in "biu"
             self._pixels = labels.values.dtype == np.uint8 and values.shape[1] > 1
+        elif isinstance(labels, ColumnLabels):
+            self._marks |= labels.decimal_marks()
         if self._moments and values.shape[1] != self._size:
             raise PotluckError(f"{labels.where(0)} has another number of labels than those before it.")
         if (absent := ~(np.abs(values) < 1e38).all(axis=1)).any():

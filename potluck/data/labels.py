@@ -77,6 +77,9 @@ class ColumnLabels:
     def numbers(self) -> NDArray[np.float64]:
         return np.concatenate([self._column(name) for name in self._names], axis=1)
 
+    def decimal_marks(self) -> set[Any]:
+        return set().union(*map(self._rows.decimal_marks, self._names))
+
     def _column(self, name: str) -> NDArray[np.float64]:
         if not (self.single or self._rows.is_plain(name)):
             cells, codes = self._rows.coded(name)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from typing import Any, Iterable, Mapping, Sequence
 
 from potluck.data.names import listed, name_key, value_key, whole_number
+from potluck.data.numbers import Mark
 from potluck.data.survey import Column, LabelSurvey, Moments, Survey, added
 from potluck.errors import PotluckError
 from potluck.text import printable
@@ -45,7 +46,11 @@ def with_test(devices: Survey, test: Survey) -> Survey:
     if labels and theirs and (labels.form, labels.size) == (theirs.form, theirs.size):
         counts = _joined([dict.fromkeys(labels.counts, 0), theirs.counts]) if theirs.counts else labels.counts
         labels = labels.model_copy(
-            update={"counts": counts, "moments": _if_any(theirs.moments) or labels.moments}
+            update={
+                "counts": counts,
+                "moments": _if_any(theirs.moments) or labels.moments,
+                "marks": _marks([labels, theirs]),
+            }
         )
     by_name = {name_key(column.name): column for column in devices.columns}
     columns = []
@@ -88,7 +93,12 @@ def _column(columns: Sequence[Column]) -> Column:
         empty=sum(column.empty for column in columns),
         moments=_summed(column.moments for column in columns),
         categories=dict(categories),
+        marks=_marks(columns),
     )
+
+
+def _marks(surveys: Iterable[Column | LabelSurvey]) -> list[Mark]:
+    return sorted({mark for one in surveys for mark in one.marks})
 
 
 def _summed(groups: Iterable[Sequence[Moments]]) -> list[Moments]:
@@ -111,7 +121,7 @@ def _labels(surveys: Sequence[LabelSurvey]) -> LabelSurvey:
         counts = _joined(named)
     declared = next((one.declared for one in surveys if one.declared), None)
     changes = {"counts": counts, "moments": _summed(one.moments for one in surveys), "declared": declared}
-    return surveys[0].model_copy(update=changes)
+    return surveys[0].model_copy(update={**changes, "marks": _marks(surveys)})
 
 
 def _joined(groups: Iterable[Mapping[str, int]]) -> dict[str, int]:

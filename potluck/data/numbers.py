@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from typing import Callable
+from typing import Callable, Literal
 
 from potluck.data.names import MISSING
 
+Mark = Literal[".", ","]  # before the decimals
 # These mean the same everywhere, so a library can convert them. 1.234 is not among them.
 PLAIN = r"^[-+]?(\d+|\d+\.(\d{0,2}|\d{4,})|(0|\d{4,})?\.\d+|\d+\.?\d*[eE][-+]?\d+)$"
 DOUBTFUL = r"[1-9]\d{0,2}[.,]\d{3}"

@@ -37,7 +37,7 @@ def table_of(name: str, records: Callable[[], Iterable[tuple[int, Mapping[Any, A
             }
             yield number, [cells.get(key) for key in header]
 
-    return Table(name, list(header.values()), lambda: _batches(rows()), unit=unit)
+    return Table(name, list(header.values()), lambda: _batches(rows()), unit=unit, typed=True)
 
 
 def open_json(path: Path, _options: Options) -> Table:
@@ -101,7 +101,7 @@ def open_spreadsheet(path: Path, options: Options) -> Table:
         below = itertools.islice(enumerate(rows, start=1), header.rows_above, None)
         return ((number, row) for number, row in below if any(str(cell).strip() for cell in row))
 
-    return Table(path.name, header.names, lambda: _batches(numbered()))
+    return Table(path.name, header.names, lambda: _batches(numbered()), typed=True)
 
 
 def _parsed(text: str) -> Any:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
 from potluck.data.names import MAX_CLASSES, value_key
+from potluck.data.numbers import Mark
 from potluck.data.options import LabelForm, Options
 from potluck.data.source import Kind
 from potluck.frozen import Frozen
@@ -57,6 +58,7 @@ class Column(Frozen):
     empty: NonNegativeInt = 0
     moments: List[Moments] = []  # for each value in a cell
     categories: Dict[str, NonNegativeInt] = {}
+    marks: List[Mark] = Field(default=[], max_length=2)  # that its numbers were written with
 
 
 class LabelSurvey(Frozen):
@@ -66,6 +68,7 @@ class LabelSurvey(Frozen):
     counts: Dict[str, NonNegativeInt] = Field(default={}, max_length=MAX_CLASSES)
     moments: List[Moments] = []
     pixels: bool = False
+    marks: List[Mark] = Field(default=[], max_length=2)
     declared: Optional[List[str]] = None
 
 

@@ -7,6 +7,7 @@ import functools
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, Sequence, Tuple
@@ -25,6 +26,10 @@ from potluck.text import printable
 Batch = Tuple[NDArray[np.int64], Sequence[Any]]
 _LARGEST = float(np.finfo(np.float32).max)
 _YEAR_FIRST = "year first"
+# Cells such as 1,2,3 or 192.168.100.200, which show that their column's marks are not those of numbers.
+_NO_AMOUNTS = "no amounts"
+_ADDRESS = re.compile(r"\d+(\.\d+){3}")
+_MARKS = {".", ","}
 _TOTAL = re.compile(r"(?i)((grand )?totals?( rows| count)?|sum|summe|gesamt|average|mean)\s*:?")
 _SIMPLE = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -39,6 +44,9 @@ class Table:
     unit: str = "row"
     class_names: dict[str, list[str]] = field(default_factory=dict)  # for the columns whose format lists them
     images: str | None = None  # the column that holds image files
+    typed: bool = False  # its numbers were not text, so they say nothing about the cells that are
+    # To predict: by a column's place, the decimal marks that the training data had.
+    trained_marks: dict[int, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.header = [tidy(name) for name in self.header]
@@ -83,6 +91,8 @@ class Table:
                     marked = cells.filter(pc.match_substring_regex(cells, r"^\PL{0,40}[.,]\PL{0,40}$"))
                     outlines = pc.unique(pc.replace_substring_regex(marked, "[1-9]", "1")).to_pylist()
                     found.update(map(numbers.decimal_mark, outlines))
+                    if any(_ADDRESS.fullmatch(one) or not numbers.is_number(one) for one in outlines):
+                        found.add(_NO_AMOUNTS)
                     dated = cells.filter(pc.match_substring_regex(cells, r"^\d\d?[./-]\d\d?[./-]\d\d"))
                     days = pc.unique(pc.utf8_slice_codeunits(dated, 0, 10)).to_pylist()
                     found.update(map(dates.shows_day_first, days))
@@ -92,6 +102,25 @@ class Table:
     def proven(self, place: int, choices: set[Any], borrowing: bool = True) -> set[Any]:
         """By its own cells if they prove anything, and else by the other columns'."""
         return self._signs[place] & choices or set().union(*self._signs if borrowing else ()) & choices
+
+    def mark(self, place: int) -> str | None:
+        """The column's decimal mark, if the table's cells show it."""
+        marks = self.proven(place, _MARKS)
+        if not self.proven(place, _MARKS, borrowing=False) and self.usual_mark == ".":
+            marks.discard(",")  # another column's "1,2" may well be a list
+        return str(*marks) if len(marks) == 1 else None
+
+    def settle(self, place: int, sign: str) -> str | None:
+        """The decimal mark for a cell such as 1.250, whose `sign` may also group digits. None if in doubt."""
+        own, mark = self.proven(place, _MARKS, borrowing=False), self.mark(place)
+        if not mark and sign == self.usual_mark and not self.proven(place, _MARKS, sign == ","):
+            commas = any("," in signs and _NO_AMOUNTS not in signs for signs in self._signs)
+            mark = None if commas else sign
+        if not (trained := set(self.trained_marks.get(place, ()))) or (own and not self.typed):
+            return mark
+        if self.typed and trained == {sign}:
+            return None if own == _MARKS - {sign} and sign == "." else sign
+        return mark if trained == {mark} else None
 
 
 class Rows:
@@ -146,6 +175,21 @@ class Rows:
             )
         return values
 
+    def decimal_marks(self, name: str) -> set[Any]:
+        """Those that a column of numbers is read with. Empty if nothing here suggests one."""
+        if not _is_text(self.column(name).type):
+            return set()
+        table, strings = self.table, self._strings(name)
+        if _all_match(strings, numbers.PLAIN):
+            if pc.any(pc.match_substring(strings, ".")).as_py():
+                return {"."}
+            if table.usual_mark == ".":
+                return set()
+        elif table.usual_mark == "." and not _any_match(strings, r"^[^\[]*[.,]"):
+            return set()
+        place = table.place(name)
+        return table.proven(place, _MARKS, borrowing=False) or {table.mark(place) or table.usual_mark}
+
     def times(self, name: str) -> NDArray[np.float64]:
         """In seconds, with NaN where a cell is empty."""
         with contextlib.suppress(pa.ArrowException):  # ISO 8601 needs no more than this
@@ -191,14 +235,8 @@ class Rows:
     def _from_text(self, name: str) -> NDArray[np.float64]:
         strings, place = self._strings(name), self.table.place(name)
 
-        def mark() -> str | None:
-            marks = self.table.proven(place, {".", ","})
-            if not self.table.proven(place, {".", ","}, borrowing=False) and self.table.usual_mark == ".":
-                marks.discard(",")  # another column's "1,2" may well be a list
-            return str(*marks) if len(marks) == 1 else None
-
         if _all_match(strings, numbers.PLAIN) or (
-            _all_match(strings, _SIMPLE) and (mark() or self.table.usual_mark) == "."
+            _all_match(strings, _SIMPLE) and self.table.settle(place, ".") == "."
         ):
             plain = pc.if_else(
                 pc.equal(strings, ""), pa.scalar(None, pa.string()), pc.utf8_ltrim(strings, "+")
@@ -216,12 +254,15 @@ class Rows:
                 return self.refusal(int(np.argmax(codes == code)), name, f'"{printable(cell, 40)}" {problem}')
 
             def settle() -> str:
-                own = re.findall("[.,]", cell)[0]
-                if not mark() and (
-                    own != self.table.usual_mark or self.table.proven(place, {".", ","}, own == ",")
-                ):
-                    raise refusal(f'has a "{own}" that may group digits or start decimals. Write it plainly.')
-                return mark() or own
+                digits = re.findall(numbers.DOUBTFUL, unicodedata.normalize("NFKC", cell))[0]
+                if mark := self.table.settle(place, sign := digits[-4]):
+                    return mark
+                other = set(self.table.trained_marks.get(place, ())) - {sign}
+                trained = f", and the training data had decimal {'commas' if ',' in other else 'points'}"
+                raise refusal(
+                    f'has a "{sign}" that may group digits or start decimals{trained if other else ""}. '
+                    f"Write {digits.replace(sign, '')} or {digits}0."
+                )
 
             value = math.nan if numbers.is_blank(cell) else numbers.parse_number(cell, settle)
             if value is None:
@@ -247,6 +288,10 @@ class Rows:
 
 def _all_match(strings: Any, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(pc.unique(strings), f"^$|{pattern}")).as_py())
+
+
+def _any_match(strings: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(strings, pattern)).as_py())
 
 
 def _is_text(kind: Any) -> bool:

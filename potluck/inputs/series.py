@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, Iterator, List, Literal, NamedTuple, Optional, Sequence
 
 import numpy as np
@@ -84,7 +85,7 @@ class SeriesInputs(TableInputs):
 
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         """The last rows of each series."""
-        log = self._log(source)
+        log = self._log(dataclasses.replace(source, parts=lambda: self._asked(source, reading)))
         ends = np.flatnonzero(np.diff(log.series, append=-1)) + 1
         for end, name in zip(ends, log.names):
             if end < self.window or log.breaks[end - self.window + 1 : end].any():

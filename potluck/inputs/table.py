@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from potluck.data.column_survey import DAY, category_of
 from potluck.data.dataset import Dataset
 from potluck.data.names import listed
+from potluck.data.numbers import Mark
 from potluck.data.source import Part, Source
 from potluck.data.survey import FEWEST_ROWS, Column, Moments
 from potluck.errors import Code, PotluckError
@@ -37,6 +38,7 @@ class Feature(Frozen):
     spread: List[float] = [1.0]
     fill: Optional[List[float]] = None  # for empty cells; with none, they are refused
     flagged: bool = False  # one more input says whether the cell was empty
+    marks: List[Mark] = []  # the decimal marks of the training data
 
     @classmethod
     def fit(cls, column: Column, rows: int, scale: bool) -> Feature | None:
@@ -52,6 +54,7 @@ class Feature(Frozen):
                 spread=spread,
                 fill=[m.mean for m in moments],
                 flagged=column.empty > 0,
+                marks=column.marks,
             )
         # Where nearly every row has its own, as with names, only the common ones say anything.
         least = 1 if len(column.categories) <= max(20, rows / 10) else FEWEST_ROWS
@@ -142,7 +145,7 @@ class TableInputs(Inputs):
 
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         done = 0
-        for part in source.parts():
+        for part in self._asked(source, reading):
             in_a_table = source.kind == "table"
             names = (
                 [part.x.where(row) for row in range(len(part.x))]
@@ -154,6 +157,19 @@ class TableInputs(Inputs):
 
     def source_of(self, samples: Sequence[Any]) -> Source:
         return rows_source([self._as_record(sample) for sample in samples])
+
+    def _asked(self, source: Source, reading: Reading) -> Iterator[Part]:
+        """The parts to predict on. A few rows seldom show a decimal mark, so the training data's counts."""
+        targets = reading.targets
+        marks = {f.name: targets.marks if f.name in targets.columns else f.marks for f in self.features}
+        every = sorted(set(targets.marks).union(*marks.values()))
+        for part in source.parts():
+            if source.kind == "table":
+                table = part.x.table
+                table.trained_marks = {
+                    table.place(n): own or every for n, own in marks.items() if table.has(n)
+                }
+            yield part
 
     def _as_record(self, sample: Any) -> Mapping[str, Any]:
         if hasattr(sample, "keys"):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from potluck.data.labels import Labels, members, no_label
 from potluck.data.names import MAX_CLASSES, is_missing, listed, spelling, value_key, whole_number
+from potluck.data.numbers import Mark
 from potluck.data.options import LabelForm
 from potluck.data.survey import Survey
 from potluck.errors import Code, PotluckError
@@ -30,6 +31,7 @@ class Targets(Frozen):
     # A model gives (value - mean) / spread. Each has one entry for all values, or one for each.
     mean: List[float] = [0.0]
     spread: List[float] = [1.0]
+    marks: List[Mark] = []  # the decimal marks of a table's labels, which a forecast reads again
     weights: Optional[List[float]] = None  # of the classes, in the loss
     shares: Optional[List[float]] = None  # of the classes in the whole job, if devices allow for their own
 
@@ -43,7 +45,14 @@ class Targets(Frozen):
                 return cls(form="numbers", size=labels.size, spread=[255.0])
             moments = labels.moments if scale else []
             mean, spread = [m.mean for m in moments] or [0.0], [m.spread for m in moments] or [1.0]
-            return cls(form="numbers", size=labels.size, columns=columns, mean=mean, spread=spread)
+            return cls(
+                form="numbers",
+                size=labels.size,
+                columns=columns,
+                mean=mean,
+                spread=spread,
+                marks=labels.marks,
+            )
         if labels.moments:  # a 0 or a 1 for each class
             names = classes or (columns if len(columns) > 1 else None)
             if names and len(names) != labels.size:

@@ -194,3 +194,10 @@ def test_dates_are_read_as_meant(tmp_path, cell, day):
     assert Job(table(tmp_path / "a.csv", day=[cell] * 2, label=[0, 1])).x[0, 0] == np.datetime64(day).astype(
         int
     )
+
+
+@pytest.mark.parametrize("separator", ["\t", "|"])
+def test_a_point_is_in_doubt_beside_a_column_of_decimal_commas(tmp_path, separator):
+    content = "weight;price;label\n2,5;980;a\n3,75;1.250;b\n".replace(";", separator)
+    with pytest.raises(PotluckError, match=r"row 3.*may group digits.*Write 1250 or 1\.2500"):
+        Job(saved(tmp_path, content))

@@ -1,0 +1,72 @@
+"""New rows are read as the training data was, or the difference is named."""
+
+import json
+
+import pytest
+
+from potluck.data.merging import merge
+from potluck.data.options import Options
+from potluck.errors import PotluckError
+from potluck.inference import read_export
+from potluck.job.recipe import Recipe
+from potluck.training.reading import survey_files
+from tests.jobs import Job, saved
+
+COMMAS = "weight;price;city;label\n" + "1,5;980;York;a\n2,25;1250;Hull;b\n" * 10
+POINTS = COMMAS.replace(",", ".").replace(";", ",")
+ROW = {"weight": 2, "price": 900, "city": "York"}
+
+
+def predictor(folder, content, **settings):
+    return read_export(Job(saved(folder, content), **settings).start().export(), []).predictor
+
+
+def of_file(model, folder, content):
+    return [prediction for _, prediction in model.of_files([saved(folder, content, "new.csv")])]
+
+
+@pytest.mark.parametrize("content", [COMMAS, COMMAS.replace(";", "\t")])
+@pytest.mark.parametrize("column", ["weight", "price"])
+def test_a_point_that_may_group_digits_is_refused_after_decimal_commas(tmp_path, content, column):
+    model, row = predictor(tmp_path, content), {**ROW, column: "1.250"}
+    for rows in ([row], [{**ROW, column: 2.5}, row]):
+        with pytest.raises(PotluckError, match=r"training data had decimal commas. Write 1250 or 1\.2500"):
+            model.predict(rows)
+    with pytest.raises(PotluckError, match=r"row 2.*training data had decimal commas"):
+        of_file(model, tmp_path, f"{','.join(row)}\n{','.join(map(str, row.values()))}\n")
+
+
+def test_numbers_that_are_in_no_doubt_are_read_whatever_the_training_data_had(tmp_path):
+    model = predictor(tmp_path, COMMAS)
+    right = model.predict([{**ROW, "weight": 1.125}])
+    for cell in ("1,125", "1.1250", "1,1250"):
+        assert model.predict([{**ROW, "weight": cell}]) == right
+    assert of_file(model, tmp_path, "weight;price;city\n1,125;900;York\n") == right
+    first, _ = of_file(model, tmp_path, "weight,price,city\n1.125,900,York\n2.5,900,York\n")
+    assert first["probabilities"] == pytest.approx(right[0]["probabilities"])
+
+
+def test_a_comma_that_may_group_digits_is_refused_after_decimal_points(tmp_path):
+    model = predictor(tmp_path, POINTS)
+    assert model.predict([{**ROW, "weight": "1.250"}]) == model.predict([{**ROW, "weight": 1.25}])
+    with pytest.raises(PotluckError, match="training data had decimal points"):
+        of_file(model, tmp_path, "weight;price;city\n2;1,250;York\n")
+
+
+def test_a_forecast_knows_the_decimal_mark_of_its_label(tmp_path):
+    log = "hour;load\n" + "".join(f"{n};{n},5\n" for n in range(30))
+    model = predictor(tmp_path, log, label="load", time="hour", window=2, horizon=1)
+    with pytest.raises(PotluckError, match="training data had decimal commas"):
+        model.predict([{"load": "980"}, {"load": "1.250"}])
+
+
+def test_the_decimal_marks_of_all_devices_count(tmp_path):
+    surveys = [survey_files([saved(tmp_path, content)], Options()) for content in (COMMAS, POINTS)]
+    assert merge([one.for_others(True, True) for one in surveys], []).columns[0].marks == [",", "."]
+
+
+def test_a_recipe_with_no_decimal_marks_loads(tmp_path):
+    stored = json.loads(Job(saved(tmp_path, COMMAS)).recipe.dump())
+    for part in (stored["targets"], *stored["inputs"]["features"]):
+        del part["marks"]
+    assert Recipe.parse(json.dumps(stored)).inputs.features[0].marks == []
