@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple, Sequence
 
 from potluck.data.dates import is_date
-from potluck.data.names import name_key
+from potluck.data.names import listed, name_key
 from potluck.data.numbers import is_blank, is_number
 from potluck.data.options import Options
 from potluck.errors import Code, PotluckError
@@ -47,6 +47,18 @@ _USUAL_NAMES = frozenset(
 )
 # Such as "12 kg", "$5" or "<3". A name may start with a digit too, but then it proves nothing.
 _AMOUNT = re.compile(r"\W*\d")
+_UNIT_NAMES = (
+    "[kcdmnμu]?m|[kmμu]?g|[mμun]?s|[dcm]?l|[kmg]?(?:wh?|hz|b)|[mk]?(?:v|a|j|n)|[hkm]?pa|m?bar|m?mol|k?cal|"
+    "deg ?[cf]?|[°o] ?[cf]|°|[cfkhdt%‰$€£¥₹]|in|ft|mi|lbs?|oz|psi|mmhg|mph|kph|[rb]pm|pp[mb]|db|"
+    "(?:sec|second|min|minute|hr|hour|day|week|month|yr|year|degree|metre|meter|gram|unit|count)s?|"
+    "lu?x|rad|ha|pcs|percent|celsius|dollars?|euros?|usd|eur|gbp|chf"
+)
+_POWER = rf"(?:{_UNIT_NAMES})(?:\^?[-\u2212]?[123])?"
+# As name_key spells them: cm, kg/m2, 1/s, or anything in brackets that starts with no number.
+_UNIT = re.compile(
+    rf"(?:1(?=/)|{_POWER})(?:[/*·. ]{_POWER})*\.?|[(\[](?:1/|-?[^\d(\[{{\"'.-]|-(?=[)\]])).*(?<=[)\]])"
+)
+_NO_UNIT = re.compile(r"-*|[\u2013\u2014]|(?:yy|mm|dd|hh)[ymdhst:/. -]+|utc|text")
 
 
 class Header(NamedTuple):
@@ -66,7 +78,10 @@ def find_header(rows: Sequence[list[str]], options: Options) -> Header:
         (place, cells) for place, cells in filled if _extent(cells) >= width and 2 * _filled(cells) >= width
     ]
     if options.header:
-        return _given(wide or filled, options.header)
+        header = _given(wide or filled, options.header, options.expected)
+        return header._replace(rows_above=header.rows_above + (header.rows_above == _units_row(filled)))
+    units = _units_row(filled)
+    wide = [row for row in wide if row[0] != units]
     numeric = [place for place, cells in wide if any(map(_is_value, cells))]
     above = [row for row in wide if row[0] < min(numeric, default=len(rows))]
     worded = [row for row in wide[:20] if row[0] not in numeric] or wide[:1]
@@ -77,10 +92,15 @@ def find_header(rows: Sequence[list[str]], options: Options) -> Header:
         or [row for row in above[:20] if all(map(str.strip, row[1][1:width]))][:: -1 if numeric else 1]
     )
     for place, cells in (*(row for row in candidates if row[0] < filled[-1][0]), first):
-        if _is_header(
-            _names(cells), [below for at, below in filled if at > place and below != cells], wanted
-        ):
-            return Header(_names(cells), place + 1)
+        below = [row for at, row in filled if at > place and at != units and row != cells]
+        if _is_header(_names(cells), below, wanted):
+            if not labelled and place - 1 in dict(candidates) and not _is_title(rows[place - 1]):
+                raise PotluckError(
+                    f"rows {place} and {place + 1} both look like column names. Keep one of them; or if row "
+                    f"{place + 1} is a record, mend the words that it has in place of numbers.",
+                    Code.BAD_CELL,
+                )
+            return Header(_names(cells), place + 1 + (place + 1 == units))
     raise PotluckError(
         f"it seems to have no header: row {first[0] + 1} looks like a record, not like column names. Put a "
         "row "
@@ -89,13 +109,46 @@ def find_header(rows: Sequence[list[str]], options: Options) -> Header:
     )
 
 
-def _given(rows: Sequence[tuple[int, list[str]]], names: list[str]) -> Header:
+def _units_row(filled: Sequence[tuple[int, list[str]]]) -> int | None:
+    """The place of one that has nothing but units, between a row of words and columns of numbers."""
+    for at, ((before, above), (place, cells)) in enumerate(zip(filled[:20], filled[1:])):
+        keys = [name_key(cell) for cell in cells]
+        if (
+            before + 1 < place
+            or any(map(_is_value, above))
+            or _filled(above[1:]) < max(1, _extent(cells) - 1)
+        ):
+            continue
+        if not all(_UNIT.fullmatch(key) or _NO_UNIT.fullmatch(key) for key in keys):
+            continue
+        columns = [
+            {name_key(row[n]) for _, row in filled[at + 2 :] if n < len(row)} for n in range(len(keys))
+        ]
+        own = [(key, column) for key, column in zip(keys, columns) if _UNIT.fullmatch(key)]
+        if _is_title(above) and all(key.isalpha() for key in keys) and len(set(keys)) == len(keys):
+            continue  # these could be the names
+        if any(_holds_numbers(column) for _, column in own) and not any(key in column for key, column in own):
+            return place
+    return None
+
+
+def _is_title(cells: list[str]) -> bool:
+    """A sentence or a comment that has separators in it."""
+    return bool(cells) and (
+        len(re.sub(r"[(\[].*", "", cells[0]).split()) > 2 or cells[0].startswith("#") or ":" in cells[0]
+    )
+
+
+def _given(rows: Sequence[tuple[int, list[str]]], names: list[str], expected: list[str]) -> Header:
     place, cells = rows[0]
-    if sorted(map(name_key, filter(str.strip, _names(cells)))) == sorted(map(name_key, names)):
-        return Header(_names(cells), place + 1)  # another device's copy may well have one
+    keys = sorted(map(name_key, filter(str.strip, _names(cells))))
+    # Another device's copy may well have a header, and rows to predict on have no label.
+    if keys == sorted(map(name_key, names)) or (expected and set(map(name_key, expected)) <= set(keys)):
+        return Header(_names(cells), place + 1)
     if not _extent(cells) <= len(names) <= len(cells):
+        advice = f" Put a row of names above it, with {listed(expected)}." if expected else ""
         raise PotluckError(
-            f"[data] header has {len(names)} names, and row {place + 1} has {_extent(cells)} cells."
+            f"[data] header has {len(names)} names, and row {place + 1} has {_extent(cells)} cells.{advice}"
         )
     columns = list(zip(*(below for _, below in rows[1:] if len(below) == len(cells))))
     over_numbers = [cell for cell, column in zip(cells, columns) if _holds_numbers(set(column))]
@@ -130,8 +183,10 @@ def _is_header(cells: list[str], below: list[list[str]], wanted: set[str]) -> bo
     names = sum(
         not (is_blank(key) or key in ("unknown", "missing") or _AMOUNT.match(key)) for key in over_numbers
     )
-    # One name among numbers could be a mistyped cell, so it counts only if no cell recurs in its column.
-    if 2 * names > len(over_numbers) and (names > 1 or not any(recurs)):
+    # Names among numbers could be mistyped cells, so they must outnumber the signs of a record. A whole
+    # number is none, since a column may be named for a year.
+    amounts = sum(is_number(key) and not key.isdigit() for key in over_numbers)
+    if 2 * names > len(over_numbers) and names > sum(recurs) + amounts:
         return True
     if any(key in wanted and not again for key, again in zip(keys, recurs)):
         return True

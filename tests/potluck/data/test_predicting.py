@@ -70,3 +70,11 @@ def test_a_recipe_with_no_decimal_marks_loads(tmp_path):
     for part in (stored["targets"], *stored["inputs"]["features"]):
         del part["marks"]
     assert Recipe.parse(json.dumps(stored)).inputs.features[0].marks == []
+
+
+def test_rows_with_a_header_and_no_label_suit_a_job_that_gave_the_header(tmp_path):
+    names, _, rows = POINTS.partition("\n")
+    model = predictor(tmp_path, rows, header=names.split(","))
+    assert of_file(model, tmp_path, "city,weight,price\nYork,2,900\n") == model.predict([ROW])
+    with pytest.raises(PotluckError, match="Put a row of names above it, with weight, price, city"):
+        of_file(model, tmp_path, "2,900,York\n")

@@ -201,3 +201,35 @@ def test_a_point_is_in_doubt_beside_a_column_of_decimal_commas(tmp_path, separat
     content = "weight;price;label\n2,5;980;a\n3,75;1.250;b\n".replace(";", separator)
     with pytest.raises(PotluckError, match=r"row 3.*may group digits.*Write 1250 or 1\.2500"):
         Job(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize("units", ["cm,cm,", "cm,kg/m²,-", "[furlong],(1/s),[-]", "°C,%,text", ",µm,"])
+@pytest.mark.parametrize("options", [{}, {"label": "species"}, {"header": ["length", "width", "species"]}])
+def test_a_row_of_units_under_the_header_is_passed_over(tmp_path, units, options):
+    found = inspected(saved(tmp_path, CLEAN.replace("\n", f"\n{units}\n", 1)), **options)
+    assert found == inspected(saved(tmp_path, CLEAN, "clean.csv"), **options)
+
+
+@pytest.mark.parametrize(
+    "row", ["furlongs,hands,name", "tall,wide,Ash", "tall,wide,Oak", "tall,2,Ash", "m,kg,Oak"]
+)
+@pytest.mark.parametrize("label", ["species", None])
+def test_words_under_the_header_do_not_take_its_place(tmp_path, row, label):
+    with pytest.raises(PotluckError, match=r"row 2.*not a number|rows 1 and 2 both look like column names"):
+        inspected(saved(tmp_path, CLEAN.replace("\n", f"\n{row}\n", 1)), label)
+
+
+@pytest.mark.parametrize(
+    "row", ["absent,refused,5.5,York,flu", "absent,refused,5,York,flu", "absent,2,3,Bath,gout"]
+)
+def test_a_first_record_with_words_among_its_numbers_is_no_header(tmp_path, row):
+    with pytest.raises(PotluckError, match="no header"):
+        inspected(saved(tmp_path, f"{row}\n1,2,3,York,flu\n4,5,6,Hull,cold\n"))
+
+
+@pytest.mark.parametrize(
+    "title", ["", "Trees\n", "Trees,2024\n", "Trees of York, Hull, Bath\n", "Trees,York,Hull\n\n"]
+)
+def test_columns_may_be_named_like_units(tmp_path, title):
+    content = title + CLEAN.replace("length,width,species", "m,kg,text")
+    assert inspected(saved(tmp_path, content), form="none")["columns"] == ["m", "kg", "text"]
