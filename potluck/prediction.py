@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
@@ -20,6 +21,7 @@ from potluck.inputs.base import Reading
 from potluck.job.recipe import Recipe
 from potluck.models.building import Built
 from potluck.training.objective import Objective
+from potluck.units import count
 
 _AT_ONCE = 32
 
@@ -32,23 +34,27 @@ class Predictor:
 
     def predict(self, samples: Sequence[Any]) -> list[dict[str, Any]]:
         """One dictionary for each of some texts, rows, images, arrays or lists of messages."""
-        return [prediction for _, prediction in self.of_samples(samples)]
+        notices: list[str] = []
+        predictions = [prediction for _, prediction in self.of_samples(samples, notices)]
+        for notice in notices:
+            warnings.warn(notice, stacklevel=2)
+        return predictions
 
-    def of_samples(self, samples: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each with a name for its sample."""
+    def of_samples(self, samples: Any, notices: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each with a name for its sample. After the last, `notices` has what may make them less sure."""
         if isinstance(samples, (str, bytes, dict, os.PathLike, Image.Image)):
             raise PotluckError("predict takes a list of samples. For one, write predict([sample]).")
         samples = samples.to_dict("records") if hasattr(samples, "columns") else list(samples)
-        return self._of_source(self.recipe.inputs.source_of(samples)) if samples else iter(())
+        return self._of_source(self.recipe.inputs.source_of(samples), notices) if samples else iter(())
 
-    def of_files(self, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def of_files(self, paths: Sequence[Path], notices: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         recipe = self.recipe
         options = recipe.options.model_copy(update={"form": "none", "label": None})
         with open_source(paths, options) as source:
             source.columns = [name for name in source.columns if name not in recipe.targets.columns]
-            yield from self._of_source(source)
+            yield from self._of_source(source, notices)
 
-    def _of_source(self, source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _of_source(self, source: Source, notices: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         reading = Reading(
             self.recipe.targets, tokenizer_files=Path(self._files.name) if self._files else None
         )
@@ -59,6 +65,9 @@ class Predictor:
                     batch = _Batch(objective, self._built, np.array(x[start : start + _AT_ONCE]), reading)
                     predictions = objective.task.predict(batch)
                 yield from zip(names[start:], predictions)
+        notices += [*source.skipped.notices, *reading.notices]
+        if reading.cut:
+            notices.append(f"cut {count(reading.cut, 'sample')} short, to the tokens that the model reads")
 
 
 class _Batch:

@@ -16,9 +16,10 @@ from potluck.data.locating import locate
 from potluck.errors import PotluckError
 from potluck.files import write_file
 from potluck.inference import read_export
+from potluck.inputs.table import TableInputs
 from potluck.prediction import Predictor
 from potluck.spreadsheets import as_csv
-from potluck.terminal import out, print_json
+from potluck.terminal import out, print_json, warn
 from potluck.text import printable
 
 _FIRST_HEADING = "predicted for"
@@ -31,11 +32,14 @@ def predict_all(
         _check_output(output)
     predictor = read_export(model, allow_code).predictor
     found = []
-    for name, prediction in (pair for given in inputs for pair in _predictions(predictor, given)):
+    notices: list[str] = []
+    for name, prediction in (pair for given in inputs for pair in _predictions(predictor, given, notices)):
         if output or as_json:
             found.append((name, prediction))
         else:
             out.print(f"{printable(name, 60)}: {_in_words(prediction)}")
+    for notice in dict.fromkeys(notices):
+        warn(notice)
     if output:
         rows = [{_FIRST_HEADING: name, **_flat(prediction)} for name, prediction in found]
         write_file(
@@ -56,19 +60,32 @@ def _check_output(output: Path) -> None:
                 raise PotluckError(f"{output} exists, and holds no predictions. Give another name.")
 
 
-def _predictions(predictor: Predictor, given: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _predictions(
+    predictor: Predictor, given: str, notices: list[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """What is given is a file, a sample in JSON, or a text. A mistyped name must not pass for a text."""
     named_like_a_file = (format_of(given) not in (None, "idx") or is_image(given)) and len(given.split()) == 1
     if not (named_like_a_file or (len(given) < 250 and given.strip(". ") and os.path.exists(given))):
         try:
             sample = json.loads(given) if given.lstrip()[:1] in ("{", "[") else None
-        except ValueError:
+        except ValueError as error:
+            if not predictor.recipe.options.text and not format_of(given) and not is_image(given):
+                raise PotluckError(
+                    f"{printable(given, 60)} is no file, and is not valid JSON ({error}). Check that the "
+                    "shell passes its double quotes on."
+                ) from None
             sample = None
         if sample is not None or predictor.recipe.options.text:
-            yield from predictor.of_samples([given if sample is None else sample])
+            rows = (
+                isinstance(sample, list) and len(sample) > 0 and all(isinstance(row, dict) for row in sample)
+            )
+            several = rows and isinstance(predictor.recipe.inputs, TableInputs)
+            yield from predictor.of_samples(
+                sample if several else [given if sample is None else sample], notices
+            )
             return
     with tempfile.TemporaryDirectory() as downloads:
-        yield from predictor.of_files(locate(given, Path.cwd(), Path(downloads)))
+        yield from predictor.of_files(locate(given, Path.cwd(), Path(downloads)), notices)
 
 
 def _flat(prediction: dict[str, Any]) -> dict[str, Any]:

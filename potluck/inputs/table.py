@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from typing import TYPE_CHECKING, Any, Iterator, List, Literal, Mapping, Optional, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from potluck.frozen import Frozen
 from potluck.inputs.base import Inputs, Queries, Reading, numbered, rows_source, wrong_kind
 from potluck.inputs.targets import Targets
 from potluck.inputs.transform import Transform
+from potluck.text import printable
 from potluck.units import count
 
 if TYPE_CHECKING:
@@ -85,6 +87,44 @@ class Feature(Frozen):
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.categories)}
+
+
+class _Strangers:
+    """A column's cells of a sort that the model did not learn from. It predicts on them all the same."""
+
+    def __init__(self, feature: Feature) -> None:
+        self._feature, self._known = feature, set(feature.categories)
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def add(self, rows: Rows) -> None:
+        feature = self._feature
+        if feature.kind == "category":
+            cells, codes = rows.coded(feature.name)
+            keys = [category_of(cell[:400]) for cell in cells]
+            strange = np.array([key not in self._known for key in keys])[codes]
+            empty = np.array([not key for key in keys])[codes]
+            self._note(rows, strange & ~empty, "has a category that the model did not learn")
+            self._note(rows, strange & empty, "is empty or absent, which the model did not learn")
+        elif not feature.flagged:
+            empty = np.asarray(np.isnan(feature.encode(rows)).any(axis=1))
+            self._note(rows, empty, "is empty or absent, and is taken as the training data's mean")
+
+    def notices(self) -> Iterator[str]:
+        for problem, number in self._counts.items():
+            yield (
+                f'in {count(number, "row")}, the column "{printable(self._feature.name, 60)}" {problem}, '
+                f"such as {self._examples[problem]}"
+            )
+
+    def _note(self, rows: Rows, which: NDArray[np.bool_], problem: str) -> None:
+        if which.any():
+            self._counts[problem] += int(which.sum())
+            if problem not in self._examples:
+                first = int(which.argmax())
+                cell = rows.texts(self._feature.name)[first].strip()
+                shown = f'"{printable(cell, 40)}" in ' if cell else ""
+                self._examples[problem] = f"{shown}{printable(rows.where(first), 120)}"
 
 
 def fit_features(columns: Sequence[Column], rows: int, scale: bool, notices: list[str]) -> list[Feature]:
@@ -163,6 +203,7 @@ class TableInputs(Inputs):
         targets = reading.targets
         marks = {f.name: targets.marks if f.name in targets.columns else f.marks for f in self.features}
         every = sorted(set(targets.marks).union(*marks.values()))
+        strangers = [_Strangers(feature) for feature in self.features]
         for part in source.parts():
             if source.kind == "table":
                 table = part.x.table
@@ -170,6 +211,9 @@ class TableInputs(Inputs):
                     table.place(n): own or every for n, own in marks.items() if table.has(n)
                 }
             yield part
+            for column in strangers if source.kind == "table" else ():
+                column.add(part.x)
+        reading.notices += [notice for column in strangers for notice in column.notices()]
 
     def _as_record(self, sample: Any) -> Mapping[str, Any]:
         if hasattr(sample, "keys"):

@@ -1,9 +1,11 @@
 """New rows are read as the training data was, or the difference is named."""
 
 import json
+import warnings
 
 import pytest
 
+from edge_agent.cli.predicting import predict_all
 from potluck.data.merging import merge
 from potluck.data.options import Options
 from potluck.errors import PotluckError
@@ -22,7 +24,7 @@ def predictor(folder, content, **settings):
 
 
 def of_file(model, folder, content):
-    return [prediction for _, prediction in model.of_files([saved(folder, content, "new.csv")])]
+    return [prediction for _, prediction in model.of_files([saved(folder, content, "new.csv")], [])]
 
 
 @pytest.mark.parametrize("content", [COMMAS, COMMAS.replace(";", "\t")])
@@ -78,3 +80,44 @@ def test_rows_with_a_header_and_no_label_suit_a_job_that_gave_the_header(tmp_pat
     assert of_file(model, tmp_path, "city,weight,price\nYork,2,900\n") == model.predict([ROW])
     with pytest.raises(PotluckError, match="Put a row of names above it, with weight, price, city"):
         of_file(model, tmp_path, "2,900,York\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        ({"city": "Bath"}, 'in 2 rows, the column "city" has a category .* "Bath" in the input: sample 2'),
+        ({"city": None}, 'the column "city" is empty or absent'),
+        ({"price": "n/a"}, 'the column "price" is empty or absent, and is taken as the training'),
+    ],
+)
+def test_a_cell_unlike_any_in_training_gives_a_warning(tmp_path, change, notice):
+    with pytest.warns(UserWarning, match=notice) as caught:
+        assert len(predictor(tmp_path, POINTS).predict([ROW, *[{**ROW, **change}] * 2])) == 3
+    assert [one.filename for one in caught] == [__file__]
+
+
+def test_cells_like_those_in_training_give_no_warning(tmp_path):
+    model = predictor(tmp_path, POINTS + "1.5,,?,a\n")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.predict([{**ROW, "city": " YORK"}, {"weight": 1}])
+
+
+def test_the_command_warns_of_new_categories_and_skipped_files_beside_its_json(tmp_path, capsys):
+    model = Job(saved(tmp_path, POINTS)).start().export()
+    for name in ("train.csv", "test.csv"):
+        saved(tmp_path, "weight,price,city\n1,2,Bath\n", f"new/{name}")
+    predict_all(model, [str(tmp_path / "new"), json.dumps([ROW, ROW])], [], None, True)
+    printed = capsys.readouterr()
+    assert len(json.loads(printed.out)) == 3
+    assert '"Bath" in train.csv: row 2' in printed.err and "skipped 1 file, such as test.csv" in printed.err
+    with pytest.raises(PotluckError, match="not valid JSON"):
+        predict_all(model, ["{weight: 1}"], [], None, True)
+
+
+def test_rows_in_json_are_a_log_with_its_series(tmp_path, capsys):
+    log = "hour,site,load\n" + "".join(f"{n},{site},{n}\n" for n in range(30) for site in "ab")
+    job = Job(saved(tmp_path, log), label="load", time="hour", series=["site"], window=2, horizon=1)
+    rows = [{"site": site, "load": n} for n in range(2) for site in "ab"]
+    predict_all(job.start().export(), [json.dumps(rows)], [], None, True)
+    assert json.loads(capsys.readouterr().out) == job.load().predict(rows)

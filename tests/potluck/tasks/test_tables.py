@@ -31,7 +31,8 @@ def test_an_export_predicts_from_raw_rows(job, name):
         {"Work": " smith", "pay": None, "zip": "101"},
         {"work": "Pilot", "pay": "20,000.00", "zip": 999, "id": 1},
     ]
-    first, second = (model := job.load(name)).predict(rows)
+    with pytest.warns(UserWarning, match="category that the model did not learn"):
+        first, second = (model := job.load(name)).predict(rows)
     assert (first["label"], second["label"], model.classes) == ("yes", "no", ["no", "yes"])
     assert sum(first["probabilities"].values()) == pytest.approx(1)
     with pytest.raises(PotluckError, match='no column "zip"'):
