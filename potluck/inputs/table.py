@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from typing import TYPE_CHECKING, Any, Iterator, List, Literal, Mapping, Optional, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from potluck.data.column_survey import DAY, category_of
 from potluck.data.dataset import Dataset
 from potluck.data.names import listed
+from potluck.data.numbers import Mark
 from potluck.data.source import Part, Source
 from potluck.data.survey import FEWEST_ROWS, Column, Moments
 from potluck.errors import Code, PotluckError
@@ -18,6 +20,7 @@ from potluck.frozen import Frozen
 from potluck.inputs.base import Inputs, Queries, Reading, numbered, rows_source, wrong_kind
 from potluck.inputs.targets import Targets
 from potluck.inputs.transform import Transform
+from potluck.text import printable
 from potluck.units import count
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ class Feature(Frozen):
     spread: List[float] = [1.0]
     fill: Optional[List[float]] = None  # for empty cells; with none, they are refused
     flagged: bool = False  # one more input says whether the cell was empty
+    marks: List[Mark] = []  # the decimal marks of the training data
 
     @classmethod
     def fit(cls, column: Column, rows: int, scale: bool) -> Feature | None:
@@ -52,6 +56,7 @@ class Feature(Frozen):
                 spread=spread,
                 fill=[m.mean for m in moments],
                 flagged=column.empty > 0,
+                marks=column.marks,
             )
         # Where nearly every row has its own, as with names, only the common ones say anything.
         least = 1 if len(column.categories) <= max(20, rows / 10) else FEWEST_ROWS
@@ -82,6 +87,44 @@ class Feature(Frozen):
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.categories)}
+
+
+class _Strangers:
+    """A column's cells of a sort that the model did not learn from. It predicts on them all the same."""
+
+    def __init__(self, feature: Feature) -> None:
+        self._feature, self._known = feature, set(feature.categories)
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def add(self, rows: Rows) -> None:
+        feature = self._feature
+        if feature.kind == "category":
+            cells, codes = rows.coded(feature.name)
+            keys = [category_of(cell[:400]) for cell in cells]
+            strange = np.array([key not in self._known for key in keys])[codes]
+            empty = np.array([not key for key in keys])[codes]
+            self._note(rows, strange & ~empty, "has a category that the model did not learn")
+            self._note(rows, strange & empty, "is empty or absent, which the model did not learn")
+        elif not feature.flagged:
+            empty = np.asarray(np.isnan(feature.encode(rows)).any(axis=1))
+            self._note(rows, empty, "is empty or absent, and is taken as the training data's mean")
+
+    def notices(self) -> Iterator[str]:
+        for problem, number in self._counts.items():
+            yield (
+                f'in {count(number, "row")}, the column "{printable(self._feature.name, 60)}" {problem}, '
+                f"such as {self._examples[problem]}"
+            )
+
+    def _note(self, rows: Rows, which: NDArray[np.bool_], problem: str) -> None:
+        if which.any():
+            self._counts[problem] += int(which.sum())
+            if problem not in self._examples:
+                first = int(which.argmax())
+                cell = rows.texts(self._feature.name)[first].strip()
+                shown = f'"{printable(cell, 40)}" in ' if cell else ""
+                self._examples[problem] = f"{shown}{printable(rows.where(first), 120)}"
 
 
 def fit_features(columns: Sequence[Column], rows: int, scale: bool, notices: list[str]) -> list[Feature]:
@@ -142,7 +185,7 @@ class TableInputs(Inputs):
 
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         done = 0
-        for part in source.parts():
+        for part in self._asked(source, reading):
             in_a_table = source.kind == "table"
             names = (
                 [part.x.where(row) for row in range(len(part.x))]
@@ -154,6 +197,23 @@ class TableInputs(Inputs):
 
     def source_of(self, samples: Sequence[Any]) -> Source:
         return rows_source([self._as_record(sample) for sample in samples])
+
+    def _asked(self, source: Source, reading: Reading) -> Iterator[Part]:
+        """The parts to predict on. A few rows seldom show a decimal mark, so the training data's counts."""
+        targets = reading.targets
+        marks = {f.name: targets.marks if f.name in targets.columns else f.marks for f in self.features}
+        every = sorted(set(targets.marks).union(*marks.values()))
+        strangers = [_Strangers(feature) for feature in self.features]
+        for part in source.parts():
+            if source.kind == "table":
+                table = part.x.table
+                table.trained_marks = {
+                    table.place(n): own or every for n, own in marks.items() if table.has(n)
+                }
+            yield part
+            for column in strangers if source.kind == "table" else ():
+                column.add(part.x)
+        reading.notices += [notice for column in strangers for notice in column.notices()]
 
     def _as_record(self, sample: Any) -> Mapping[str, Any]:
         if hasattr(sample, "keys"):
