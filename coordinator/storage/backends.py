@@ -70,7 +70,7 @@ def pair(home: CoordinatorHome, places: Places, registry: Registry, store: Store
     ours, theirs, name = registry.metadata.label(), store.label(), registry.database.backend.name
     at_home = name == str(home.registry) and store.folder == home.blobs
     if ours == theirs and (ours or at_home):
-        if ours and store.bucket:
+        if ours and isinstance(store.shelf, Bucket):
             store.set_label(ours)  # keys that can only read are found out now
         return
     if ours and not theirs and not places.store and (store.digests() or registry.jobs.blobs_in_use()):

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import hashlib
 import json
-import shutil
 import threading
 import time
 from collections import Counter
@@ -12,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from coordinator.storage.bucket import DIGEST, Bucket
+from coordinator.storage.shelf import Folder, Shelf
 from potluck.errors import DamagedError, PotluckError
-from potluck.files import LEFTOVER, delete_named_like, hash_file, move_durably, replacing, write_file
+from potluck.files import LEFTOVER, delete_named_like, hash_file, move_durably, replacing
 from protos.v1 import device_pb2
 
 _LABEL, _FORMAT = "store.json", 1
@@ -38,9 +37,7 @@ class Blob(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path, bucket: Bucket | None = None) -> None:
-        self.folder, self.bucket = folder, bucket
-        self.name = bucket.name if bucket else str(folder)
+    def __init__(self, folder: Path, shelf: Shelf | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         delete_named_like(folder, LEFTOVER)
         self._reading = [threading.Lock() for _ in range(256)]
@@ -49,14 +46,16 @@ class Store:
         self._sweeping = threading.Lock()
         self._holds = Counter[str]()
         self._spared: set[str] = set()
+        self._copies = Folder(folder, self._lock)
+        self.shelf = shelf or self._copies
+        self.folder, self.name = folder, self.shelf.name
 
     def path(self, digest: str) -> Path:
         """Of a blob that is whole. This blocks while it is checked, or fetched from the bucket."""
         with self._reading[int(digest[:2], 16)]:
             if not self._is_whole(digest):
-                if self.bucket:
-                    self.bucket.download(digest, self.folder / digest)
-                if not (self.bucket and self._is_whole(digest)):
+                self.shelf.download(digest, self.folder / digest)
+                if not self._is_whole(digest):
                     raise LostBlobError(digest, self.name)
         return self.folder / digest
 
@@ -73,13 +72,11 @@ class Store:
         return Blob(digest, self.path(digest).stat().st_size)
 
     def digests(self) -> set[str]:
-        return self.bucket.digests() if self.bucket else self._in_folder()
+        return self.shelf.digests()
 
     def label(self) -> str | None:
         """What ties it to its registry."""
-        path = self.folder / _LABEL
-        text = self.bucket.read(_LABEL) if self.bucket else path.read_bytes() if path.exists() else None
-        if text is None:
+        if (text := self.shelf.read(_LABEL)) is None:
             return None
         try:
             content = json.loads(text)
@@ -90,15 +87,11 @@ class Store:
             raise PotluckError(f"{self.name}/{_LABEL} is damaged. Restore it, or a backup.") from None
 
     def set_label(self, label: str) -> None:
-        text = json.dumps({"format": _FORMAT, "label": label}).encode()
-        self.bucket.write(_LABEL, text) if self.bucket else write_file(self.folder / _LABEL, text)
+        self.shelf.write(_LABEL, json.dumps({"format": _FORMAT, "label": label}).encode())
 
     def copy_in(self, source: Path, digest: str) -> None:
         """For a store that nothing sweeps yet."""
-        if self.bucket:
-            self.bucket.upload(digest, source)
-        else:
-            _copy(source, self.folder / digest)
+        self.shelf.upload(digest, source)
 
     @contextlib.contextmanager
     def holding(self) -> Iterator["Hold"]:
@@ -121,14 +114,10 @@ class Store:
             with self._lock:
                 self._spared = set(self._holds)
             kept = in_use()
-            for digest in self._in_folder() - kept:
-                with self._lock, contextlib.suppress(PermissionError):  # open on Windows
-                    if digest not in self._spared:
-                        (self.folder / digest).unlink()
-                        self._whole.pop(digest, None)
-            if self.bucket:
-                for digest in self.bucket.digests() - kept:
-                    self.bucket.delete(digest, self._spared.__contains__)
+            for shelf in dict.fromkeys((self._copies, self.shelf)):
+                for digest in shelf.digests() - kept:
+                    shelf.delete(digest, self._spared.__contains__)
+                    self._whole.pop(digest, None)
 
     def _is_whole(self, digest: str) -> bool:
         path, now = self.folder / digest, time.monotonic()
@@ -147,9 +136,6 @@ class Store:
         if whole and settled:
             self._whole[digest] = changed, now
         return whole
-
-    def _in_folder(self) -> set[str]:
-        return {path.name for path in self.folder.iterdir() if DIGEST.fullmatch(path.name)}
 
     def spare(self, digest: str) -> None:
         """For as long as this process runs, unless a hold ends it."""
@@ -176,26 +162,19 @@ class Hold:
         if not self.store._is_whole(digest):
             with replacing(path) as file:
                 file.writelines(pieces)
-        if self.store.bucket:
-            self.store.bucket.upload(digest, path)
+        self.store.shelf.upload(digest, path, working_copy=True)
         return Blob(digest, sum(map(len, pieces)))
 
     def adopt(self, source: Path, digest: str) -> Blob:
         """Moves in a file whose hash the caller has checked. A failure leaves it in place."""
         self.keep(digest)
         size = source.stat().st_size
-        if self.store.bucket:
-            self.store.bucket.upload(digest, source)
+        self.store.shelf.upload(digest, source, working_copy=True)
         try:
             move_durably(source, self.store.folder / digest)
         except OSError as error:
             if error.errno != errno.EXDEV:  # the store is on another disk
                 raise
-            _copy(source, self.store.folder / digest)
+            self.store._copies.upload(digest, source)
             source.unlink()
         return Blob(digest, size)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with source.open("rb") as original, replacing(target) as copy:
-        shutil.copyfileobj(original, copy)

@@ -8,18 +8,18 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from coordinator.storage.shelf import DIGEST, Shelf
 from potluck.data.remote import without_secrets
 from potluck.errors import OutageError, PotluckError, first_line
 from potluck.files import hash_file, move_durably, temporary_beside
 
-DIGEST = re.compile("[0-9a-f]{64}")
 _DOUBT_SECONDS = 60.0
 _KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 # The coordinator tries again by itself, and says meanwhile why it waits.
 _CLIENT = {"connect_timeout": 5, "read_timeout": 30, "retries": {"max_attempts": 0}}
 
 
-class Bucket:
+class Bucket(Shelf):
     """One coordinator alone writes here, so it is listed once, at the start."""
 
     def __init__(self, url: str) -> None:
@@ -46,7 +46,7 @@ class Bucket:
     def digests(self) -> set[str]:
         return set(self._stored.copy())
 
-    def upload(self, digest: str, source: Path) -> None:
+    def upload(self, digest: str, source: Path, *, working_copy: bool = False) -> None:
         with self._turn(digest):
             if not self._stored.setdefault(digest, False) or digest in self._damaged:
                 with _outage():
@@ -55,7 +55,6 @@ class Bucket:
                 self._damaged.discard(digest)
 
     def download(self, digest: str, target: Path) -> None:
-        """Leaves `target` as it is if the blob is missing or damaged."""
         partial = temporary_beside(target)
         with self._turn(digest):
             if not self._stored.get(digest):

@@ -48,7 +48,7 @@ def test_what_was_put_or_adopted_is_there_for_the_next_coordinator(reopen, tmp_p
 def test_a_damaged_blob_is_fetched_again_or_refused_and_writing_it_again_mends_it(reopen):
     with (store := reopen()).holding() as hold:
         store.path(digest := hold.put(b"whole").digest).write_bytes(b"wrong")
-        assert store.lost([digest]) == (set() if store.bucket else {digest})
+        assert store.lost([digest]) == (set() if isinstance(store.shelf, Bucket) else {digest})
         hold.put(b"whole")
     assert store.path(digest).read_bytes() == b"whole"
 
