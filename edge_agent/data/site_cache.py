@@ -10,13 +10,13 @@ import hashlib
 import logging
 import re
 import time
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-import httpx
-
 from edge_agent.threads import in_daemon_thread
-from potluck.errors import PotluckError, first_line
+from potluck.data.web import DownloadError, Web
+from potluck.errors import PotluckError
 from potluck.files import replacing
 from protos.v1.device_pb2 import Blob
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _AVOIDED_SECONDS = 60.0
 # While the cache fetches a file for one device, the others hear nothing.
-_SHARD_PATIENCE, _FILE_PATIENCE = httpx.Timeout(120, connect=5), httpx.Timeout(3600, connect=5)
+_SHARD_PATIENCE, _FILE_PATIENCE = 120.0, 3600.0
 
 
 def parse_cache(text: str) -> str:
@@ -46,7 +46,7 @@ class DataCache:
     """Its methods say whether they have written the target."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._http = url, httpx.Client(trust_env=False)
+        self._url, self._web = url, Web(nearby=True)
         self._avoided_until = self._quiet_until = 0.0
         self._sums = functools.lru_cache(maxsize=None)(_published_sums)
 
@@ -61,35 +61,33 @@ class DataCache:
         path = f"{parts.scheme}/{parts.netloc}{parts.path}{parts.query and '?'}{parts.query}"
         try:
             digest = self._sums(urljoin(url, "SHA256SUMS")).get(target.name)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            self._warn(f"it is passed by, since SHA256SUMS cannot be fetched ({first_line(error)})")
+        except DownloadError as error:
+            self._warn(f"it is passed by, since SHA256SUMS cannot be fetched ({error})")
             return False
         if not digest:
             self._warn(f"it is passed by for {target.name}, since no SHA256SUMS beside that lists it")
             return False
         return self._get(path, target, digest, _FILE_PATIENCE, None)
 
-    def _get(self, path: str, target: Path, digest: str, patience: httpx.Timeout, size: int | None) -> bool:
+    def _get(self, path: str, target: Path, digest: str, patience: float, size: int | None) -> bool:
         if time.monotonic() < self._avoided_until:
             return False
         hasher = hashlib.sha256()
         try:
-            with self._http.stream("GET", f"{self._url}/{path}", timeout=patience) as reply:
-                if reply.status_code != httpx.codes.OK:
-                    raise ValueError(f"it answers {reply.status_code}")
-                with replacing(target) as file:
-                    for chunk in reply.iter_bytes():
-                        hasher.update(chunk)
-                        file.write(chunk)
-                        if size is not None and file.tell() > size:
-                            break
-                    if digest != hasher.hexdigest():
-                        raise ValueError("its copy does not match the hash")
+            with replacing(target) as file:
+                for chunk in self._web.chunks(f"{self._url}/{path}", patience):
+                    hasher.update(chunk)
+                    file.write(chunk)
+                    if size is not None and file.tell() > size:
+                        break
+                if digest != hasher.hexdigest():
+                    raise ValueError("its copy does not match the hash")
             return True
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            if isinstance(error, httpx.TransportError):
+        except (DownloadError, ValueError) as error:
+            status = getattr(error, "status", None)
+            if isinstance(error, DownloadError) and not status:
                 self._avoided_until = time.monotonic() + _AVOIDED_SECONDS
-            self._warn(f"{first_line(error)}, so data is fetched directly")
+            self._warn(f"{f'it answers {status}' if status else error}, so data is fetched directly")
             return False
 
     def _warn(self, problem: str) -> None:
@@ -100,6 +98,9 @@ class DataCache:
 
 def _published_sums(url: str) -> dict[str, str]:
     """From the origin itself, or they would prove nothing."""
-    reply = httpx.get(url, follow_redirects=True, timeout=30)
-    absent = reply.status_code in (httpx.codes.NOT_FOUND, httpx.codes.FORBIDDEN)  # S3 says the second
-    return {} if absent else parse_sums(reply.raise_for_status().content)
+    try:
+        return parse_sums(b"".join(Web().chunks(url, patience=30)))
+    except DownloadError as error:
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):  # S3 says the second
+            return {}
+        raise

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import gzip
 import hashlib
-import http.client
 import logging
 import zlib
 from pathlib import Path
 
 import platformdirs
 
-from potluck.data.remote import open_url
+from potluck.data.web import Web
 from potluck.errors import PotluckError, first_line
 from potluck.files import write_file
 
@@ -48,11 +47,10 @@ def download(split: str, origin: str, folder: Path) -> Path:
         url = f"{origin}/{name}"
         log.info("downloading %s", url)
         try:
-            with open_url(url) as response:
-                content = response.read()
+            content = b"".join(Web().chunks(url))
             if hashlib.sha256(gzip.decompress(content)).hexdigest() != expected:
                 raise OSError("its hash is not the known one")
-        except (OSError, EOFError, zlib.error, http.client.HTTPException) as error:
+        except (OSError, EOFError, zlib.error) as error:
             raise PotluckError(
                 f"cannot download {url}: {first_line(error)}. Put the file in {folder}, "
                 "or install Debian's dataset-fashion-mnist."

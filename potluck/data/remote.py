@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import functools
-import http.client
-import ssl
-import urllib.error
-import urllib.request
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
-from typing import Any, Callable
+from typing import Callable
 from urllib.parse import unquote, urlsplit
-
-import certifi
 
 from potluck.data.arrays import label_names
 from potluck.data.formats import has_label_file
+from potluck.data.web import DownloadError, Web
 from potluck.errors import NotFoundError, PotluckError, first_line
 from potluck.files import replacing
 from potluck.text import printable
 
-_PATIENCE_SECONDS = 60
 # Tries to put what a web URL names into a file by some nearer way, and says whether it has.
 Shortcut = Callable[[str, Path], bool]
 
@@ -56,22 +51,10 @@ def fetch(url: str, folder: Path, shortcut: Shortcut | None = None) -> list[Path
                 except NotFoundError:
                     continue
         return paths
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = first_line(error.reason if isinstance(getattr(error, "reason", None), OSError) else error)  # type: ignore[union-attr]
+    except (OSError, ValueError) as error:
         raise PotluckError(
-            f"cannot fetch {printable(without_secrets(url))}: {cause}. Check the URL."
+            f"cannot fetch {printable(without_secrets(url))}: {first_line(error)}. Check the URL."
         ) from None
-
-
-def trusted_roots() -> ssl.SSLContext:
-    """The system's and Mozilla's. Python from python.org finds none of its own on a Mac."""
-    context = ssl.create_default_context()
-    context.load_verify_locations(certifi.where())
-    return context
-
-
-def open_url(url: str) -> Any:
-    return urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS, context=trusted_roots())
 
 
 def _missing(url: str) -> NotFoundError:
@@ -85,14 +68,10 @@ def _from_web(url: str, folder: Path, shortcut: Shortcut | None) -> list[Path]:
     if shortcut and shortcut(url, folder / name):
         return [folder / name]
     try:
-        with open_url(url) as reply, replacing(folder / name) as file:
-            while chunk := reply.read(1 << 20):
-                file.write(chunk)
-            if reply.length:
-                raise ConnectionError("the download was cut short")
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise _missing(url) if error.code == http.HTTPStatus.NOT_FOUND else error from None
+        with replacing(folder / name) as file:
+            file.writelines(Web().chunks(url))
+    except DownloadError as error:
+        raise _missing(url) if error.status == HTTPStatus.NOT_FOUND else error from None
     return [folder / name]
 
 

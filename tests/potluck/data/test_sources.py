@@ -9,9 +9,9 @@ from potluck.data import fashion_mnist
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import BLOCK_BYTES, Dataset
 from potluck.data.locating import locate
-from potluck.data.remote import trusted_roots
 from potluck.data.shards import cut_shards, read_shard
 from potluck.data.spool import hold_out
+from potluck.data.web import trusted_roots
 from potluck.errors import PotluckError
 from tests.jobs import Job
 
