@@ -1,9 +1,10 @@
-"""Whose data a score was taken on. Only scores of like cover are compared."""
+"""Whose data a score was taken on. Only scores of like cover are compared, of rounds and of jobs."""
 
 import math
 from collections.abc import Iterable
 from typing import Protocol
 
+from coordinator.states import JobState
 from potluck.units import count
 
 # So many devices are a fair sample of a fleet, whichever they are.
@@ -50,13 +51,20 @@ def best_of(rounds: Iterable[Scored]) -> int | None:
             break
     return min(
         (other for other in scored if alike(other, row)),
-        key=lambda one: (*demerit(one.merit, one.test_loss), one.number),
+        key=lambda one: (*_demerit(one.merit, one.test_loss), one.number),
     ).number
 
 
-def demerit(merit: float | None, loss: float | None) -> tuple[float, float]:
-    """The best comes first."""
-    return math.inf if merit is None else -merit, math.inf if loss is None else loss
+def standing(
+    state: str, devices: int | None, merit: float | None, test_loss: float | None, train_loss: float | None
+) -> tuple[float, ...]:
+    """Of a job, by its best round. The best comes first, and a score by fewer devices may be too easy."""
+    dropped_out = state in ("refused", "diverged", JobState.FAILED, JobState.CANCELLED)
+    return dropped_out, -breadth(devices), *_demerit(merit, test_loss, train_loss)
+
+
+def _demerit(merit: float | None, *losses: float | None) -> list[float]:
+    return [math.inf if value is None else value for value in (merit and -merit, *losses)]
 
 
 def cover_text(devices: int | None, samples: int | None) -> str:

@@ -1,11 +1,10 @@
 """A sweep's results, best first, as a table and as CSV."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 from coordinator.cli.tables import print_table
-from coordinator.cover import breadth, demerit
+from coordinator.cover import standing
 from coordinator.jobs.grid import Point, shown
 from coordinator.states import has_diverged
 from potluck.files import write_file
@@ -40,14 +39,9 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     }
 
 
-def _demerit(scores: dict[str, Any]) -> tuple[float, ...]:
-    train_loss = math.inf if scores["train_loss"] is None else scores["train_loss"]
-    # A score by fewer devices may have been easier to get.
-    return -breadth(scores["scored_devices"]), *demerit(scores["merit"], scores["test_loss"]), train_loss
-
-
 def ranked(results: list[Result]) -> list[Result]:
-    order = sorted(results, key=lambda result: (result["state"] != "finished", _demerit(result)))
+    keys = "state", "scored_devices", "merit", "test_loss", "train_loss"
+    order = sorted(results, key=lambda result: standing(*(result[key] for key in keys)))
     return [{"rank": rank, **result} for rank, result in enumerate(order, start=1)]
 
 

@@ -89,7 +89,9 @@ def _run(
     most: int,
     console: Console,
 ) -> list[Result]:
-    sender, results = Sender(connect(), title), []
+    """The results are in the order of submission, which breaks ties, as it does on the dashboard."""
+    sender = Sender(connect(), title)
+    results: dict[str, Result] = {point.spec.name: {} for point, _ in waiting}
     running: dict[Statuses, Point] = {}
     told, told_at = "", time.monotonic()
     while waiting or running:
@@ -106,7 +108,7 @@ def _run(
                 break
             except PotluckError as error:
                 console.print(f"{point.spec.name} is refused: {error}")
-                results.append(result_of(point, {"state": "refused", "reason": str(error)}))
+                results[point.spec.name] = result_of(point, {"state": "refused", "reason": str(error)})
                 continue
             console.print(f"Submitted {job['name']} ({job['id'][:8]}): {describe(job)}.")
             for notice in job["notices"]:
@@ -117,11 +119,11 @@ def _run(
         for statuses, point in list(running.items()):
             status = statuses.fetch(1)
             if JobState(status["state"]).ended:
-                results.append(result_of(running.pop(statuses), status))
-                console.print(f"{point.spec.name} has ended ({results[-1]['state']}): {status['reason']}")
+                result = results[point.spec.name] = result_of(running.pop(statuses), status)
+                console.print(f"{point.spec.name} has ended ({result['state']}): {status['reason']}")
             else:
                 news.append(f"{point.spec.name}: {status['reason']}")
         if news and "\n".join(news) != told and time.monotonic() - told_at > _QUIET_SECONDS:
             told, told_at = "\n".join(news), time.monotonic()
             console.print(told, style="dim")
-    return results
+    return list(results.values())

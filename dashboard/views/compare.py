@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
-from coordinator.cover import breadth, cover_text, demerit
+from coordinator.cover import CROWD, breadth, cover_text, standing
 from coordinator.jobs.grid import shown as as_text
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
@@ -30,18 +30,6 @@ class Entry(NamedTuple):
     def breadth(self) -> int:
         return breadth(self.best.scored_devices if self.best else None)
 
-    def demerit(self, widest: int) -> tuple[float, ...]:
-        """A score by fewer devices than the `widest` on the same data may have been easier to get."""
-        if self.best is None:
-            return (2,)
-        narrow = 0 < self.breadth < widest
-        return (
-            self.state == "diverged",
-            narrow,
-            *demerit(self.best.merit, self.best.test_loss),
-            self.best.train_loss,
-        )
-
 
 @live_page
 def page(live: Live) -> None:
@@ -60,10 +48,7 @@ def page(live: Live) -> None:
         Entry(job, live.job_state(job), live.registry.rounds.best(job.id) or live.last_round(job))
         for job in chosen
     ]
-    widest: dict[str | None, int] = {}
-    for entry in entries:
-        widest[entry.data] = max(entry.breadth, widest.get(entry.data, 0))
-    entries.sort(key=lambda entry: entry.demerit(widest[entry.data]))
+    _sort(entries)
     _curves(live, entries)
     with st.container(border=True):
         markup.title(
@@ -71,6 +56,20 @@ def page(live: Live) -> None:
             "by each job's best round" + f"; {_LISTED} of {len(entries):,}" * (len(entries) > _LISTED),
         )
         _ranking(live, entries)
+
+
+def _sort(entries: list[Entry]) -> None:
+    """Outside one sweep, a cover is measured only against those of jobs on the same data."""
+    one_sweep = len({entry.job.sweep or entry.job.id for entry in entries}) == 1
+    widest = {entry.data: entry.breadth for entry in sorted(entries, key=lambda entry: entry.breadth)}
+
+    def key(entry: Entry) -> tuple[float, ...]:
+        if not (best := entry.best):
+            return standing(entry.state, None, None, None, None)
+        cover = entry.breadth if one_sweep or 0 < entry.breadth < widest[entry.data] else CROWD
+        return standing(entry.state, cover, best.merit, best.test_loss, best.train_loss)
+
+    entries.sort(key=key)
 
 
 def _choose(jobs: list[JobRow]) -> list[JobRow]:

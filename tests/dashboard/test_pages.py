@@ -103,6 +103,29 @@ def test_a_sweep_is_ranked_with_its_diverged_job_last(home, job):
     assert ">grid-1<" not in text(visit("compare", jobs=job[:8]))
 
 
+@pytest.mark.parametrize(
+    ("state", "devices", "first"),
+    [
+        ("finished", (None, None), "grid-1"),
+        ("running", (None, None), "grid-1"),
+        ("cancelled", (None, None), "long"),
+        ("failed", (None, None), "long"),
+        ("finished", (2, 3), "long"),
+    ],
+)
+def test_the_best_score_of_a_sweep_leads_unless_it_dropped_out_or_is_narrow(home, state, devices, first):
+    write_history(home, NAMES, rounds=5, cohort=4)
+    with sqlite3.connect(home.registry) as database:
+        database.execute("update jobs set state = ? where name = 'grid-1'", [state])
+        database.execute("update jobs set state = 'finished', sweep = 'grid' where name = 'long'")
+        database.executemany(
+            "update rounds set scored_devices = ? where job_id = ?",
+            zip(devices, ("a" * 64, "c" * 64), strict=True),
+        )
+    shown = text(visit("compare", sweep="grid"))
+    assert min(("grid-1", "grid-2", "long"), key=lambda name: shown.index(f">{name}<")) == first
+
+
 def test_contributors_get_credit_for_accepted_work_only(home, job):
     with sqlite3.connect(home.registry) as database:
         (accepted,) = database.execute(
