@@ -10,16 +10,13 @@ from potluck.data.dataset import Dataset
 from potluck.data.shards import read_shard
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
-from potluck.models.starting import check_order, overlay
+from potluck.models.starting import check_order
 from potluck.models.weights import cache_weights
 from potluck.sandbox.admission import Engines
 from potluck.text import suggest
-from potluck.training.forms import first_that_trains
-from potluck.training.loop import Plan
+from potluck.training.forms import TRIAL_SAMPLES, first_that_trains, trial_step
 from potluck.training.memory import Fit
 from protos.v1.worker_pb2 import Initialise, Initialised, Model, WorkerReply
-
-_SAMPLES = 8
 
 
 def initialise(task: Initialise, engines: Engines) -> WorkerReply:
@@ -31,7 +28,7 @@ def initialise(task: Initialise, engines: Engines) -> WorkerReply:
 
 
 def _sample(task: Initialise, recipe: Recipe) -> Dataset:
-    size = 1 if recipe.task.generates else min(_SAMPLES, recipe.train.batch_size)
+    size = 1 if recipe.task.generates else min(TRIAL_SAMPLES, recipe.train.batch_size)
     if task.shard:
         shard = read_shard(Path(task.shard))
         return shard.take(np.arange(size) % len(shard))
@@ -40,12 +37,9 @@ def _sample(task: Initialise, recipe: Recipe) -> Dataset:
 
 def _try(task: Initialise, recipe: Recipe, sample: Dataset, engines: Engines) -> WorkerReply:
     engine = engines.open(Model(recipe=recipe.dump(), script=task.model.script, trust=task.model.trust))
-    weights, data = engine.first_weights(), Blocks.of(sample)
-    notices = overlay(weights, Path(task.starting_weights)) if task.starting_weights else engine.notices
-    changes = engine.train(
-        weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
-    ).changes
-    known = ["loss", *recipe.task.metrics, *engine.evaluate(weights, data, Fit()).metrics]
+    start = Path(task.starting_weights) if task.starting_weights else None
+    weights, changes, notices = trial_step(engine, recipe, sample, start)
+    known = ["loss", *recipe.task.metrics, *engine.evaluate(weights, Blocks.of(sample), Fit()).metrics]
     if task.metric and task.metric not in known:
         raise PotluckError(f'[evaluate] metric cannot be "{task.metric}". {suggest(task.metric, known)}')
     done = Initialised(recipe=recipe.dump(), layout=engine.layout.model_dump_json())

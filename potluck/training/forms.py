@@ -1,20 +1,40 @@
-"""Finds the form in which a model takes a job's samples, by trying."""
+"""A job's trial step, which also finds the form in which its model takes the samples."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Callable, Iterator, TypeVar
 
 import numpy as np
+import psutil
 
+from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import DivergedError, PotluckError
 from potluck.inputs.arrays import ArrayInputs
 from potluck.inputs.table import TableInputs
 from potluck.job.recipe import Recipe
+from potluck.models.layout import Weights
 from potluck.models.sources import ModelSource
+from potluck.models.starting import overlay
 from potluck.models.torchscript import cause_of
+from potluck.training.engine import Engine
+from potluck.training.loop import Plan
 
 T = TypeVar("T")
+TRIAL_SAMPLES = 8
+
+
+def trial_step(
+    engine: Engine, recipe: Recipe, sample: Dataset, start: Path | None, *, check: bool = False
+) -> tuple[Weights, Weights, list[str]]:
+    """The first weights, a step's changes to them, and notices. `check` tries the device against the CPU."""
+    weights, data = engine.first_weights(), Blocks.of(sample)
+    notices = overlay(weights, start) if start else engine.notices
+    if check and (fallback := engine.check(weights, data, psutil.virtual_memory().available)):
+        notices = [*notices, fallback]
+    step = engine.train(weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True)
+    return weights, step.changes, notices
 
 
 def first_that_trains(recipe: Recipe, sample: Dataset, attempt: Callable[[Recipe], T]) -> T:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 import numpy as np
-import psutil
 import torch
 from torch import nn
 
@@ -22,17 +21,14 @@ from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.sources import ModelSource
-from potluck.models.starting import check_order, overlay
+from potluck.models.starting import check_order
 from potluck.models.vetting import check_script
 from potluck.training.engine import LocalEngine
 from potluck.training.fitting import Fitter
-from potluck.training.forms import first_that_trains
-from potluck.training.loop import Plan
+from potluck.training.forms import TRIAL_SAMPLES, first_that_trains, trial_step
 from potluck.training.reading import read_splits, survey_split
 
 log = logging.getLogger(__name__)
-
-_TRIAL_SAMPLES = 8
 
 
 @dataclass
@@ -96,18 +92,13 @@ def open_job(
     start = locate_file(spec.files["weights"], base, scratch) if "weights" in spec.files else None
     if start:
         check_order(start, recipe)
-    sample = data["train"].take(np.arange(min(_TRIAL_SAMPLES, recipe.train.batch_size)) % len(data["train"]))
+    sample = data["train"].take(np.arange(min(TRIAL_SAMPLES, recipe.train.batch_size)) % len(data["train"]))
 
     def attempt(candidate: Recipe) -> Job:
         engine = LocalEngine(candidate, device, script)
-        weights = engine.first_weights()
-        notices = overlay(weights, start) if start else engine.notices
-        fallback = engine.check(weights, Blocks.of(sample), psutil.virtual_memory().available)
-        engine.train(
-            weights, Blocks.of(sample), Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True
-        )
+        weights, _, notices = trial_step(engine, candidate, sample, start, check=True)
         engine.layout.write(engine.model, weights)
-        for notice in filter(None, [*notices, fallback]):
+        for notice in notices:
             log.warning("%s", notice)
         test = Blocks.of(data["test"]) if len(data.get("test", ())) else None
         return Job(spec, candidate, engine, Blocks.of(data["train"]), test)
