@@ -1,4 +1,4 @@
-"""1,000 light devices on one coordinator: 100 a round, 10% churn, and a SIGKILL.
+"""10,000 light devices on one coordinator: 100 a round, 10% churn, and a SIGKILL.
 
 An argument sets another number of devices.
 """
@@ -46,7 +46,8 @@ async def main(count: int) -> None:
             with peak_megabytes(coordinator=running.server.popen.pid) as peaks:
                 for number in range(1, 1 + ROUNDS):
                     # In each round a tenth leave, at work or not, and those that left before come back.
-                    back, away = away, draw.sample([d for d in devices if d not in away], int(CHURN * count))
+                    gone = set(away)
+                    back, away = away, draw.sample([d for d in devices if d not in gone], int(CHURN * count))
                     await asyncio.gather(*(device.stop() for device in away))
                     for device in back:
                         device.start()
@@ -74,4 +75,4 @@ async def main(count: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 1000))
+    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 10_000))

@@ -41,9 +41,13 @@ class Process:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self.output, self._ended, self._changed = "", False, threading.Condition()
+        self._lines, self._ended, self._changed = list[str](), False, threading.Condition()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+
+    @property
+    def output(self) -> str:
+        return "".join(self._lines[:])
 
     def expect(self, pattern: str, after: int = 0) -> re.Match[str]:
         """Waits for output that matches, from the position `after` on."""
@@ -73,7 +77,7 @@ class Process:
         with self.popen.stdout as lines:
             for line in lines:
                 with self._changed:
-                    self.output += line
+                    self._lines.append(line)
                     self._changed.notify_all()
         with self._changed:
             self._ended = True

@@ -9,8 +9,10 @@ from typing import Any
 import grpc
 
 from coordinator.registry.tables import DeviceRow
+from potluck.transport.protocol import HEARTBEAT_SECONDS, SILENT_BEATS, SLOWEST_HEARTBEAT
 from protos.v1.device_pb2 import ConnectReply, Describe, Description
 
+_IDLE_BEATS_A_SECOND = 100
 _ANSWER_SECONDS = 600.0  # a device reads through its data first
 
 
@@ -43,9 +45,28 @@ class Link:
     outbox: asyncio.Queue[ConnectReply] = field(default_factory=asyncio.Queue)
     ending: asyncio.Future[Ending] = field(default_factory=asyncio.Future)
     questions: dict[int, asyncio.Future[Description]] = field(default_factory=dict)
+    pace: float = HEARTBEAT_SECONDS  # what the device was last told
+    _watch: asyncio.TimerHandle | None = None
 
     def heard(self) -> None:
         self.heard_at = time.monotonic()
+
+    def set_pace(self, seconds: float) -> None:
+        """From here on, a device that misses a few heartbeats at this pace is taken to be gone."""
+        quicker, self.pace = seconds < self.pace, seconds
+        if quicker or not self._watch:
+            self.heard()
+            self._mind_silence()
+
+    def _mind_silence(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+        limit = SILENT_BEATS * self.pace
+        if (left := self.heard_at + limit - time.monotonic()) <= 0:
+            reason = f"silent for {limit:.0f} s"
+            self.end(reason, Refusal(grpc.StatusCode.UNAVAILABLE, f"this device was {reason}."))
+        elif not self.ending.done():
+            self._watch = asyncio.get_running_loop().call_later(left, self._mind_silence)
 
     def hear_answer(self, description: Description) -> None:
         if asked := self.questions.pop(description.id, None):
@@ -54,12 +75,19 @@ class Link:
     def end(self, reason: str, refusal: Refusal | None = None) -> None:
         if not self.ending.done():
             self.ending.set_result(Ending(reason, refusal))
+        if self._watch:
+            self._watch.cancel()
 
 
 class Links:
     def __init__(self) -> None:
         self.by_device: dict[str, Link] = {}
         self._by_credential: dict[str, Link] = {}
+
+    @property
+    def idle_pace(self) -> float:
+        """In a large fleet, heartbeats from devices with no work would take all of the server's time."""
+        return min(max(HEARTBEAT_SECONDS, len(self.by_device) // _IDLE_BEATS_A_SECOND), SLOWEST_HEARTBEAT)
 
     def add(self, link: Link) -> None:
         self.by_device[link.device.id] = self._by_credential[link.credential] = link

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import time
+from typing import NamedTuple
 
 from grpc import StatusCode
 
+from coordinator.devices.batching import Batches
 from coordinator.devices.hello import verified_device
 from coordinator.devices.links import Link, Links, Refusal
 from coordinator.devices.throttle import MAX_ATTEMPTS, Throttle
 from coordinator.driver.loop import Driver
 from coordinator.registry import Registry
 from coordinator.registry.devices import STOPPED, TooManyPendingError
-from coordinator.registry.invites import InviteRefusedError
 from coordinator.registry.tables import DeviceRow
 from coordinator.rounds import events
 from coordinator.rounds.state import Device
@@ -52,6 +53,16 @@ def _standing(device: DeviceRow | None) -> ConnectReply:
     )
 
 
+def _is_member(device: DeviceRow | None) -> bool:
+    return device is not None and device.admission in (Admission.APPROVED, Admission.QUARANTINED)
+
+
+class _Arrival(NamedTuple):
+    hello: Hello
+    seen: DeviceRow
+    host: str
+
+
 class Roster:
     def __init__(
         self, registry: Registry, driver: Driver, links: Links, pin: bytes, auto_approve: bool
@@ -59,73 +70,93 @@ class Roster:
         self._registry, self._driver, self.links = registry, driver, links
         self.pin, self._auto_approve = pin, auto_approve
         self._changing = asyncio.Lock()  # a revocation must not slip between a check and its welcome
-        self._records: set[asyncio.Task[None]] = set()
+        self._arrivals, self._departures = Batches(self._admit_all), Batches(self._record_departures)
         self._throttle = Throttle()
         self._stopping = False
 
     async def sign_in(self, hello: Hello, nonce: bytes, host: str) -> Link | ConnectReply:
         """A device that did not come to work gets one reply."""
-        member = False
         try:
             seen = verified_device(hello, nonce, self.pin)
-            known = await asyncio.to_thread(self._registry.devices.get, seen.id)
-            # Members are never held up by the strangers that share their address.
-            member = known is not None and known.admission in (Admission.APPROVED, Admission.QUARANTINED)
-            if not member and self._throttle.exhausted(host):
-                advice = (
-                    f"{MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
-                )
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
-            result = await self._admit(hello, seen)
-            member = member or (isinstance(result, Link) and result.welcomed)
-            return result
-        finally:
-            if not member:
-                self._throttle.count(host)
+        except Refusal:
+            self._throttle.count(host)
+            raise
+        return await self._arrivals.add(_Arrival(hello, seen, host))
 
-    async def _admit(self, hello: Hello, seen: DeviceRow) -> Link | ConnectReply:
+    async def _admit_all(self, arrivals: list[_Arrival]) -> list[Link | ConnectReply | Exception]:
+        results: dict[int, Link | ConnectReply | Exception] = {}
         async with self._changing:
-            known = await asyncio.to_thread(self._registry.devices.get, seen.id)
-            if hello.purpose == Hello.PURPOSE_LEAVE:
-                if known and known.admission != Admission.REVOKED:
-                    await self._remove(known, Admission.LEFT, "it left the federation")
-                return ConnectReply()
-            if known and (known.admission == Admission.REVOKED or known.public_key != seen.public_key):
-                raise _revoked(known)
-            # A copy of a key that has left gets back in only if the owner says so.
-            if hello.purpose != Hello.PURPOSE_WORK or (known and known.admission == Admission.LEFT):
-                return _standing(known)
-            if self._stopping:
-                raise Refusal(StatusCode.UNAVAILABLE, _STOPPING)
-            try:
-                connect = self._registry.devices.connect
-                device, connection = await asyncio.to_thread(
-                    connect, seen, hello.invite_secret, self._auto_approve
-                )
-            except InviteRefusedError as error:
-                raise Refusal(StatusCode.PERMISSION_DENIED, str(error)) from None
-            except TooManyPendingError as error:
-                raise Refusal(StatusCode.RESOURCE_EXHAUSTED, str(error)) from None
-            if older := self.links.by_device.get(device.id):
-                advice = "another agent has signed in with this device's key. Give each agent its own --home."
-                older.end("replaced by a newer connection", Refusal(StatusCode.ALREADY_EXISTS, advice))
-            features, held = (
-                frozenset(hello.features),
-                frozenset(n for n in hello.held_assignments if n < 2**63),
+            rows = await asyncio.to_thread(self._registry.devices.among, {a.seen.id for a in arrivals})
+            known, working = {row.id: row for row in rows}, dict[str, int]()
+            for place, arrival in enumerate(arrivals):
+                try:
+                    if arrival.seen.id in working:
+                        raise Refusal(StatusCode.UNAVAILABLE, "this device is signing in twice at once.")
+                    if (reply := await self._answer(arrival, known.get(arrival.seen.id))) is not None:
+                        results[place] = reply
+                    else:
+                        working[arrival.seen.id] = place
+                except Refusal as refusal:
+                    results[place] = refusal
+            wishes = [
+                (arrivals[place].seen, arrivals[place].hello.invite_secret) for place in working.values()
+            ]
+            made = (
+                await asyncio.to_thread(self._registry.devices.connect, wishes, self._auto_approve)
+                if wishes
+                else []
             )
-            link = Link(device, connection, features, held, printable(hello.resting, 100))
-            self.links.add(link)
-            if device.admission == Admission.PENDING:
-                code = pairing_code(self.pin, device.public_key)
-                log.info(
-                    "%s asks to join. If its screen shows %s, run: coordinator devices approve %s",
-                    *(device.name, code, device.id[:8]),
-                )
-                link.outbox.put_nowait(ConnectReply(pending=Pending()))
-                self._count_pending()
-            else:
-                self._welcome(link)
-            return link
+            for place, one in zip(working.values(), made, strict=True):
+                if isinstance(one, PotluckError):
+                    full = isinstance(one, TooManyPendingError)
+                    results[place] = Refusal(
+                        StatusCode.RESOURCE_EXHAUSTED if full else StatusCode.PERMISSION_DENIED, str(one)
+                    )
+                else:
+                    results[place] = self._link(arrivals[place].hello, *one)
+        for place, arrival in enumerate(arrivals):
+            welcomed = isinstance(result := results[place], Link) and result.welcomed
+            if not (welcomed or _is_member(known.get(arrival.seen.id))):
+                self._throttle.count(arrival.host)
+        return [results[place] for place in range(len(arrivals))]
+
+    async def _answer(self, arrival: _Arrival, known: DeviceRow | None) -> ConnectReply | None:
+        """None for a device that may connect."""
+        hello, seen, host = arrival
+        # Members are never held up by the strangers that share their address.
+        if not _is_member(known) and self._throttle.exhausted(host):
+            advice = f"{MAX_ATTEMPTS} failed or unapproved sign-ins came from this address. Wait a minute."
+            raise Refusal(StatusCode.RESOURCE_EXHAUSTED, advice)
+        if hello.purpose == Hello.PURPOSE_LEAVE:
+            if known and known.admission != Admission.REVOKED:
+                await self._remove(known, Admission.LEFT, "it left the federation")
+            return ConnectReply()
+        if known and (known.admission == Admission.REVOKED or known.public_key != seen.public_key):
+            raise _revoked(known)
+        # A copy of a key that has left gets back in only if the owner says so.
+        if hello.purpose != Hello.PURPOSE_WORK or (known and known.admission == Admission.LEFT):
+            return _standing(known)
+        if self._stopping:
+            raise Refusal(StatusCode.UNAVAILABLE, _STOPPING)
+        return None
+
+    def _link(self, hello: Hello, device: DeviceRow, connection: int) -> Link:
+        if older := self.links.by_device.get(device.id):
+            advice = "another agent has signed in with this device's key. Give each agent its own --home."
+            older.end("replaced by a newer connection", Refusal(StatusCode.ALREADY_EXISTS, advice))
+        held = frozenset(number for number in hello.held_assignments if number < 2**63)
+        link = Link(device, connection, frozenset(hello.features), held, printable(hello.resting, 100))
+        self.links.add(link)
+        if device.admission == Admission.PENDING:
+            log.info(
+                "%s asks to join. If its screen shows %s, run: coordinator devices approve %s",
+                *(device.name, pairing_code(self.pin, device.public_key), device.id[:8]),
+            )
+            link.outbox.put_nowait(ConnectReply(pending=Pending()))
+            self._count_pending()
+        else:
+            self._welcome(link)
+        return link
 
     def sign_out(self, link: Link) -> None:
         link.end("the connection closed")
@@ -135,12 +166,11 @@ class Roster:
             if not link.welcomed:
                 self._count_pending()
         log.info("%s is offline: %s", link.device.name, reason)
-        record = self._driver.storage.insist(
-            lambda: self._registry.devices.disconnect(link.connection, reason, at)
-        )
-        task = asyncio.create_task(record)
-        self._records.add(task)
-        task.add_done_callback(self._records.discard)
+        self._departures.add((link.connection, reason, at))
+
+    async def _record_departures(self, endings: list[tuple[int, str, float]]) -> list[None]:
+        await self._driver.storage.insist(lambda: self._registry.devices.disconnect(endings))
+        return [None] * len(endings)
 
     async def approve(self, reference: str) -> DeviceRow:
         """Also releases a device from quarantine, and takes back a revocation."""
@@ -182,8 +212,8 @@ class Roster:
             link.end(STOPPED, Refusal(StatusCode.UNAVAILABLE, _STOPPING))
 
     async def flush(self) -> None:
-        if self._records:
-            await asyncio.wait(self._records, timeout=5)
+        if self._departures.task:
+            await asyncio.wait([self._departures.task], timeout=5)
 
     async def _remove(self, device: DeviceRow, admission: Admission, reason: str) -> None:
         await asyncio.to_thread(self._registry.devices.admit, device.id, admission, reason)

@@ -49,13 +49,8 @@ class Streams:
         for task in tasks:
             task.add_done_callback(lambda done: _ended(link, done))
         try:
-            while not link.ending.done():
-                silent_for = time.monotonic() - link.heard_at
-                if silent_for >= protocol.SILENCE_SECONDS:
-                    reason = f"silent for {protocol.SILENCE_SECONDS:.0f} s"
-                    link.end(reason, Refusal(StatusCode.UNAVAILABLE, f"this device was {reason}."))
-                await asyncio.wait([link.ending], timeout=protocol.SILENCE_SECONDS - silent_for)
-            if refusal := link.ending.result().refusal:
+            link.set_pace(protocol.HEARTBEAT_SECONDS)
+            if refusal := (await asyncio.shield(link.ending)).refusal:
                 raise refusal
         finally:
             for task in tasks:
@@ -126,17 +121,23 @@ class Streams:
             link.outbox.put_nowait(ConnectReply(pulse=pulse))
 
     async def _speak(self, link: Link, context: Context) -> None:
+        async def write(reply: ConnectReply) -> None:
+            if reply.WhichOneof("kind") in ("welcome", "pulse", "assignment"):
+                working = self._driver.scheduler.has_work(link.device.id)
+                link.set_pace(protocol.HEARTBEAT_SECONDS if working else self._roster.links.idle_pace)
+                reply.heartbeat_seconds = link.pace
+            await context.write(reply)
+
         while not link.welcomed or not link.outbox.empty():
-            await context.write(await link.outbox.get())
+            await write(await link.outbox.get())
         # What the device holds may have ended while it was away.
-        for row in await asyncio.to_thread(
-            self._registry.assignments.get, list(link.held)[: 4 * protocol.MAX_SLOTS]
-        ):
+        held = list(link.held)[: 4 * protocol.MAX_SLOTS]
+        for row in await asyncio.to_thread(self._registry.assignments.get, held) if held else ():
             if row.device_id == link.device.id and row.ended_at is not None:
                 outcome = device_pb2.Outcome(assignment=row.id, outcome=row.outcome, reason=row.reason)
                 await context.write(ConnectReply(outcome=outcome))
         while True:
-            await context.write(await link.outbox.get())
+            await write(await link.outbox.get())
 
 
 def _ended(link: Link, task: asyncio.Task[None]) -> None:

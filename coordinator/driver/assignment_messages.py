@@ -62,7 +62,7 @@ def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     # In a private job, one device's count must not shape the updates of the others.
     if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
         return 0
-    offers = [row.offers.get(local) for row in registry.devices.all() if row.id in devices]
+    offers = [row.offers.get(local) for row in registry.devices.among(devices)]
     samples = statistics.median_low([offer["samples"] for offer in offers if offer] or [1])
     return min(math.ceil(train.epochs * samples / train.batch_size), 10**9)
 

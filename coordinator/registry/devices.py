@@ -1,12 +1,14 @@
 """Devices and their connections."""
 
 import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import delete, func, select, update
+from sqlalchemy.orm import Session
 
 from coordinator.registry.database import Database
-from coordinator.registry.invites import redeem
+from coordinator.registry.invites import InviteRefusedError, redeem
 from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow
 from coordinator.states import Admission, Outcome
 from potluck.errors import PotluckError
@@ -55,34 +57,39 @@ class Devices:
         with self._database.reading() as session:
             return list(session.scalars(select(DeviceRow).order_by(DeviceRow.created_at)))
 
-    def connect(self, seen: DeviceRow, invite: bytes, auto_approve: bool) -> tuple[DeviceRow, int]:
-        """Enrols the device if it is new, and returns it with the id of its connection."""
-        with self._database.writing() as session:
-            known = session.get(DeviceRow, seen.id)
-            seen.admission = known.admission if known else Admission.PENDING
-            if seen.admission == Admission.PENDING and (invite or auto_approve):
-                if not auto_approve:
-                    redeem(session, invite)
-                seen.admission = Admission.APPROVED
-            if not known and seen.admission == Admission.PENDING:
-                pending = select(func.count()).where(DeviceRow.admission == Admission.PENDING)
-                if session.scalars(pending).one() >= MAX_PENDING:
-                    raise TooManyPendingError(
-                        f"{MAX_PENDING} devices already await approval. Ask for an invite."
-                    )
-            seen.last_seen = time.time()
-            device = session.merge(seen)
-            session.flush()
-            connection = ConnectionRow(device_id=device.id)
-            session.add(connection)
-        return device, connection.id
+    def among(self, ids: Collection[str]) -> list[DeviceRow]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(DeviceRow).where(DeviceRow.id.in_(ids))))
 
-    def disconnect(self, connection: int, reason: str, at: float) -> None:
+    def connect(
+        self, arrivals: Sequence[tuple[DeviceRow, bytes]], auto_approve: bool
+    ) -> list[tuple[DeviceRow, int] | PotluckError]:
+        """Each is a different device, with its invite. It gets the id of its connection, or why it has none.
+
+        One transaction takes them all, since a fleet returns all at once after a restart.
+        """
+        results: list[tuple[DeviceRow, ConnectionRow] | PotluckError] = []
         with self._database.writing() as session:
-            if row := session.get(ConnectionRow, connection):
-                row.ended_at, row.end_reason = at, reason
-                device = session.get_one(DeviceRow, row.device_id)
-                device.last_seen = max(device.last_seen, at)
+            ids = [seen.id for seen, _ in arrivals]
+            known = {row.id: row for row in session.scalars(select(DeviceRow).where(DeviceRow.id.in_(ids)))}
+            for seen, invite in arrivals:
+                try:
+                    device = _enrol(session, seen, known.get(seen.id), invite, auto_approve)
+                    results.append((device, ConnectionRow(device_id=device.id)))
+                except (InviteRefusedError, TooManyPendingError) as error:
+                    results.append(error)
+            session.flush()
+            session.add_all(result[1] for result in results if isinstance(result, tuple))
+        return [(result[0], result[1].id) if isinstance(result, tuple) else result for result in results]
+
+    def disconnect(self, endings: Sequence[tuple[int, str, float]]) -> None:
+        """Each is a connection's id, the reason and the time."""
+        by_id = {connection: (reason, at) for connection, reason, at in endings}
+        rows = select(ConnectionRow, DeviceRow).join(DeviceRow).where(ConnectionRow.id.in_(by_id))
+        with self._database.writing() as session:
+            for row, device in session.execute(rows).all():
+                row.end_reason, at = by_id[row.id]
+                row.ended_at, device.last_seen = at, max(device.last_seen, at)
 
     def admit(self, device: str, admission: Admission, reason: str = "") -> None:
         change = update(DeviceRow).filter_by(id=device).values(admission=admission, reason=reason)
@@ -157,3 +164,23 @@ class Devices:
         query = select(DeviceRow.admission, func.count()).group_by(DeviceRow.admission)
         with self._database.reading() as session:
             return {row[0]: row[1] for row in session.execute(query)}
+
+
+def _enrol(
+    session: Session, seen: DeviceRow, known: DeviceRow | None, invite: bytes, auto_approve: bool
+) -> DeviceRow:
+    admission = known.admission if known else Admission.PENDING
+    if admission == Admission.PENDING and (invite or auto_approve):
+        if not auto_approve:
+            redeem(session, invite)
+        admission = Admission.APPROVED
+    if not known and admission == Admission.PENDING:
+        pending = select(func.count()).where(DeviceRow.admission == Admission.PENDING)
+        if session.scalars(pending).one() >= MAX_PENDING:
+            raise TooManyPendingError(f"{MAX_PENDING} devices already await approval. Ask for an invite.")
+    device = known or seen
+    device.name, device.hardware, device.offers = seen.name, seen.hardware, seen.offers
+    device.ephemeral = bool(seen.ephemeral)
+    device.admission, device.last_seen = admission, time.time()
+    session.add(device)
+    return device

@@ -155,7 +155,10 @@ class Planner:
         judge = closing.judge_async if asynchronous else closing.judge_sync
         shortage = None
         if job.round is None or judge(job, job.round, self._fleet, self._now).recruit:
-            shortage = self._recruit(job, *survey(), asynchronous)
+            if away := len(self._fleet.expected):
+                shortage = f"waiting for {count(away, 'device')} to reconnect after a restart"
+            else:
+                shortage = self._recruit(job, *survey(), asynchronous)
         if job.round is None:
             if shortage:
                 job.explain(shortage, JobCode.WAITING)
@@ -188,8 +191,6 @@ class Planner:
         self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool
     ) -> str | None:
         """Gives work to the free workers, opening the round if need be. Returns why it could not."""
-        if self._fleet.expected:
-            return f"waiting for {count(len(self._fleet.expected), 'device')} to reconnect after a restart"
         live = self._live(job)
         taking_part = {*usable, *(assignment.worker for assignment in live)}
         needed = 1 if job.at_target else job.rules.min_devices

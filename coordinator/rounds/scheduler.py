@@ -49,6 +49,9 @@ class Scheduler:
             job.excused = now
             self._restart_clock(job, now)
 
+    def has_work(self, device: str) -> bool:
+        return bool(self._ledger.of_device(device))
+
     def left_out(self, job: str, now: float) -> list[str]:
         devices = list(self.fleet.devices.values()) if job in self.jobs else []
         obstacles = ((d.name, self.fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)

@@ -18,7 +18,7 @@ from potluck.errors import PassingError, PotluckError
 from potluck.text import printable
 from potluck.transport import protocol
 from potluck.transport.address import Address
-from potluck.transport.pinning import UnreachableError, WrongServerError
+from potluck.transport.pinning import Certificate, UnreachableError, WrongServerError
 from protos.v1.device_pb2 import ConnectReply, ConnectRequest, Description, Failure, Goodbye, Heartbeat, Hello
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,9 @@ class Connection:
         self._online = asyncio.Event()
         self._unsent: list[Failure] = []
         self._answered = False
-        self._heard_at = 0.0
+        self._certificate: Certificate | None = None
+        self._heard_at, self._pace = 0.0, protocol.HEARTBEAT_SECONDS
+        self._quickened: asyncio.Future[None] | None = None
         # Why the device is not online; empty if it is.
         self.trouble = f"connecting to {address}"
 
@@ -62,6 +64,8 @@ class Connection:
             try:
                 await self._attend()
             except (UnreachableError, WrongServerError) as error:
+                if not (self._answered or isinstance(error, BusyError)):
+                    self._certificate = None  # the key may have a new one
                 if self._answered:
                     waits, ever_answered = delays(), True
                 out_of_patience = first_patience is not None and time.monotonic() - started >= first_patience
@@ -128,14 +132,22 @@ class Connection:
             await asyncio.sleep(next(waits))
 
     async def _attend(self) -> None:
-        async with open_session(self._address, self._pin, self._key, self._listener.hello) as session:
+        async with open_session(
+            self._address, self._pin, self._key, self._listener.hello, self._certificate
+        ) as session:
             self.heard()
+            self._certificate, self._pace = session.certificate, protocol.HEARTBEAT_SECONDS
             listening = asyncio.ensure_future(self._listen(session))
             try:
-                while not (await asyncio.wait([listening], timeout=protocol.HEARTBEAT_SECONDS))[0]:
-                    if time.monotonic() - self._heard_at > protocol.SILENCE_SECONDS:
-                        raise UnreachableError(f"{self._address} has gone silent.")
-                    session.send(ConnectRequest(heartbeat=self._listener.heartbeat()))
+                while not listening.done():
+                    self._quickened = asyncio.get_running_loop().create_future()
+                    events = listening, self._quickened
+                    if not (
+                        await asyncio.wait(events, timeout=self._pace, return_when=asyncio.FIRST_COMPLETED)
+                    )[0]:
+                        if time.monotonic() - self._heard_at > protocol.SILENT_BEATS * self._pace:
+                            raise UnreachableError(f"{self._address} has gone silent.")
+                        session.send(ConnectRequest(heartbeat=self._listener.heartbeat()))
                 listening.result()
                 raise UnreachableError(f"lost the connection to {self._address}.")
             except asyncio.CancelledError:
@@ -148,14 +160,26 @@ class Connection:
                 self._online.clear()
                 self._session = None
 
+    def _set_pace(self, seconds: float) -> None:
+        before, self._pace = (
+            self._pace,
+            min(max(protocol.HEARTBEAT_SECONDS, seconds), protocol.SLOWEST_HEARTBEAT),
+        )
+        if self._pace < before and self._quickened and not self._quickened.done():
+            self._quickened.set_result(None)
+
     async def _listen(self, session: Session) -> None:
         while (reply := await session.read()) is not None:
             self.heard()
+            if reply.heartbeat_seconds:
+                self._set_pace(reply.heartbeat_seconds)
             if not self._answered:
-                self._answered, self._pin = True, session.pin
-                self._listener.on_known(session.pin)
+                self._answered, self._pin = True, session.certificate.pin
+                self._listener.on_known(session.certificate.pin)
             if reply.HasField("pending"):
-                code = protocol.pairing_code(session.pin, self._key.public_key().public_bytes_raw())
+                code = protocol.pairing_code(
+                    session.certificate.pin, self._key.public_key().public_bytes_raw()
+                )
                 self.trouble = f"waiting for approval. Tell the owner this code: {code}"
                 log.info("%s", self.trouble)
             elif reply.HasField("welcome"):

@@ -18,6 +18,7 @@ from potluck.transport import protocol
 from potluck.transport.address import Address
 from potluck.transport.pinning import (
     SERVER_NAME,
+    Certificate,
     UnreachableError,
     WrongServerError,
     fetch_certificate,
@@ -45,7 +46,7 @@ class BusyError(UnreachableError):
 @dataclass
 class Session:
     address: Address
-    pin: bytes
+    certificate: Certificate
     stub: Any
     stream: Any
     send: Callable[[ConnectRequest], None]
@@ -74,10 +75,17 @@ class Session:
 
 @contextlib.asynccontextmanager
 async def open_session(
-    address: Address, pin: bytes | None, key: Ed25519PrivateKey, hello: Callable[[], Hello]
+    address: Address,
+    pin: bytes | None,
+    key: Ed25519PrivateKey,
+    hello: Callable[[], Hello],
+    known: Certificate | None = None,
 ) -> AsyncIterator[Session]:
-    """Checks the pin, answers the challenge, and leaves the coordinator's verdict to be read."""
-    certificate = await in_daemon_thread(lambda: fetch_certificate(address, pin))
+    """Checks the pin, answers the challenge, and leaves the coordinator's verdict to be read.
+
+    A certificate that is `known` from an earlier session saves a handshake.
+    """
+    certificate = known or await in_daemon_thread(lambda: fetch_certificate(address, pin))
     channel = grpc.aio.secure_channel(
         f"dns:///{address}", grpc.ssl_channel_credentials(certificate.pem), _OPTIONS
     )
@@ -89,7 +97,7 @@ async def open_session(
 
     try:
         stub = CoordinatorStub(channel)
-        session = Session(address, certificate.pin, stub, stub.Connect(outgoing()), requests.put_nowait)
+        session = Session(address, certificate, stub, stub.Connect(outgoing()), requests.put_nowait)
         try:
             first = await asyncio.wait_for(session.read(), protocol.SILENCE_SECONDS)
         except asyncio.TimeoutError:

@@ -16,7 +16,9 @@ MESSAGE_BYTES = 1024 * 1024
 # Heartbeats are ordinary messages. They keep routers awake, and there are no gRPC keepalive
 # settings for the two ends to disagree about.
 HEARTBEAT_SECONDS = 3.0
-SILENCE_SECONDS = 12.0
+SILENT_BEATS = 4  # so many without a word, and a connection counts as closed
+SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
+SLOWEST_HEARTBEAT = 30.0  # some routers forget a connection after a minute
 MAX_SLOTS = 16
 
 DIALLING = (

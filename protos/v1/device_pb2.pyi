@@ -44,7 +44,7 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "heartbeat_seconds")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +53,7 @@ class ConnectReply(_message.Message):
     WRAP_UP_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
     welcome: Welcome
@@ -61,7 +62,8 @@ class ConnectReply(_message.Message):
     wrap_up: WrapUp
     outcome: Outcome
     describe: Describe
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ...) -> None: ...
+    heartbeat_seconds: float
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "protocol")

@@ -6,12 +6,13 @@ import socket
 
 import psutil
 import pytest
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from benchmarks.rig.federation import AGENT
 from benchmarks.rig.process import until
 from benchmarks.rig.proxy import Proxy
 from benchmarks.rig.puppet import Puppet
+from potluck.models.builtin import build_model
 from potluck.transport.protocol import MESSAGE_BYTES, SILENCE_SECONDS
 from potluck.transport.tokens import Token
 from tests import samples
@@ -60,6 +61,10 @@ def test_a_model_larger_than_any_message_resumes_after_cuts_both_ways(served, li
     model = {"name": "mlp", "args": {"hidden": [12_000]}}  # 38 MB
     before = dict(link.bytes)
     link.cut_at = {"down": before["down"] + 30_000_000, "up": before["up"] + 30_000_000}
+    # With weights of the owner's, the agent cannot build the first model from the seed.
+    start = build_model("mlp", model["args"], (1, 28, 28), 10).state_dict()
+    model["weights"] = str(served.folder / "start.safetensors")
+    save_file({name: tensor / 2 for name, tensor in start.items()}, model["weights"])
     job = served.submit(samples.job(1, model=model, compression={"codec": "none"}, train={"local_steps": 1}))
     (round_,) = served.finish(job)["rounds"]
     assert link.cuts == 2 and round_["bytes_up"] > 10 * MESSAGE_BYTES

@@ -118,6 +118,8 @@ def test_python_gives_back_what_went_in(fleet):
     x = np.random.default_rng(0).normal(size=(128, 4))
     y, common = (x[:, 0] > 0).astype(int), {"home": fleet.home, "progress": False, "batch_size": 16}
     net = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    for parameter in net.parameters():  # or the score would hang on the draw
+        torch.nn.init.zeros_(parameter)
     net.register_buffer("offset", torch.tensor([1700000001.0], dtype=torch.float64))
     raw, settings = torch.tensor(x * 10 + 20).bfloat16(), {"data": {"transform": {"mean": 20, "std": 10}}}
     trained = potluck.train(torch.nn.DataParallel(net), raw, y, settings=settings, **common)

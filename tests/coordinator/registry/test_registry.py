@@ -43,6 +43,13 @@ def assignment(number, job, device):
     }
 
 
+def connect_one(registry, seen, invite, auto_approve):
+    (result,) = registry.devices.connect([(seen, invite)], auto_approve)
+    if isinstance(result, PotluckError):
+        raise result
+    return result
+
+
 def add_job(registry, job="ab" * 32, name="job"):
     row = JobRow(id=job, name=name, state="running", settings={}, sources={}, rounds=99, target=99)
     registry.jobs.add(
@@ -139,7 +146,7 @@ def test_a_job_is_found_by_name_or_by_the_start_of_its_id(registry):
 
 def test_an_invite_is_spent_only_by_a_device_that_needs_it(registry):
     def connect(name):
-        return registry.devices.connect(device(name), b"secret", False)
+        return connect_one(registry, device(name), b"secret", False)
 
     registry.invites.add(b"secret", uses=1, seconds=60)
     assert connect("a")[0].admission == connect("a")[0].admission == "approved"
@@ -150,7 +157,7 @@ def test_an_invite_is_spent_only_by_a_device_that_needs_it(registry):
 
 def test_pending_devices_are_limited_and_an_invite_still_admits(registry):
     def connect(name, invite=b""):
-        return registry.devices.connect(device(name), invite, False)
+        return connect_one(registry, device(name), invite, False)
 
     for number in range(100):
         connect(str(number))
@@ -172,7 +179,7 @@ def test_a_second_coordinator_is_kept_out_and_a_reader_is_not(registry, place):
 
 def test_a_write_whose_reply_was_lost_can_be_repeated(registry):
     job = add_job(registry)
-    registry.devices.connect(device("a"), b"", True)
+    connect_one(registry, device("a"), b"", True)
     for _ in range(2):
         registry.assignments.add([assignment(2**40, job, "a")])
         commit(registry, job, 1)
@@ -189,9 +196,7 @@ def test_any_text_can_be_stored_and_asked_for(registry):
 
 def test_a_standing_invite_admits_many_and_stays_revoked(registry):
     registry.invites.add_standing(b"fleet")
-    assert [registry.devices.connect(device(n), b"fleet", False)[0].admission for n in "ab"] == [
-        "approved"
-    ] * 2
+    assert [connect_one(registry, device(n), b"fleet", False)[0].admission for n in "ab"] == ["approved"] * 2
     registry.invites.revoke("")
     registry.invites.add_standing(b"fleet")
     assert [(invite.state, invite.used) for invite in registry.invites.all()] == [("revoked", 2)]
@@ -202,9 +207,9 @@ def test_ephemeral_devices_that_are_gone_leave_their_work_behind(registry):
     endings = {"stopped": SAID_GOODBYE, "silent": "silent", "just cut": "silent", "online": None}
     endings.update(dict.fromkeys(("busy", "lasting", "quarantined"), SAID_GOODBYE))
     for name, ending in endings.items():
-        _, connection = registry.devices.connect(device(name, ephemeral=name != "lasting"), b"", True)
+        _, connection = connect_one(registry, device(name, ephemeral=name != "lasting"), b"", True)
         if ending:
-            registry.devices.disconnect(connection, ending, 1.0)
+            registry.devices.disconnect([(connection, ending, 1.0)])
     with registry.database.writing() as session:
         session.get(DeviceRow, "silent").last_seen -= 601
     registry.devices.admit("quarantined", "quarantined")
@@ -254,4 +259,11 @@ def test_a_copy_gives_the_dashboard_the_same_answers_and_can_go_on(registry, tmp
     registry.metadata.copy_from(original.database, "label")
     assert answers(registry) == pytest.approx(answers(original))
     assert registry.metadata.label() == "label" and not registry.metadata.is_empty()
-    assert registry.devices.connect(device("new"), b"", True)[1] == 81
+    assert connect_one(registry, device("new"), b"", True)[1] == 81
+
+
+def test_devices_that_come_together_use_up_an_invite_one_by_one(registry):
+    registry.invites.add(b"pair", uses=2, seconds=60)
+    first, second, third = registry.devices.connect([(device(name), b"pair") for name in "abc"], False)
+    assert first[1] != second[1] and "the invite is" in str(third)
+    assert {row.id for row in registry.devices.all()} == {"a", "b"}
