@@ -3,9 +3,9 @@ BIN := .venv/bin
 PROTOS_OUT ?= .
 IMAGES ?= build/images
 FOREIGN ?= build/foreign
-BENCH ?= local_speed round_time time_to_accuracy compression utilisation coordinator_memory fleet large_model niid
+BENCH ?= local_speed round_time time_to_accuracy compression utilisation waits coordinator_memory fleet large_model niid
 
-.PHONY: bench demo test test-slow test-deploy install lint protos
+.PHONY: bench bench-quick demo test test-slow test-deploy install lint protos
 .DEFAULT_GOAL := install
 
 demo: install
@@ -26,6 +26,9 @@ bench: .venv/.dev
 	@failed=; for name in $(BENCH) plots; do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; \
 	done; [ -z "$$failed" ] || { echo "error: these benchmarks failed:$$failed" >&2; exit 1; }
+
+bench-quick: .venv/.dev
+	$(BIN)/python -m benchmarks.quick
 
 install: .venv/.installed
 

@@ -1,7 +1,9 @@
-"""Kills the coordinator 20 times at random moments of a FedAdam job, and compares the final model."""
+"""Kills the server or its aggregator 20 times at random moments of a FedAdam job, and compares the result."""
 
 import random
 import time
+
+import psutil
 
 from benchmarks.rig import fashion
 from benchmarks.rig.results import federation, report
@@ -20,13 +22,18 @@ def main() -> None:
         running.finish(calm := running.submit(settings), 1200)
 
         job, killed_during = running.submit(settings), []
-        for _ in range(KILLS):
-            time.sleep(draw.uniform(0, 6))
+        for number in range(KILLS):
+            time.sleep(draw.uniform(0, 4))
             status = running.brief_status(job)
-            running.server.kill()
             assert status["state"] == "running"
             killed_during.append(status["reason"])
-            running.serve()
+            if number % 2:
+                running.server.kill()
+                running.serve()
+            else:
+                for child in psutil.Process(running.server.popen.pid).children():
+                    if "coordinator.aggregation" in child.cmdline():
+                        child.kill()
         rounds = running.finish(job, 1200)["rounds"]
         outcomes = [
             row["outcome"] for number in range(ROUNDS) for row in running.assignments(job, number + 1)

@@ -3,6 +3,7 @@
 Arguments pick among the links: loopback, home.
 """
 
+import functools
 import itertools
 import sys
 import tempfile
@@ -21,20 +22,22 @@ def lengths(marks: list[Mark]) -> dict[str, float]:
     return spread([later.seconds - earlier.seconds for earlier, later in itertools.pairwise(marks)])
 
 
-def measure(parts: list[Path], link: Link | None) -> dict[str, Any]:
-    def contest(rounds: int, codec: str = "auto") -> Contest:
-        job = {
-            "seed": 0,
-            "rounds": rounds,
-            "model": {"name": "resnet18"},
-            "data": {"local": "part"},
-            "train": {"lr": 0.01, "momentum": 0.9, "batch_size": 8, "local_steps": 1},
-            "round": {"min_devices": AGENTS, "quorum": 1.0},
-            "compression": {"codec": codec},
-        }
-        return Contest(job, parts, link)
+def one_step(parts: list[Path], link: Link | None, rounds: int, codec: str = "auto") -> Contest:
+    job = {
+        "seed": 0,
+        "rounds": rounds,
+        "model": {"name": "resnet18"},
+        "data": {"local": "part"},
+        "train": {"lr": 0.01, "momentum": 0.9, "batch_size": 8, "local_steps": 1},
+        "round": {"min_devices": AGENTS, "quorum": 1.0},
+        "compression": {"codec": codec},
+    }
+    return Contest(job, parts, link)
 
-    # The first round warms up, and carries Potluck's snapshot. On a slow link, Flower's are all alike.
+
+def measure(parts: list[Path], link: Link | None) -> dict[str, Any]:
+    contest = functools.partial(one_step, parts, link)
+    # The first round warms up. On a slow link, Flower's are all alike.
     marks = contest(10).potluck()
     times = {"potluck": lengths(marks[1:]), "potluck_first_round": lengths(marks[:2])}
     if link:

@@ -9,6 +9,7 @@ import torch
 from potluck.codecs.delta import Change, read_delta
 from potluck.errors import DivergedError, MalformedError
 from potluck.models.layout import Layout
+from potluck.models.weights import norm_of
 
 _LARGEST_NORM = 1.8e19  # its square is the end of float32
 
@@ -25,7 +26,7 @@ def norms(layout: Layout, tensors: Iterable[tuple[str, Change]]) -> tuple[float,
         entry = layout.entries[name]
         if entry.unbounded or entry.role == "frozen":
             continue
-        norm = float(values.float().norm()) if isinstance(values, torch.Tensor) else values.norm()
+        norm = norm_of(values) if isinstance(values, torch.Tensor) else values.norm()
         if not norm < _LARGEST_NORM:
             raise DivergedError(f"{name} is not finite")
         if name.endswith("running_var") and isinstance(values, torch.Tensor) and bool((values < 0).any()):

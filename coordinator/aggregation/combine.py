@@ -14,11 +14,10 @@ from coordinator.aggregation import bridge
 from coordinator.aggregation.buffers import mean_buffers, median_buffers
 from coordinator.aggregation.building import build_strategy
 from coordinator.aggregation.privacy import private_mean
-from coordinator.aggregation.reading import parameters_of
+from coordinator.aggregation.reading import add_updates
 from coordinator.aggregation.state import load_state, save_state
 from coordinator.aggregation.strategies import Feed, feed_of
 from coordinator.aggregation.update import Update
-from potluck.codecs.delta import add_changes
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout, Weights
 
@@ -64,10 +63,8 @@ class Combiner:
         return {name: self.master[name] for name in self.layout.names("parameter") if name in self.master}
 
     def _sum(self, updates: Sequence[Update], coefficients: Sequence[float]) -> Weights:
-        """Decodes one tensor at a time, so memory does not grow with the number of updates."""
         total = {name: torch.zeros_like(tensor) for name, tensor in self._parameters().items()}
-        for update, coefficient in zip(updates, coefficients, strict=True):
-            add_changes(total, parameters_of(update, self.layout), coefficient)
+        add_updates(total, updates, coefficients, self.layout)
         return total
 
     def _plus_master(self, delta: Weights) -> Weights:

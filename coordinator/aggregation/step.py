@@ -10,12 +10,11 @@ from coordinator.aggregation import messages
 from coordinator.aggregation.arrival import norms
 from coordinator.aggregation.buffers import mean_buffers
 from coordinator.aggregation.messages import Reply, Stepped
-from coordinator.aggregation.reading import parameters_of
+from coordinator.aggregation.reading import add_updates
 from coordinator.aggregation.screening import Reference, screen
 from coordinator.aggregation.strategies import is_own, is_plain_mean
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients, shares
-from potluck.codecs.delta import add_changes
 from potluck.codecs.replica import Replica
 from potluck.files import naming
 from potluck.models.layout import Weights
@@ -92,8 +91,7 @@ class ModelState:
     def _combine(self, updates: Sequence[Update], weights: Sequence[float]) -> bool:
         """False if the strategy gives no result."""
         if is_plain_mean(self._job.spec):
-            for update, weight in zip(updates, weights, strict=True):
-                add_changes(self.master, parameters_of(update, self.layout), weight)
+            add_updates(self.master, updates, weights, self.layout)
             self.master.update(mean_buffers(self.layout, self.master, updates, weights))
         elif combined := self._combiner(self.version + 1, True).combine(updates, weights):
             self.master, self._strategy_state = combined

@@ -66,9 +66,10 @@ class Trainer:
             write_file(Path(task.output), frame_delta(assignment.model_version, []))
             return report
 
+        residual = self._residuals.take(assignment.residual_from)
         state, started = self._optimizer.take(assignment.residual_from), time.monotonic()
         trained, changes, state = self._engine.train(
-            self.replica.weights, data, self._plan(assignment), state, go_on
+            self.replica.weights, data, self._plan(assignment), state, go_on, residual
         )
         report.train_seconds, report.train_loss = time.monotonic() - started, trained.loss
         report.steps, report.trained, report.completed = trained.steps, trained.samples, trained.completed
@@ -76,8 +77,6 @@ class Trainer:
         if state:
             self._optimizer.keep(assignment.id, state)
 
-        for name, residual in self._residuals.take(assignment.residual_from).items():
-            changes[name].add_(residual)
         compression, version = recipe.compression, assignment.model_version
         update = encode_delta(layout, changes, version, compression.codec, compression.ratio, assignment.seed)
         if recipe.keep_residual and compression.codec != "none":

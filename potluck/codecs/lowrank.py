@@ -6,7 +6,7 @@ A tensor of more dimensions counts as a matrix with one row for each index of it
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -46,6 +46,8 @@ class Spectrum:
         squares, rotation = torch.linalg.eigh((self._projected @ self._projected.T).double())
         rotation = rotation.flip(1)
         self._strengths = squares.flip(0).clamp(min=0).sqrt() * unit
+        # For each direction its strength, and the two sides of its matrix.
+        self.directions = np.column_stack([self._strengths.numpy(), np.tile(self._sides, (width, 1))])
         self._left = (basis.double() @ rotation).T  # unit rows
         self._turn = rotation.T * unit  # times the projection: rows as long as their strengths
 
@@ -53,17 +55,9 @@ class Spectrum:
     def strongest(self) -> float:
         return float(self._strengths[0])
 
-    def bits(self, step: float) -> NDArray[np.float64]:
-        """The estimated cost of each direction that is worth sending."""
-        energy = (self._strengths.numpy() / step) ** 2
-        per_value = np.clip(0.5 * np.log2(1 + 17.1 * energy[:, None] / self._sides), 0.0, 7.0)
-        bits: NDArray[np.float64] = per_value @ self._sides
-        worthwhile = energy > self._sides.sum() / 12 + _ERROR_PER_BIT * bits
-        # One direction always goes, so that no layer waits for ever behind larger ones.
-        return bits[: max(1, int(worthwhile.sum()))]
-
     def encode(self, step: float) -> bytes:
-        rank = len(self.bits(step))
+        # One direction always goes, so that no layer waits for ever behind larger ones.
+        rank = max(1, int(costs(self.directions, step)[1].sum()))
         step = min(step, 1.5 * self.strongest / float(self._sides.max()) ** 0.5)
         directions = self._left[:rank]
         left_steps = torch.maximum(step / self._strengths[:rank], directions.abs().amax(1) / 127)
@@ -81,6 +75,13 @@ class Spectrum:
                 break
         blocks = [weights, *_blocks(left), *_blocks(right)]
         return _HEAD.pack(scale, rank) + pack(*(block.to(torch.int8).numpy() for block in blocks))
+
+
+def costs(directions: NDArray[np.float64], step: float) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The estimated bits of each direction, and whether it is worth them."""
+    energy, sides = (directions[:, :1] / step) ** 2, directions[:, 1:]
+    bits = (np.minimum(0.5 * np.log2(1 + 17.1 * energy / sides), 7.0) * sides).sum(1)
+    return bits, energy[:, 0] > sides.sum(1) / 12 + _ERROR_PER_BIT * bits
 
 
 def _sketch(matrix: Tensor, width: int, generator: torch.Generator) -> Tensor:
@@ -132,6 +133,12 @@ class Factors(NamedTuple):
         products = (left @ left.T) * (right @ right.T)
         rounding = len(left) * products.diagonal().sqrt().sum() / _EXACT
         return float(((products.sum().clamp(min=0).sqrt() + rounding) * abs(self.scale)).float())
+
+
+def add_together(target: Tensor, terms: Sequence[tuple[Factors, float]]) -> None:
+    """As `add_to` for each, in one pass over the target."""
+    left = torch.cat([factors.left * (alpha * factors.scale) for factors, alpha in terms])
+    target.view(len(target), -1).addmm_(left.T, torch.cat([factors.right for factors, _ in terms]))
 
 
 def decode(payload: bytes, entry: Entry) -> Factors:

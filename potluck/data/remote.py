@@ -1,4 +1,4 @@
-"""Fetches what the user of this machine named by URL. A job cannot make a device fetch anything."""
+"""Fetches what the user of this machine named by URL. A job cannot make a device fetch one."""
 
 from __future__ import annotations
 

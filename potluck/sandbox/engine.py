@@ -76,11 +76,24 @@ class SandboxedEngine:
     def check(self, weights: Weights, data: Blocks, spare: int) -> str:
         return printable(self._call("check", pack(weights), data, spare=spare, blocks=data.sizes)[0]["text"])
 
-    def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update:
+    def train(
+        self,
+        weights: Weights,
+        data: Blocks,
+        plan: Plan,
+        state: Weights,
+        go_on: GoOn,
+        residual: Weights | None = None,
+    ) -> Update:
         reply, content = self._call(
-            "train", pack(weights, state), data, go_on, plan=plan.model_dump_json(), blocks=data.sizes
+            "train",
+            pack(weights, state, residual),
+            data,
+            go_on,
+            plan=plan.model_dump_json(),
+            blocks=data.sizes,
         )
-        return Update(Trained.model_validate_json(reply["trained"]), *unpack(content))
+        return Update(Trained.model_validate_json(reply["trained"]), *unpack(content)[:2])
 
     def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score:
         _, content = self._call("evaluate", pack(weights), data, fit=fit.model_dump_json(), blocks=data.sizes)

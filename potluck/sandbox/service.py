@@ -55,7 +55,7 @@ class Service:
         if kind == "first_weights":
             send("done", safetensors.torch.save(self._engine.first_weights()))
             return
-        weights, state = unpack(content)
+        weights, state, residual = unpack(content)
         claim(self.device, self._memory_limit)
         if kind == "check":
             send(
@@ -64,7 +64,7 @@ class Service:
             )
         elif kind == "train":
             plan, data = Plan.model_validate_json(request["plan"]), Blocks(request["blocks"], self._block)
-            update = self._engine.train(weights, data, plan, state, self._go_on)
+            update = self._engine.train(weights, data, plan, state, self._go_on, residual)
             send(
                 "done", pack(update.changes, update.optimizer_state), trained=update.trained.model_dump_json()
             )
@@ -90,14 +90,13 @@ class Service:
         return bool(self._channel.receive()[0]["go_on"])
 
 
-def pack(weights: Weights, state: Weights | None = None) -> bytes:
-    groups = {"w": weights, "s": state or {}}
+def pack(weights: Weights, state: Weights | None = None, residual: Weights | None = None) -> bytes:
+    groups = {"w": weights, "s": state or {}, "r": residual or {}}
     return safetensors.torch.save(
         {g + name: tensor for g, part in groups.items() for name, tensor in part.items()}
     )
 
 
-def unpack(content: bytes) -> tuple[Weights, Weights]:
+def unpack(content: bytes) -> list[Weights]:
     tensors = safetensors.torch.load(content)
-    weights, state = ({name[1:]: tensor for name, tensor in tensors.items() if name[0] == g} for g in "ws")
-    return weights, state
+    return [{name[1:]: tensor for name, tensor in tensors.items() if name[0] == group} for group in "wsr"]

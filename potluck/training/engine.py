@@ -52,7 +52,16 @@ class Engine(Protocol):
         It says why it did, or nothing.
         """
 
-    def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update: ...
+    def train(
+        self,
+        weights: Weights,
+        data: Blocks,
+        plan: Plan,
+        state: Weights,
+        go_on: GoOn,
+        residual: Weights | None = None,
+    ) -> Update:
+        """It starts from `weights` plus the residual. The changes are from `weights`, so they include it."""
 
     def evaluate(self, weights: Weights, data: Blocks, fit: Fit) -> Score: ...
 
@@ -115,7 +124,15 @@ class LocalEngine:
         self.layout.write(self.model, weights)
         return expectation(self.model, self.objective, batch)
 
-    def train(self, weights: Weights, data: Blocks, plan: Plan, state: Weights, go_on: GoOn) -> Update:
+    def train(
+        self,
+        weights: Weights,
+        data: Blocks,
+        plan: Plan,
+        state: Weights,
+        go_on: GoOn,
+        residual: Weights | None = None,
+    ) -> Update:
         model, layout = self.model, self.layout
 
         def attempt(fit: Fit) -> Update:
@@ -123,6 +140,9 @@ class LocalEngine:
             # A half-precision model starts from a rounded copy of the weights.
             rounded = any(parameter.dtype != torch.float32 for parameter in model.parameters())
             start = layout.read(model) if rounded else weights
+            tensors = model.state_dict() if residual else {}
+            for name, ahead in (residual or {}).items():
+                tensors[name].add_(ahead.to(self._device))
             try:
                 trained, kept = train(
                     model, self.objective, data, plan.model_copy(update={"fit": fit}), state, go_on

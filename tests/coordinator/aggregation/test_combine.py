@@ -123,7 +123,7 @@ def test_decoded_updates_are_not_kept_while_the_next_is_summed(tmp_path, monkeyp
             most.append(sum(reference() is not None for reference in alive))
             yield name, values
 
-    monkeypatch.setattr("coordinator.aggregation.combine.parameters_of", watched)
+    monkeypatch.setattr("coordinator.aggregation.reading.parameters_of", watched)
     master = LAYOUT.read(MODEL)
     (update,) = stored(
         tmp_path, [{name: torch.ones_like(master[name]) for name in LAYOUT.names("parameter")}], 0
