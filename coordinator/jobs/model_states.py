@@ -26,8 +26,9 @@ from potluck.transport.worker import WorkerError
 T = TypeVar("T")
 
 _TRIES = 3
-# A whole state is due once the log has so many rounds, or is as large, or would take this long to replay.
-_MOST_LOGGED_ROUNDS, _REPLAY_SECONDS, _WRITTEN_A_SECOND = 25, 3.0, 100e6
+# A whole state is due once the log has so many rounds, or is as large, or its steps took this long.
+# A replay takes under half as long as the steps did, since it encodes nothing.
+_MOST_LOGGED_ROUNDS, _REPLAY_SECONDS, _WRITTEN_A_SECOND = 50, 6.0, 100e6
 
 
 @dataclass(frozen=True)

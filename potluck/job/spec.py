@@ -96,6 +96,11 @@ class ModelSpec(Frozen):
             return "torchscript"
         return self.name.partition(":")[0] if ":" in self.name else "built-in"
 
+    @property
+    def sized_by_job(self) -> bool:
+        """It is built in, and its size hangs on its args and the data."""
+        return self.name in ("mlp", "lenet", "cnn")
+
     def __str__(self) -> str:
         return printable(self.name or self.file or "")
 

@@ -73,7 +73,7 @@ def check_buildable(spec: ModelSpec) -> None:
     elif spec.kind == "python":
         check_factory(spec.name or "", spec.args)
     elif spec.kind != "torchscript":
-        with torch.device("meta") if spec.kind == "built-in" else torch.device("cpu"):
+        with torch.device("meta" if spec.sized_by_job else "cpu"):
             freeze(_plain(spec, (3, 4096, 4096), 2), spec.freeze or ())
 
 

@@ -133,7 +133,14 @@ class Layout(BaseModel, frozen=True):
         state = model.state_dict()
         return ((name, state[name].to("cpu", self.entries[name].dtype).contiguous()) for name in names)
 
-    def write(self, model: nn.Module, weights: Weights) -> None:
+    def write(self, model: nn.Module, weights: Weights, plus: Weights | None = None) -> None:
+        import torch
+
         state = model.state_dict()
         for name in self.entries:
-            state[name].copy_(weights[name])
+            if not (plus and name in plus):
+                state[name].copy_(weights[name])
+            elif state[name].is_cpu:
+                torch.add(weights[name], plus[name], out=state[name])
+            else:
+                state[name].copy_(weights[name] + plus[name])

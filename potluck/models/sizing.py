@@ -49,7 +49,7 @@ def within_memory(recipe: Recipe) -> Iterator[None]:
             # Tied weights are counted twice here, and a base under LoRA has no replica.
             check(total, 1 if spec.kind == "hf" else _COPIES, "at least ")
 
-    if spec.kind == "built-in" and spec.name != "resnet18":  # its size hangs on the job, and is known exactly
+    if spec.sized_by_job:
         with torch.device("meta"):
             outline = build_model(spec.name or "", spec.args, recipe.inputs.model_shape, recipe.task.outputs)
         check(sum(parameter.numel() for parameter in outline.parameters()) * 4, _COPIES_IF_TRAINED)

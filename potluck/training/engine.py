@@ -136,20 +136,21 @@ class LocalEngine:
         model, layout = self.model, self.layout
 
         def attempt(fit: Fit) -> Update:
-            layout.write(model, weights)
             # A half-precision model starts from a rounded copy of the weights.
+            # Rounding would swallow its residual, which is added afterwards.
             rounded = any(parameter.dtype != torch.float32 for parameter in model.parameters())
+            layout.write(model, weights, None if rounded else residual)
             start = layout.read(model) if rounded else weights
-            tensors = model.state_dict() if residual else {}
-            for name, ahead in (residual or {}).items():
-                tensors[name].add_(ahead.to(self._device))
             try:
                 trained, kept = train(
                     model, self.objective, data, plan.model_copy(update={"fit": fit}), state, go_on
                 )
             finally:
                 model.zero_grad()
-            return Update(trained, layout.changes_in(model, start), kept)
+            changes = layout.changes_in(model, start)
+            for name, left_out in residual.items() if residual and rounded else ():
+                changes[name].add_(left_out)
+            return Update(trained, changes, kept)
 
         return self._fitting(attempt, plan.fit, plan.spec.batch_size)
 

@@ -43,10 +43,9 @@ def test_what_is_left_out_is_sent_later_but_only_after_an_accepted_update(tmp_pa
     trainer = trainer_in(tmp_path, "topk")
     first = sent(trainer, tmp_path, 1)
     sent(trainer, tmp_path, 2, residual_from=1)  # lost on its way
-    third = sent(trainer_in(tmp_path, "topk"), tmp_path, 3, residual_from=1)  # after a restart
-    assert torch.allclose(
-        first + third + load_weights(tmp_path / "residual-3")["1.weight"], 2 * exact, atol=1e-6
-    )
+    still = trainer_in(tmp_path, "topk", train={"lr": 1e-20})  # after a restart, and it learns nothing new
+    third = sent(still, tmp_path, 3, residual_from=1)
+    assert torch.allclose(third + load_weights(tmp_path / "residual-3")["1.weight"], exact - first, atol=1e-6)
     assert torch.equal(sent(trainer, tmp_path, 4), first)  # after a rejection
     assert [path.name for path in tmp_path.glob("residual-*")] == ["residual-4"]
 

@@ -27,3 +27,18 @@ def test_a_rounds_changes_are_those_of_a_plain_loop(name):
     for key, parameter in model.named_parameters():
         expected = parameter.detach() - start[key]
         assert changes[key].is_contiguous() and (changes[key] - expected).norm() < 0.02 * expected.norm()
+
+
+def test_training_starts_from_the_residual_and_the_changes_include_it():
+    engine = LocalEngine(made := recipe((3,)), torch.device("cpu"))
+    weights, data = (
+        engine.first_weights(),
+        Blocks.of(Dataset(torch.rand(8, 3).numpy(), (torch.arange(8) % 2).numpy())),
+    )
+    residual = {name: torch.randn_like(tensor) for name, tensor in weights.items()}
+    ahead, rest = (
+        {n: weights[n] + residual[n] for n in weights},
+        (data, Plan(spec=made.train, seed=0), {}, lambda *_: True),
+    )
+    expected = {name: change + residual[name] for name, change in engine.train(ahead, *rest).changes.items()}
+    torch.testing.assert_close(engine.train(weights, *rest, residual).changes, expected)
