@@ -12,7 +12,7 @@ from collections.abc import Callable
 from benchmarks.rig import fashion
 from benchmarks.rig.memory import peak_megabytes
 from benchmarks.rig.results import federation, report, spread
-from benchmarks.rig.swarm import DATA, LightDevice, swarm
+from benchmarks.rig.swarm import DATA, LightDevice, start_all, swarm
 
 COHORT, CHURN, ROUNDS = 100, 0.1, 10
 _PATIENCE = 300
@@ -24,12 +24,6 @@ async def wait_for(condition: Callable[[], bool]) -> None:
             await asyncio.sleep(0.25)
 
 
-async def all_welcomed(devices: list[LightDevice], before: list[int]) -> None:
-    await wait_for(
-        lambda: all(device.welcomes > count for device, count in zip(devices, before, strict=True))
-    )
-
-
 async def main(count: int) -> None:
     settings = fashion.mlp_job(0, 1000, data=DATA, round={"min_devices": COHORT, "max_devices": COHORT})
     draw = random.Random(0)
@@ -38,29 +32,29 @@ async def main(count: int) -> None:
         async def after_round(number: int) -> None:
             await wait_for(lambda: bool(running.status(job, since=number)["rounds"]))
 
+        started = time.monotonic()
         async with swarm(count, running.address, running.invite(uses=count), settings["model"]) as devices:
-            started = time.monotonic()
-            await all_welcomed(devices, [0] * count)
             enrolled, job = time.monotonic() - started, await asyncio.to_thread(running.submit, settings, 1)
+            print(f"enrolled in {enrolled:.0f} s", flush=True)
             away: list[LightDevice] = []
-            with peak_megabytes(coordinator=running.server.popen.pid) as peaks:
+            with peak_megabytes(every=0.5, coordinator=running.server.popen.pid) as peaks:
                 for number in range(1, 1 + ROUNDS):
                     # In each round a tenth leave, at work or not, and those that left before come back.
                     gone = set(away)
                     back, away = away, draw.sample([d for d in devices if d not in gone], int(CHURN * count))
                     await asyncio.gather(*(device.stop() for device in away))
-                    for device in back:
-                        device.start()
-                    await after_round(number)
+                    await asyncio.gather(start_all(back), after_round(number))
+                    print(f"round {number} after {time.monotonic() - started:.0f} s", flush=True)
                     await asyncio.to_thread(running.client.post, f"jobs/{job}/resume", rounds=1)
             rounds = (await asyncio.to_thread(running.status, job))["rounds"][:ROUNDS]
 
             await asyncio.to_thread(running.server.kill)
-            started, before = time.monotonic(), [device.welcomes for device in devices]
-            for device in away:
-                device.start()
+            started = time.monotonic()
+            for device in devices:
+                device.welcomed.clear()
             await asyncio.to_thread(running.serve)
-            await all_welcomed(devices, before)
+            await start_all(away)
+            await wait_for(lambda: all(device.welcomed.is_set() for device in devices))
             returned = time.monotonic() - started
             await after_round(ROUNDS + 1)  # the one that was cut off
             figures = {

@@ -44,4 +44,4 @@ class Components:
         )
         self.streams = Streams(self.roster, self.driver, self.registry)
         self.downloads = Downloads(self.driver, self.registry, self.store)
-        self.updates = Updates(self.driver, self.registry, self.store, self.models.states)
+        self.updates = Updates(self.driver, self.downloads, self.store, self.models.states)

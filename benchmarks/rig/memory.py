@@ -8,8 +8,6 @@ from pathlib import Path
 
 import psutil
 
-_SAMPLE_SECONDS = 0.02
-
 
 def _anonymous(pid: int, descendants: bool) -> int:
     try:
@@ -22,11 +20,11 @@ def _anonymous(pid: int, descendants: bool) -> int:
 
 
 @contextlib.contextmanager
-def peak_megabytes(*, descendants: bool = True, **pids: int) -> Iterator[dict[str, int]]:
+def peak_megabytes(*, descendants: bool = True, every: float = 0.02, **pids: int) -> Iterator[dict[str, int]]:
     peaks, done = dict.fromkeys(pids, 0), threading.Event()
 
     def sample() -> None:
-        while not done.wait(_SAMPLE_SECONDS):
+        while not done.wait(every):
             for name, pid in pids.items():
                 peaks[name] = max(peaks[name], round(_anonymous(pid, descendants) / 1e6))
 

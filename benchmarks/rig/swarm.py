@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import logging
 import resource
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from potluck.transport.tokens import Token
 from protos.v1 import device_pb2 as pb
 
 DATA = {"local": "part"}
+_SIGNING_IN = 32
 _OFFER = pb.Offer(name=DATA["local"], samples=64, shape=(28, 28))
 
 
@@ -54,8 +55,8 @@ class LightDevice:
         self._connection = Connection(Address.parse(address), invite.pin, Ed25519PrivateKey.generate(), self)
         self._running: asyncio.Task[None] | None = None
         self._work: dict[int, asyncio.Task[None]] = {}
-        self._version: int | None = None
-        self.welcomes = 0
+        self._version = 0  # an agent builds that from the seed
+        self.welcomed = asyncio.Event()
 
     def start(self) -> None:
         self._running = asyncio.create_task(self._connection.run(None))
@@ -84,7 +85,8 @@ class LightDevice:
         """The invite has pinned the key already."""
 
     def on_reply(self, reply: pb.ConnectReply) -> None:
-        self.welcomes += reply.HasField("welcome")
+        if reply.HasField("welcome"):
+            self.welcomed.set()
         if reply.HasField("describe"):
             self._connection.answer(pb.Description(id=reply.describe.id, survey=SURVEY.model_dump_json()))
         if reply.HasField("assignment") and (number := reply.assignment.id) not in self._work:
@@ -126,6 +128,19 @@ class LightDevice:
                 await self._connection.call(request, lambda _: None)
 
 
+async def start_all(devices: Sequence[LightDevice]) -> None:
+    """Only so many sign in at once, since their handshakes share one process."""
+    waiting = iter(devices)
+
+    async def lane() -> None:
+        for device in waiting:
+            device.welcomed.clear()
+            device.start()
+            await device.welcomed.wait()
+
+    await asyncio.gather(*(lane() for _ in range(_SIGNING_IN)))
+
+
 @contextlib.asynccontextmanager
 async def swarm(
     count: int, address: str, invite: str, model: dict[str, Any]
@@ -136,8 +151,7 @@ async def swarm(
     token, updates = Token.parse("invite", invite), Updates(model)
     devices = [LightDevice(f"light-{number}", address, token, updates) for number in range(count)]
     try:
-        for device in devices:
-            device.start()
+        await start_all(devices)
         yield devices
     finally:
         await asyncio.gather(*(device.stop() for device in devices))

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
+import io
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from grpc import StatusCode
 
 from coordinator.devices.links import Link, Refusal
+from coordinator.devices.recent import Recent
 from coordinator.driver.loop import Driver
 from coordinator.jobs.run import script_of
 from coordinator.registry import Registry
-from coordinator.registry.retention import snapshot_before
+from coordinator.registry.retention import Rows, snapshot_before
 from coordinator.registry.tables import JobRow
 from coordinator.rounds.state import Assignment
 from coordinator.storage.blobs import Blob, LostBlobError, Store
@@ -19,6 +21,7 @@ from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import CatchUpReply, CatchUpRequest, DownloadReply, DownloadRequest
 
+_RECENT_SECONDS = 2.0
 _GONE = "that blob is not kept for this assignment."
 
 
@@ -31,6 +34,19 @@ def open_assignment(driver: Driver, link: Link, number: int) -> Assignment | Non
 class Downloads:
     def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
         self._driver, self._registry, self._store = driver, registry, store
+        self._checkpoints = Recent(registry.rounds.checkpoints, _RECENT_SECONDS, 100)
+        self._small = Recent(self._read_if_small, _RECENT_SECONDS, 256)
+
+    async def checkpoints(self, job: str, needed: Callable[[Rows], object]) -> Rows:
+        """A commit may have brought what is `needed` since they were read."""
+        if not needed(rows := await self._checkpoints.get(job)):
+            self._checkpoints.forget(job)
+            rows = await self._checkpoints.get(job)
+        return rows
+
+    def _read_if_small(self, digest: str) -> bytes | None:
+        path = self._store.path(digest)
+        return path.read_bytes() if path.stat().st_size <= CHUNK_BYTES else None
 
     async def follow(self, link: Link, reference: str) -> device_pb2.Assignment:
         own = await asyncio.to_thread(self._registry.assignments.jobs_of, link.device.id)
@@ -64,7 +80,7 @@ class Downloads:
         else:
             assignment = self._assignment(link, request.assignment)
             job, version = assignment.job, assignment.round - 1
-        kept = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
+        kept = await self.checkpoints(job, lambda rows: version in rows)
         if (start := snapshot_before(kept, version)) is None:
             raise Refusal(StatusCode.NOT_FOUND, _GONE)
 
@@ -98,10 +114,19 @@ class Downloads:
             assignment = self._assignment(link, request.assignment)
             job, column = assignment.job, await self._column(assignment, digest)
         async with self._minding_loss(job):
-            file = (await asyncio.to_thread(self._store.path, digest)).open("rb")
+            small = await self._small.get(digest)
+            file = (
+                io.BytesIO(small)
+                if small is not None
+                else (await asyncio.to_thread(self._store.path, digest)).open("rb")
+            )
         with file:
-            file.seek(min(request.offset, os.fstat(file.fileno()).st_size))
-            while block := await asyncio.to_thread(file.read, 8 * CHUNK_BYTES):
+            file.seek(min(request.offset, file.seek(0, os.SEEK_END)))
+            while (
+                block := file.read()
+                if small is not None
+                else await asyncio.to_thread(file.read, 8 * CHUNK_BYTES)
+            ):
                 for start in range(0, len(block), CHUNK_BYTES):
                     self._signed_in(link)
                     chunk = block[start : start + CHUNK_BYTES]
@@ -115,9 +140,12 @@ class Downloads:
         try:
             yield
         except FileNotFoundError:  # it has just been swept
+            self._checkpoints.forget(job)
             raise Refusal(StatusCode.NOT_FOUND, _GONE) from None
         except LostBlobError as error:
-            if await self._driver.notice_loss(job, error):
+            harm = await self._driver.notice_loss(job, error)
+            self._checkpoints.forget(job)
+            if harm:
                 raise Refusal(StatusCode.DATA_LOSS, "the coordinator's copy is damaged.") from None
             raise Refusal(StatusCode.NOT_FOUND, _GONE) from None
 
@@ -150,6 +178,9 @@ class Downloads:
         return "bytes_data" if described else await self._model_part(job.id, digest)
 
     async def _model_part(self, job: str, digest: str) -> str:
-        if not await asyncio.to_thread(self._registry.rounds.publishes, job, digest):
+        def published(rows: Rows) -> bool:
+            return any(digest in (row.published, row.delta) for row in rows.values())
+
+        if not published(await self.checkpoints(job, published)):
             raise Refusal(StatusCode.NOT_FOUND, _GONE)
         return "bytes_down"

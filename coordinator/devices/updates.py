@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from coordinator.devices.downloads import open_assignment
+from coordinator.devices.downloads import Downloads, open_assignment
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.reports import check_report
 from coordinator.driver.loop import Driver
@@ -15,7 +15,6 @@ from coordinator.driver.scores import device_columns
 from coordinator.jobs.aggregators import AggregatorError
 from coordinator.jobs.model_states import ModelStates
 from coordinator.jobs.run import Run
-from coordinator.registry import Registry
 from coordinator.rounds import events
 from coordinator.rounds.state import Assignment
 from coordinator.states import JobCode, Outcome
@@ -31,8 +30,8 @@ _STALL_SECONDS = 60.0
 
 
 class Updates:
-    def __init__(self, driver: Driver, registry: Registry, store: Store, states: ModelStates) -> None:
-        self._driver, self._registry, self._store, self._states = driver, registry, store, states
+    def __init__(self, driver: Driver, downloads: Downloads, store: Store, states: ModelStates) -> None:
+        self._driver, self._downloads, self._store, self._states = driver, downloads, store, states
         self._folder = store.folder / "incoming"
         self._folder.mkdir(exist_ok=True)
         self._receiving: dict[int, asyncio.Task[Any]] = {}
@@ -124,15 +123,20 @@ class Updates:
             partial.unlink()
             await self._refuse(assignment, Outcome.CANCELLED, "this job takes only work that was finished")
             return
-        base = await asyncio.to_thread(self._registry.rounds.checkpoint, run.id, assignment.round - 1)
+        version = assignment.round - 1
+        base = (await self._downloads.checkpoints(run.id, lambda rows: version in rows)).get(version)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
             recipe = run.prepared.recipe
             check_report(report, recipe.train, assigned, assignment.evaluate_only, recipe.own_methods)
-            scores = await asyncio.to_thread(device_columns, recipe, report.holdout)
+            scores = (
+                await asyncio.to_thread(device_columns, recipe, report.holdout)
+                if report.holdout.samples
+                else {}
+            )
             if base and report.model_hash and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
-            norm, buffer_norm = await self._states.measure(run, partial, assignment.round - 1)
+            norm, buffer_norm = await self._states.measure(run, partial, version)
         except (MalformedError, DivergedError, WorkerError) as error:
             partial.unlink()
             outcome = Outcome.DIVERGED if error.code == Code.DIVERGED else Outcome.REJECTED

@@ -28,8 +28,6 @@ def score_columns(spec: JobSpec, recipe: Recipe, scores: Sequence[Score]) -> dic
 
 def device_columns(recipe: Recipe, score: Score) -> dict[str, Any]:
     """An assignment's, from its device's score on held-out data."""
-    if not score.samples:
-        return {}
     try:
         scored = merged_scores(recipe, [score])
     except (KeyError, ValueError, IndexError, ZeroDivisionError):

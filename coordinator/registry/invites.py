@@ -49,8 +49,10 @@ class Invites:
 
 
 def redeem(session: Session, secret: bytes) -> None:
-    invite = session.scalar(select(InviteRow).filter_by(secret_hash=_hashed(secret)))
-    if invite is None or invite.state != "valid":
+    found = session.info.setdefault("invites", {})  # a whole fleet may come with the same one
+    if secret not in found:
+        found[secret] = session.scalar(select(InviteRow).filter_by(secret_hash=_hashed(secret)))
+    if (invite := found[secret]) is None or invite.state != "valid":
         state = invite.state if invite else "not one that this coordinator made"
         raise InviteRefusedError(
             f"the invite is {state}. Ask the owner for a new one (`coordinator invite`)."

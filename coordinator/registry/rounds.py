@@ -118,14 +118,6 @@ class Rounds:
         with self._database.reading() as session:
             return {row.version: row for row in session.scalars(select(CheckpointRow).filter_by(job_id=job))}
 
-    def publishes(self, job: str, digest: str) -> bool:
-        """Whether the blob is one of the job's snapshots or deltas."""
-        named = (CheckpointRow.published == digest) | (CheckpointRow.delta == digest)
-        with self._database.reading() as session:
-            return (
-                session.scalar(select(CheckpointRow.version).filter_by(job_id=job).where(named)) is not None
-            )
-
     def checkpoint(self, job: str, version: int) -> CheckpointRow | None:
         with self._database.reading() as session:
             return session.get(CheckpointRow, (job, version))

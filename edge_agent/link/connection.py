@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import logging
+import random
 import time
 from typing import Awaitable, Callable, Protocol, TypeVar
 
@@ -68,6 +70,8 @@ class Connection:
                     self._certificate = None  # the key may have a new one
                 if self._answered:
                     waits, ever_answered = delays(), True
+                    if self._pace > protocol.HEARTBEAT_SECONDS:  # a large fleet must not return all at once
+                        waits = (random.uniform(0, 2 * self._pace) for _ in itertools.count())
                 out_of_patience = first_patience is not None and time.monotonic() - started >= first_patience
                 # Later on, a stranger at the address is more likely a hotel's portal than a mistake.
                 if not ever_answered and (out_of_patience or isinstance(error, WrongServerError)):
