@@ -5,6 +5,7 @@ from coordinator.devices.links import Links
 from coordinator.devices.roster import Roster
 from coordinator.devices.stream import Streams
 from coordinator.devices.updates import Updates
+from coordinator.driver.counters import Counters
 from coordinator.driver.loop import Driver
 from coordinator.identity import Identity
 from coordinator.jobs.models import Models
@@ -15,6 +16,7 @@ from coordinator.listening import Options
 from coordinator.registry import Registry
 from coordinator.storage.backends import spare_if_out_of_step
 from coordinator.storage.blobs import Store
+from coordinator.storage.outages import Storage
 from potluck.coordinator_home import CoordinatorHome
 from protos.v1.worker_pb2 import Trust
 
@@ -32,16 +34,17 @@ class Components:
         self.uploads = Uploads(home.scratch)
         trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
         self.models = Models(self.registry, self.store, home.scratch, trust)
-        self.links = Links()
+        self.links, self.storage, self.counters = Links(), Storage(), Counters()
         self.driver = Driver(
-            self.registry, self.store, self.models, self.links.send, self.links.ask, options.allowed_code
+            registry, store, self.storage, self.models, self.links, self.counters, options.allowed_code
         )
         self.submissions = Submissions(
-            self.registry, self.store, self.driver.storage, self.uploads, self.models, options.allowed_code
+            registry, store, self.storage, self.uploads, self.models, options.allowed_code
         )
         self.roster = Roster(
-            self.registry, self.driver, self.links, identity.certificate.pin, options.auto_approve
+            registry, self.storage, self.driver, self.links, identity.certificate.pin, options.auto_approve
         )
-        self.streams = Streams(self.roster, self.driver, self.registry)
-        self.downloads = Downloads(self.driver, self.registry, self.store)
-        self.updates = Updates(self.driver, self.downloads, self.store, self.models.states)
+        runs = self.models.states.runs
+        self.streams = Streams(self.roster, self.driver, registry, self.storage, runs)
+        self.downloads = Downloads(self.driver, registry, store, runs)
+        self.updates = Updates(self.driver, self.downloads, store, self.models.states)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from coordinator.components import Components
 from coordinator.registry.heartbeat import BEAT_SECONDS
 from coordinator.registry.postgres import DEPOSED
+from coordinator.rounds import events
 from potluck.errors import PotluckError, StorageError, first_line
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ async def _put_away_idle(components: Components) -> None:
         with contextlib.suppress(StorageError, OSError):
             logged = await asyncio.to_thread(components.registry.rounds.jobs_with_logs)
             for job in {*logged, *states.aggregators.jobs} - broken:
-                live = components.driver.scheduler.jobs.get(job)
+                live = components.driver.view.jobs.get(job)
                 idle = time.monotonic() - states.aggregators.idle_since(job) > _IDLE_SECONDS
                 if not (live and live.state.active) or (idle and not live.assignments):
                     try:
@@ -64,8 +65,7 @@ async def _sweep(components: Components) -> None:
         await asyncio.sleep(_SWEEP_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_TIDY_SECONDS):
-                await components.driver.blobs_released.wait()
-        components.driver.blobs_released.clear()
+                await components.driver.blobs_released()
 
 
 async def _tidy(components: Components) -> None:
@@ -83,30 +83,26 @@ async def _tidy(components: Components) -> None:
 
 
 async def _forget_the_replaced(components: Components) -> None:
-    scheduler = components.driver.scheduler
-    busy = {a.worker.device for job in scheduler.jobs.values() for a in job.assignments.values()}
-    busy.update(scheduler.fleet.devices, scheduler.fleet.expected)
     with contextlib.suppress(StorageError):
-        for device in await asyncio.to_thread(components.registry.ephemeral.forget, busy):
-            scheduler.fleet.standings.pop(device, None)
+        busy = components.driver.view.devices_in_use()
+        if forgotten := await asyncio.to_thread(components.registry.ephemeral.forget, busy):
+            components.driver.post(events.DevicesForgotten(tuple(forgotten)))
 
 
 async def _beat(components: Components) -> None:
     """Notes in the registry what only the scheduler knows, soon after it changes."""
-    scheduler, noted, noted_at = components.driver.scheduler, None, -math.inf
+    view, noted, noted_at = components.driver.view, None, -math.inf
     while True:
         if components.registry.database.backend.deposed:
             raise PotluckError(f"{DEPOSED}. Run only one.")
         now = time.monotonic()
         jobs = {
-            job.id: {"reason": job.reason, "code": job.code, "left_out": scheduler.left_out(job.id, now)}
-            for job in scheduler.jobs.values()
+            job.id: {"reason": job.reason, "code": job.code, "left_out": view.left_out(job.id, now)}
+            for job in view.jobs.values()
             if job.state.active
         }
-        resting = {device.id: device.resting for device in scheduler.fleet.devices.values() if device.resting}
-        if not components.driver.storage.trouble and (
-            (jobs, resting) != noted or now - noted_at > BEAT_SECONDS
-        ):
+        resting = {device.id: device.resting for device in view.online.values() if device.resting}
+        if not components.storage.trouble and ((jobs, resting) != noted or now - noted_at > BEAT_SECONDS):
             noted, noted_at = (jobs, resting), now
             await _attempt(functools.partial(components.registry.heartbeat.beat, jobs, resting))
         await asyncio.sleep(_NEWS_SECONDS)

@@ -63,7 +63,7 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
         components.streams,
         components.downloads,
         components.updates,
-        components.driver.storage,
+        components.storage,
     )
     try:
         devices, port = device_server(service, components.identity, options.listen)
@@ -79,7 +79,7 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
         await components.models.states.aggregators.start()
         await components.driver.restore()  # every job is back before anyone can ask
         await devices.start()
-        await components.driver.storage.insist(lambda: _announce(components, listen, http))
+        await components.storage.insist(lambda: _announce(components, listen, http))
         await asyncio.gather(keep_house(components), owners.serve([http_socket]))
 
     tasks = [asyncio.ensure_future(work) for work in (stop.wait(), components.driver.run(), open_doors())]

@@ -65,9 +65,9 @@ class Predictor:
                     batch = _Batch(objective, self._built, np.array(x[start : start + _AT_ONCE]), reading)
                     predictions = objective.task.predict(batch)
                 yield from zip(names[start:], predictions)
-        notices += [*source.skipped.notices, *reading.notices]
-        if reading.cut:
-            notices.append(f"cut {count(reading.cut, 'sample')} short, to the tokens that the model reads")
+        notices += [*source.skipped.notices, *source.notices]
+        if source.cut:
+            notices.append(f"cut {count(source.cut, 'sample')} short, to the tokens that the model reads")
 
 
 class _Batch:

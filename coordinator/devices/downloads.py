@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import io
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 
 from grpc import StatusCode
 
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.recent import Recent
 from coordinator.driver.loop import Driver
-from coordinator.jobs.run import script_of
+from coordinator.jobs.run import Run, script_of
 from coordinator.registry import Registry
 from coordinator.registry.retention import Rows, snapshot_before
 from coordinator.registry.tables import JobRow
@@ -25,15 +25,9 @@ _RECENT_SECONDS = 2.0
 _GONE = "that blob is not kept for this assignment."
 
 
-def open_assignment(driver: Driver, link: Link, number: int) -> Assignment | None:
-    assignment = driver.scheduler.find(number)
-    mine = assignment and assignment.worker.device == link.device.id
-    return assignment if assignment and mine and not assignment.received else None
-
-
 class Downloads:
-    def __init__(self, driver: Driver, registry: Registry, store: Store) -> None:
-        self._driver, self._registry, self._store = driver, registry, store
+    def __init__(self, driver: Driver, registry: Registry, store: Store, runs: Mapping[str, Run]) -> None:
+        self._driver, self._registry, self._store, self._runs = driver, registry, store, runs
         self._checkpoints = Recent(registry.rounds.checkpoints, _RECENT_SECONDS, 100)
         self._small = Recent(self._read_if_small, _RECENT_SECONDS, 256)
 
@@ -132,7 +126,7 @@ class Downloads:
                     chunk = block[start : start + CHUNK_BYTES]
                     if assignment:
                         self._assignment(link, assignment.id)
-                        self._driver.traffic[assignment.id][column] += len(chunk)
+                        self._driver.count_bytes(assignment.id, column, len(chunk))
                     yield DownloadReply(chunk=chunk)
 
     @contextlib.asynccontextmanager
@@ -162,13 +156,13 @@ class Downloads:
         return link
 
     def _assignment(self, link: Link, number: int) -> Assignment:
-        if assignment := open_assignment(self._driver, link, number):
+        if assignment := self._driver.view.awaited_from(link.device.id, number):
             return assignment
         raise Refusal(StatusCode.FAILED_PRECONDITION, "that assignment has ended.")
 
     async def _column(self, assignment: Assignment, digest: str) -> str:
         """Under which heading the bytes are counted."""
-        run = self._driver.runs[assignment.job]
+        run = self._runs[assignment.job]
         data = {run.shards[index].blob.sha256.hex() for index in assignment.shards}
         data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob, run.script) if blob)
         return "bytes_data" if digest in data else await self._model_part(assignment.job, digest)

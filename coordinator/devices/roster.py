@@ -18,6 +18,7 @@ from coordinator.registry.tables import DeviceRow
 from coordinator.rounds import events
 from coordinator.rounds.state import Device
 from coordinator.states import Admission
+from coordinator.storage.outages import Storage
 from potluck.errors import NotFoundError, PotluckError
 from potluck.text import printable
 from potluck.transport.protocol import pairing_code
@@ -65,9 +66,15 @@ class _Arrival(NamedTuple):
 
 class Roster:
     def __init__(
-        self, registry: Registry, driver: Driver, links: Links, pin: bytes, auto_approve: bool
+        self,
+        registry: Registry,
+        storage: Storage,
+        driver: Driver,
+        links: Links,
+        pin: bytes,
+        auto_approve: bool,
     ) -> None:
-        self._registry, self._driver, self.links = registry, driver, links
+        self._registry, self._storage, self._driver, self.links = registry, storage, driver, links
         self.pin, self._auto_approve = pin, auto_approve
         self._changing = asyncio.Lock()  # a revocation must not slip between a check and its welcome
         self._arrivals, self._departures = Batches(self._admit_all), Batches(self._record_departures)
@@ -162,14 +169,14 @@ class Roster:
         link.end("the connection closed")
         reason, at = link.ending.result().reason, time.time()
         if self.links.remove(link):
-            self._driver.mailbox.post(events.DeviceOffline(link.device.id))
+            self._driver.post(events.DeviceOffline(link.device.id))
             if not link.welcomed:
                 self._count_pending()
         log.info("%s is offline: %s", link.device.name, reason)
         self._departures.add((link.connection, reason, at))
 
     async def _record_departures(self, endings: list[tuple[int, str, float]]) -> list[None]:
-        await self._driver.storage.insist(lambda: self._registry.devices.disconnect(endings))
+        await self._storage.insist(lambda: self._registry.devices.disconnect(endings))
         return [None] * len(endings)
 
     async def approve(self, reference: str) -> DeviceRow:
@@ -182,7 +189,7 @@ class Roster:
                 link.device = device
                 self._welcome(link)
                 self._count_pending()
-            await self._driver.mailbox.deliver(events.DeviceReleased(device.id))
+            await self._driver.deliver(events.DeviceReleased(device.id))
             return device
 
     async def revoke(self, reference: str) -> DeviceRow:
@@ -220,7 +227,7 @@ class Roster:
         device.admission, device.reason = admission, reason
         if link := self.links.by_device.get(device.id):
             link.end(reason, _revoked(device) if admission == Admission.REVOKED else _unknown())
-        await self._driver.mailbox.deliver(events.DeviceRemoved(device.id, reason))
+        await self._driver.deliver(events.DeviceRemoved(device.id, reason))
 
     def _welcome(self, link: Link) -> None:
         row, link.welcomed = link.device, True
@@ -230,12 +237,12 @@ class Roster:
             row.id, row.name, link.features, len(accelerators), frozenset(row.offers), link.resting
         )
         device.quarantined = row.admission == Admission.QUARANTINED
-        self._driver.mailbox.post(events.DeviceOnline(device, link.held))
+        self._driver.post(events.DeviceOnline(device, link.held))
         log.info(
             "%s is online (%s)", row.name, ", ".join(accelerator["name"] for accelerator in accelerators)
         )
 
     def _count_pending(self) -> None:
-        self._driver.mailbox.post(
+        self._driver.post(
             events.PendingDevices(sum(not link.welcomed for link in self.links.by_device.values()))
         )

@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import time
+from collections.abc import Mapping
 
 import grpc
 from grpc import StatusCode
@@ -12,10 +13,12 @@ from coordinator.devices.links import Link, Refusal
 from coordinator.devices.roster import Roster
 from coordinator.driver.failures import outcome_of, reason_of
 from coordinator.driver.loop import Driver
+from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.ephemeral import SAID_GOODBYE
 from coordinator.rounds import events
 from coordinator.states import JobCode
+from coordinator.storage.outages import Storage
 from potluck.text import printable
 from potluck.transport import protocol
 from protos.v1 import device_pb2
@@ -26,7 +29,10 @@ MAX_SIGN_INS = 512
 
 
 class Streams:
-    def __init__(self, roster: Roster, driver: Driver, registry: Registry) -> None:
+    def __init__(
+        self, roster: Roster, driver: Driver, registry: Registry, storage: Storage, runs: Mapping[str, Run]
+    ) -> None:
+        self._storage, self._runs = storage, runs
         self._roster, self._driver, self._registry = roster, driver, registry
         self._signing_in = 0
 
@@ -96,12 +102,9 @@ class Streams:
                 link.hear_answer(request.description)
 
     async def _on_failure(self, link: Link, failure: Failure) -> None:
-        assignment = self._driver.scheduler.find(failure.assignment)
-        if assignment and assignment.worker.device == link.device.id:
-            reason = reason_of(failure, self._driver.runs[assignment.job].prepared.recipe.inputs.column_names)
-            await self._driver.mailbox.deliver(
-                events.AssignmentFailed(assignment.id, outcome_of(failure), reason)
-            )
+        if assignment := self._driver.view.awaited_from(link.device.id, failure.assignment):
+            reason = reason_of(failure, self._runs[assignment.job].prepared.recipe.inputs.column_names)
+            await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome_of(failure), reason))
 
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
@@ -109,13 +112,13 @@ class Streams:
         link.losses = {number: loss for number, loss in heartbeat.losses.items() if math.isfinite(loss)}
         if (resting := printable(heartbeat.resting, 100)) != link.resting:
             link.resting = resting
-            self._driver.mailbox.post(events.DeviceResting(link.device.id, resting))
+            self._driver.post(events.DeviceResting(link.device.id, resting))
         if link.outbox.empty():  # a device that never reads must not fill our memory
-            reason, code = self._driver.scheduler.idle_reason(link.device.id, time.monotonic())
-            trouble = self._driver.storage.trouble
+            reason, code = self._driver.view.idle_reason(link.device.id, time.monotonic())
+            trouble = self._storage.trouble
             pulse = Pulse(
                 idle_reason=trouble or reason,
-                no_active_job=not any(job.state.active for job in self._driver.scheduler.jobs.values()),
+                no_active_job=not any(job.state.active for job in self._driver.view.jobs.values()),
                 mid_round=code == JobCode.MID_ROUND and not trouble,
             )
             link.outbox.put_nowait(ConnectReply(pulse=pulse))
@@ -123,7 +126,7 @@ class Streams:
     async def _speak(self, link: Link, context: Context) -> None:
         async def write(reply: ConnectReply) -> None:
             if reply.WhichOneof("kind") in ("welcome", "pulse", "assignment"):
-                working = self._driver.scheduler.has_work(link.device.id)
+                working = self._driver.view.has_work(link.device.id)
                 link.set_pace(protocol.HEARTBEAT_SECONDS if working else self._roster.links.idle_pace)
                 reply.heartbeat_seconds = link.pace
             await context.write(reply)

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from coordinator.devices.downloads import Downloads, open_assignment
+from coordinator.devices.downloads import Downloads
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.reports import check_report
 from coordinator.driver.loop import Driver
@@ -38,7 +38,7 @@ class Updates:
         self._taking: dict[int, asyncio.Task[None]] = {}
 
     def offset(self, link: Link, request: UploadOffsetRequest) -> int:
-        if not open_assignment(self._driver, link, request.assignment):
+        if not self._driver.view.awaited_from(link.device.id, request.assignment):
             return 0
         partial = self._partial(request.assignment, request.sha256)
         return partial.stat().st_size if partial.exists() else 0
@@ -50,11 +50,11 @@ class Updates:
         header = first.header
         if header.assignment in self._taking:
             await asyncio.wait([self._taking[header.assignment]])
-        assignment = open_assignment(self._driver, link, header.assignment)
+        assignment = self._driver.view.awaited_from(link.device.id, header.assignment)
         if assignment is None:  # a repeat, or too late; either way the device has nothing left to do
-            await self._driver.mailbox.deliver(events.Tick())
+            await self._driver.deliver(events.Tick())
             return
-        run = self._driver.runs[assignment.job]
+        run = self._states.runs[assignment.job]
         if header.update.size > run.prepared.layout.largest_delta:
             await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
             return
@@ -70,7 +70,7 @@ class Updates:
         for path in named_like(self._folder, r"[0-9]+-[0-9a-f]{64}"):
             number = int(path.name.partition("-")[0])
             if not (
-                self._driver.scheduler.find(number) or number in self._receiving or number in self._taking
+                self._driver.view.assignment(number) or number in self._receiving or number in self._taking
             ):
                 path.unlink(missing_ok=True)
 
@@ -143,7 +143,7 @@ class Updates:
             await self._refuse(assignment, outcome, str(error))
             return
         except AggregatorError as error:  # no fault of the device's
-            await self._driver.mailbox.deliver(events.JobFailed(run.id, str(error), JobCode.NONE))
+            await self._driver.deliver(events.JobFailed(run.id, str(error), JobCode.NONE))
             return
         columns = (
             "samples",
@@ -168,10 +168,10 @@ class Updates:
             event = events.UpdateArrived(
                 assignment.id, report.trained, report.train_loss, report.download_seconds
             )
-            await self._driver.mailbox.deliver(event, arrival)
+            await self._driver.deliver(event, arrival)
 
     async def _refuse(self, assignment: Assignment, outcome: Outcome, reason: str) -> None:
-        await self._driver.mailbox.deliver(events.AssignmentFailed(assignment.id, outcome, reason))
+        await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome, reason))
 
 
 async def _read(context: Context) -> UploadRequest | None:

@@ -44,7 +44,7 @@ def messages_for(
             manifest=run.manifest.to_wire() if run.manifest else None,
             shards=assignment.shards,
             # From the device's name, not its key, so that an experiment can be repeated on new devices.
-            seed=_seed(run.spec.seed, number, name, assignment.worker.slot),
+            seed=seed_for(run.spec.seed, number, name, assignment.worker.slot),
             residual_from=residual,
             delta=delta,
             evaluate_only=assignment.evaluate_only,
@@ -67,5 +67,5 @@ def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     return min(math.ceil(train.epochs * samples / train.batch_size), 10**9)
 
 
-def _seed(*parts: object) -> int:
+def seed_for(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])

@@ -10,13 +10,14 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
 from coordinator.aggregation.strategies import is_own
 from coordinator.driver.assignment_messages import messages_for
-from coordinator.driver.background import Ask, Background
+from coordinator.driver.background import Background
 from coordinator.driver.counters import Counters
 from coordinator.driver.mailbox import Letter, Mailbox
 from coordinator.driver.recorder import Recorder
@@ -41,37 +42,59 @@ from protos.v1.device_pb2 import ConnectReply
 log = logging.getLogger(__name__)
 
 
+class Devices(Protocol):
+    def send(self, device: str, reply: ConnectReply) -> None: ...
+    async def ask(self, device: str, question: device_pb2.Describe) -> device_pb2.Description | None: ...
+
+
 class Driver:
+    """Others tell it events, and read `view`. They change its state in no other way."""
+
     def __init__(
         self,
         registry: Registry,
         store: Store,
+        storage: Storage,
         models: Models,
-        send: Callable[[str, ConnectReply], None],
-        ask: Ask,
+        devices: Devices,
+        counters: Counters,
         allowed_code: Sequence[str],
     ) -> None:
-        self._registry, self._store, self._send = registry, store, send
-        self._allowed_code, self._models = allowed_code, models
-        self.scheduler = Scheduler(registry.assignments.next_id())
-        self.mailbox, self.storage = Mailbox(), Storage()
-        self.counters = Counters()
-        self.runs = models.states.runs
+        self._registry, self._store, self._storage, self._send = registry, store, storage, devices.send
+        self._allowed_code, self._models, self._counters = allowed_code, models, counters
+        self._scheduler, self._mailbox = Scheduler(registry.assignments.next_id()), Mailbox()
+        self._runs = models.states.runs
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
-        self.traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
-        self.blobs_released = asyncio.Event()
+        self._traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._released = asyncio.Event()
         self._recorder = Recorder(registry)
-        self._background = Background(registry, store, self.storage, models, self.mailbox, ask)
+        self._background = Background(registry, store, storage, models, self._mailbox, devices.ask)
+        self.view = self._scheduler.view
+
+    def post(self, event: events.Event) -> None:
+        self._mailbox.post(event)
+
+    async def deliver(self, event: events.Event, enclosure: object = None) -> None:
+        """Returns once every action that the event caused has been carried out."""
+        await self._mailbox.deliver(event, enclosure)
+
+    def count_bytes(self, assignment: int, column: str, size: int) -> None:
+        self._traffic[assignment][column] += size
+
+    async def blobs_released(self) -> None:
+        """Returns once some may have fallen out of use."""
+        await self._released.wait()
+        self._released.clear()
 
     async def restore(self) -> None:
         """Queues everything that was going on when the coordinator last ran."""
-        await self.storage.insist(self._registry.assignments.cancel_orphans)
-        self.mailbox.post(events.Restarted(await self.storage.insist(self._registry.devices.recover)))
+        await self._storage.insist(self._registry.assignments.cancel_orphans)
+        self._mailbox.post(events.Restarted(await self._storage.insist(self._registry.devices.recover)))
         loaded = set()
-        for row in await self.storage.insist(self._registry.jobs.all):
+        for row in await self._storage.insist(self._registry.jobs.all):
             if not JobState(row.state).ended:
                 try:
-                    await self.load(row)
+                    await self._load(row)
                     loaded.add(row.id)
                 except (ValueError, DecodeError, PotluckError) as error:
                     reason = f"it cannot be loaded: {printable(str(error), 1000)}"
@@ -79,26 +102,30 @@ class Driver:
                     self._registry.jobs.save(
                         row.id, JobState.FAILED, reason, JobCode.DAMAGED, row.target, row.rounds
                     )
-        for round_ in await self.storage.insist(self._registry.rounds.unscored):
+        for round_ in await self._storage.insist(self._registry.rounds.unscored):
             if round_.job_id not in loaded:
                 self._background.evaluate(round_.job_id, round_.number)
-        await self.mailbox.deliver(events.Tick())
+        await self._mailbox.deliver(events.Tick())
 
-    async def load(self, row: JobRow) -> Letter:
-        run = await self.storage.insist(lambda: Run.load(row, self._registry, self._store))
-        await self.storage.insist(lambda: check_state(row.id, self._registry, self._store))
-        job = await self.storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
+    async def add(self, row: JobRow) -> None:
+        """Returns once the scheduler has the job."""
+        await (await self._load(row)).handled.wait()
+
+    async def _load(self, row: JobRow) -> Letter:
+        run = await self._storage.insist(lambda: Run.load(row, self._registry, self._store))
+        await self._storage.insist(lambda: check_state(row.id, self._registry, self._store))
+        job = await self._storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
         try:
             await check_code(run.spec, self._allowed_code, self._models)
         except PotluckError as error:  # its code was allowed when it was submitted, and is not now
             job.state = JobState.PAUSED
             job.explain(f"{error} Then resume the job.")
-            await self.storage.insist(
+            await self._storage.insist(
                 lambda: self._registry.jobs.save(
                     job.id, job.state, job.reason, job.code, job.target, job.rounds
                 )
             )
-        letter = self.mailbox.post(events.JobAdded(job), run)
+        letter = self._mailbox.post(events.JobAdded(job), run)
         for number in sorted(job.unscored) if run.tested else ():
             self._background.evaluate(job.id, number)
         return letter
@@ -109,7 +136,7 @@ class Driver:
             await self._models.states.save(job)  # from memory, after which the log is not needed
         damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
         if damage.harm == Harm.STOP:
-            await self.mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
+            await self._mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
         return damage.harm
 
     async def run(self) -> None:
@@ -117,30 +144,30 @@ class Driver:
             while True:
                 letter = await self._next_letter()
                 if isinstance(letter.enclosure, Run):
-                    self.runs[letter.enclosure.id] = letter.enclosure
-                if self.storage.take_news():
-                    self.scheduler.excuse(time.monotonic())
-                for action in self.scheduler.handle(letter.event, time.monotonic()):
+                    self._runs[letter.enclosure.id] = letter.enclosure
+                if self._storage.take_news():
+                    self._scheduler.excuse(time.monotonic())
+                for action in self._scheduler.handle(letter.event, time.monotonic()):
                     await self._perform(action, letter)
-                for job in self.runs.keys() - self.scheduler.jobs.keys():
-                    del self.runs[job]
+                for job in self._runs.keys() - self._scheduler.jobs.keys():
+                    del self._runs[job]
                 letter.handled.set()
         finally:
             await self._background.stop()
 
     async def _next_letter(self) -> Letter:
-        wait = self.scheduler.wake - time.monotonic()
+        wait = self._scheduler.wake - time.monotonic()
         try:
             async with asyncio.timeout(wait if math.isfinite(wait) else None):
-                return await self.mailbox.letters.get()
+                return await self._mailbox.letters.get()
         except TimeoutError:
             return Letter(events.Tick())
 
     async def _perform(self, action: actions.Action, letter: Letter) -> None:
-        insist = self.storage.insist
+        insist = self._storage.insist
         match action:
             case actions.Prepare():
-                self._background.prepare(self.runs[action.job], action)
+                self._background.prepare(self._runs[action.job], action)
             case actions.Assign():
                 await insist(lambda: self._recorder.assign(action))
                 self._send_assignments(action.assignments)
@@ -149,19 +176,19 @@ class Driver:
             case actions.Hurry(assignment):
                 self._hurry(assignment)
             case actions.Keep(assignment):
-                traffic = self.traffic.pop(assignment.id, Counter())
+                traffic = self._traffic.pop(assignment.id, Counter())
                 await insist(lambda: self._recorder.keep(assignment.id, letter.enclosure, traffic))
             case actions.Settle(assignment):
-                traffic = self.traffic.pop(assignment.id, Counter())
+                traffic = self._traffic.pop(assignment.id, Counter())
                 await insist(lambda: self._recorder.settle(action, traffic))
                 self._tell([action])
             case actions.Aggregate():
-                self._background.aggregate(self.runs[action.job], action)
+                self._background.aggregate(self._runs[action.job], action)
             case actions.Commit():
-                run = self.runs[action.job]
+                run = self._runs[action.job]
                 row = await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
-                self.storage.note_progress()
-                self.counters.round(row)
+                self._storage.note_progress()
+                self._counters.round(row)
                 took = format_duration(row.seconds)
                 devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
                 log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
@@ -173,27 +200,30 @@ class Driver:
                     self._background.heed_patience(run.id, run.spec)
                 self._tell(action.settled)
             case actions.RecordScores():
-                await insist(lambda: self._recorder.scores(self.runs[action.job], action))
+                await insist(lambda: self._recorder.scores(self._runs[action.job], action))
                 self._tell(action.settled)
             case actions.SaveJob(job, state, reason, code):
                 await insist(
                     lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)
                 )
-                log.info("%s: %s%s", self.runs[job].spec.name, state, f" ({reason})" if reason else "")
+                log.info("%s: %s%s", self._runs[job].spec.name, state, f" ({reason})" if reason else "")
                 if not state.active:
                     # An owner's strategy may be stuck. Any other step is worth its end.
-                    self._background.put_away(job, state.ended and is_own(self.runs[job].spec))
-                self.blobs_released.set()
+                    self._background.put_away(job, state.ended and is_own(self._runs[job].spec))
+                self._released.set()
             case actions.Quarantine(worker, reason):
                 await insist(
                     lambda: self._registry.devices.admit(worker.device, Admission.QUARANTINED, reason)
                 )
-                log.warning("%s is quarantined: %s", self.scheduler.fleet.name(worker), reason)
+                log.warning("%s is quarantined: %s", self._scheduler.fleet.name(worker), reason)
 
     def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
         """In the background, since an owner's strategy has a say in them."""
-        run, names = self.runs[assignments[0].job], [self.scheduler.fleet.name(a.worker) for a in assignments]
-        job = self.scheduler.jobs.get(run.id)
+        run, names = (
+            self._runs[assignments[0].job],
+            [self._scheduler.fleet.name(a.worker) for a in assignments],
+        )
+        job = self._scheduler.jobs.get(run.id)
         rounds = job.rounds if job else run.spec.rounds
 
         async def send() -> None:
@@ -202,7 +232,7 @@ class Driver:
             )
             config = await self._models.states.device_config(run, assignments[0].round, max(1, cohort))
             for assignment, message in zip(assignments, messages, strict=False):
-                if self.scheduler.find(assignment.id):
+                if self._scheduler.find(assignment.id):
                     message.config.update(config)
                     self._send(assignment.worker.device, ConnectReply(assignment=message))
                     if assignment.hurried:
@@ -217,12 +247,12 @@ class Driver:
         )
 
     def _tell(self, settled: Sequence[actions.Settle]) -> None:
-        self.blobs_released.set()
+        self._released.set()
         for action in settled:
             worker = action.assignment.worker
-            self.counters.assignment(action.outcome)
+            self._counters.assignment(action.outcome)
             if action.outcome not in (Outcome.ACCEPTED, Outcome.CANCELLED):
-                name = self.scheduler.fleet.name(worker)
+                name = self._scheduler.fleet.name(worker)
                 log.info(
                     "%s, round %d: %s (%s)", name, action.assignment.round, action.outcome, action.reason
                 )

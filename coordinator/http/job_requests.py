@@ -20,12 +20,12 @@ from coordinator.storage.damage import explained
 async def submit_job(components: Components, submission: Submission) -> Submitted:
     checked = await components.submissions.submit(submission)
     if not submission.check:
-        await (await components.driver.load(checked.row)).handled.wait()
+        await components.driver.add(checked.row)
     return Submitted.of(checked, submission.check)
 
 
 async def latest_loss(components: Components, job: JobRow) -> float | None:
-    live, losses = components.driver.scheduler.jobs.get(job.id), []
+    live, losses = components.driver.view.jobs.get(job.id), []
     for assignment in live.assignments.values() if live else ():
         link = components.links.by_device.get(assignment.worker.device)
         if assignment.loss is not None and not assignment.evaluate_only:
@@ -41,14 +41,14 @@ async def latest_loss(components: Components, job: JobRow) -> float | None:
 async def job_status(components: Components, job: JobRow, since: int = 1) -> JobStatus:
     rounds = await asyncio.to_thread(components.registry.rounds.since, job.id, since)
     best = await asyncio.to_thread(components.registry.rounds.best, job.id)
-    summary = JobSummary.of(job, components.driver)
+    summary = JobSummary.of(job, components)
     verdict = await asyncio.to_thread(diagnosis, job, best, components.registry)
     return JobStatus(
         **summary.model_dump(),
         train_loss=await latest_loss(components, job),
         best_round=best.number if best else None,
         stalled=summary.state != job.state,
-        left_out=components.driver.scheduler.left_out(job.id, time.monotonic()),
+        left_out=components.driver.view.left_out(job.id, time.monotonic()),
         settings=job.settings,
         given=job.given,
         choices=job.choices,

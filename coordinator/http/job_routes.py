@@ -40,10 +40,10 @@ def job_routes(components: Components) -> APIRouter:
             raise PotluckError(
                 f'the job "{job.name}" has ended ({job.state}). `coordinator jobs` lists the others.'
             )
-        if driver.storage.trouble:
-            raise StorageError(driver.storage.trouble)
-        await driver.mailbox.deliver(event)
-        return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), driver)
+        if components.storage.trouble:
+            raise StorageError(components.storage.trouble)
+        await driver.deliver(event)
+        return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), components)
 
     @router.post("/uploads", status_code=201)
     async def upload(request: Request) -> dict[str, str]:
@@ -56,7 +56,7 @@ def job_routes(components: Components) -> APIRouter:
 
     @router.get("/jobs")
     async def jobs() -> list[JobSummary]:
-        return [JobSummary.of(row, driver) for row in await asyncio.to_thread(registry.jobs.all)]
+        return [JobSummary.of(row, components) for row in await asyncio.to_thread(registry.jobs.all)]
 
     @router.get("/jobs/{job}")
     async def status(job: Job, since: Annotated[int, Query(ge=0, le=_LARGEST)] = 1) -> JobStatus:
@@ -76,9 +76,9 @@ def job_routes(components: Components) -> APIRouter:
                 f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
             )
         if job.state in (JobState.FINISHED, JobState.FAILED):
-            await driver.mailbox.deliver(events.Tick())  # all that its ending caused is recorded now
+            await driver.deliver(events.Tick())  # all that its ending caused is recorded now
             job.state = JobState.PAUSED
-            await driver.load(job)
+            await driver.add(job)
         return await change(
             job, events.JobResumed(job.id, body.rounds, body.total_rounds), not JobState(job.state).ended
         )
@@ -94,7 +94,7 @@ def job_routes(components: Components) -> APIRouter:
         if revivable and await asyncio.to_thread(has_lost_blobs, components, job):
             ending = JobState.CANCELLED, "cancelled by the owner", JobCode.DAMAGED
             await asyncio.to_thread(registry.jobs.save, job.id, *ending, job.target, job.rounds)
-            return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), driver)
+            return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), components)
         return await change(job, events.JobCancelled(job.id), not JobState(job.state).ended)
 
     @router.get("/jobs/{job}/model", response_class=FileResponse)

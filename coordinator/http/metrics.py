@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from coordinator.components import Components
 from coordinator.registry import Registry
-from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Job
+from coordinator.rounds.view import View
 from coordinator.states import Admission, JobState
 from potluck.errors import StorageError
 
@@ -37,18 +37,18 @@ def metrics_routes(components: Components) -> APIRouter:
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
-        gauges, scheduler = _Gauges(), components.driver.scheduler
-        _from_memory(gauges, scheduler)
+        gauges, view = _Gauges(), components.driver.view
+        _from_memory(gauges, view)
         trouble = Gauge(
             "potluck_storage_trouble", "1 while storage refuses writes.", registry=gauges.registry
         )
-        trouble.set(bool(components.driver.storage.trouble))
-        online = sum(not device.quarantined for device in scheduler.fleet.devices.values())
-        jobs = [(job.id, job.committed) for job in scheduler.jobs.values() if job.state.active][:_MOST_JOBS]
+        trouble.set(bool(components.storage.trouble))
+        online = sum(not device.quarantined for device in view.online.values())
+        jobs = [(job.id, job.committed) for job in view.jobs.values() if job.state.active][:_MOST_JOBS]
         with contextlib.suppress(StorageError):  # the rest matters most just then
             await asyncio.to_thread(_from_registry, gauges, components.registry, online, jobs)
         return Response(
-            generate_latest(gauges.registry) + generate_latest(components.driver.counters.registry),
+            generate_latest(gauges.registry) + generate_latest(components.counters.registry),
             media_type=_TEXT,
         )
 
@@ -64,8 +64,8 @@ def _wanted(job: Job, now: float) -> int:
     return max(0, (job.rules.round.max_devices or job.rules.min_devices) - len(job.working))
 
 
-def _from_memory(gauges: _Gauges, scheduler: Scheduler) -> None:
-    jobs, now = list(scheduler.jobs.values()), time.monotonic()
+def _from_memory(gauges: _Gauges, view: View) -> None:
+    jobs, now = list(view.jobs.values()), time.monotonic()
     by_data = {"served": [j for j in jobs if not j.rules.local], "local": [j for j in jobs if j.rules.local]}
     running = {data: sum(len(job.working) for job in group) for data, group in by_data.items()}
     queued = {data: sum(_wanted(job, now) for job in group) for data, group in by_data.items()}

@@ -20,7 +20,7 @@ def shard_routes(components: Components) -> APIRouter:
     async def shard(digest: str) -> FileResponse:
         """A shard of training data of a job that has not ended. Only with `serve --share-shards`."""
         if components.options.share_shards and any(
-            digest in r.shard_digests for r in components.driver.runs.values()
+            digest in r.shard_digests for r in components.models.states.runs.values()
         ):
             with contextlib.suppress(LostBlobError):  # the device then asks for it itself, and the job stops
                 path = await asyncio.to_thread(components.store.path, digest)

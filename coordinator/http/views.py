@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from coordinator.components import Components
 from coordinator.devices.links import Link
-from coordinator.driver.loop import Driver
 from coordinator.jobs.assembly import Assembly
 from coordinator.registry.devices import History
 from coordinator.registry.retention import KEPT_MASTERS
@@ -51,12 +51,12 @@ class JobSummary(View):
     created_at: float
 
     @classmethod
-    def of(cls, row: JobRow, driver: Driver) -> "JobSummary":
+    def of(cls, row: JobRow, components: Components) -> "JobSummary":
         state, reason, code = JobState(row.state), row.reason, JobCode(row.code)
-        if state.active and driver.storage.trouble:
-            state, reason = JobState.PAUSED, driver.storage.trouble
+        if state.active and components.storage.trouble:
+            state, reason = JobState.PAUSED, components.storage.trouble
         elif state.active:
-            live = driver.scheduler.jobs.get(row.id)
+            live = components.driver.view.jobs.get(row.id)
             reason, code = (
                 (live.reason, live.code) if live and live.state.active else ("recording the result", code)
             )

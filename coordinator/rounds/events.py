@@ -49,6 +49,13 @@ class DeviceReleased:
 
 
 @dataclass(frozen=True)
+class DevicesForgotten:
+    """Ephemeral ones, which the registry no longer has."""
+
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class PendingDevices:
     count: int
 
@@ -146,7 +153,14 @@ class Evaluated:
 
 
 DeviceEvent = (
-    Restarted | DeviceOnline | DeviceOffline | DeviceResting | DeviceRemoved | DeviceReleased | PendingDevices
+    Restarted
+    | DeviceOnline
+    | DeviceOffline
+    | DeviceResting
+    | DeviceRemoved
+    | DeviceReleased
+    | DevicesForgotten
+    | PendingDevices
 )
 JobEvent = (
     JobPrepared

@@ -6,10 +6,10 @@ from coordinator.rounds.fleet import RECOVERY_SECONDS
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.planner import Planner
 from coordinator.rounds.state import Assignment, Job, Round, Worker
-from coordinator.states import JobCode, JobState, Outcome
+from coordinator.rounds.view import View
+from coordinator.states import JobState, Outcome
 
 _LONGEST_RETRY = 300.0
-_LISTED = 10
 
 
 class Scheduler:
@@ -17,6 +17,7 @@ class Scheduler:
         self._ledger = Ledger()
         self._planner = Planner(self._ledger, first_assignment)
         self.fleet, self.jobs, self.find = self._ledger.fleet, self._ledger.jobs, self._ledger.find
+        self.view = View(self._ledger)
 
     @property
     def wake(self) -> float:
@@ -49,36 +50,6 @@ class Scheduler:
             job.excused = now
             self._restart_clock(job, now)
 
-    def has_work(self, device: str) -> bool:
-        return bool(self._ledger.of_device(device))
-
-    def left_out(self, job: str, now: float) -> list[str]:
-        devices = list(self.fleet.devices.values()) if job in self.jobs else []
-        obstacles = ((d.name, self.fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)
-        return [f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle][:_LISTED]
-
-    def idle_reason(self, device: str, now: float) -> tuple[str, JobCode]:
-        """What to tell a volunteer whose device has no work."""
-        none = JobCode.NONE
-        if device not in self.fleet.devices:
-            return "", none
-        if self.fleet.devices[device].quarantined:
-            return (
-                "this device is quarantined for bad updates; check it, then ask the owner to release it",
-                none,
-            )
-        # First a job that it is taking part in, then what its volunteer can mend.
-        reasons = [(4, "the owner has no job running", none)]
-        for job in self.jobs.values():
-            if not job.state.active:
-                reasons.append((3, f'the job "{job.name}" is paused', none))
-            elif obstacle := self.fleet.obstacle(job, Worker(device, 0), now):
-                reasons.append((1, f'for the job "{job.name}", this device is {obstacle}', none))
-            else:
-                brief = job.reason.partition(". ")[0]  # the rest is advice for the owner
-                reasons.append((0 if job.assignments else 2, f"{job.name}: {brief}", job.code))
-        return min(reasons)[1:]
-
     def _on_device(self, event: events.DeviceEvent, now: float) -> None:
         match event:
             case events.Restarted():
@@ -95,6 +66,9 @@ class Scheduler:
                 for assignment in self._ledger.of_device(event.device):
                     if assignment.id not in self.jobs[assignment.job].aggregating:
                         self._ledger.settle(assignment, Outcome.CANCELLED, event.reason)
+            case events.DevicesForgotten():
+                for device in event.devices:
+                    self.fleet.standings.pop(device, None)
             case events.DeviceReleased() if event.device in self.fleet.devices:
                 self.fleet.devices[event.device].quarantined = False
             case events.DeviceResting() if event.device in self.fleet.devices:

@@ -91,3 +91,6 @@ class Source:
     declared: list[str] | None = None
     # If labels are absent and seem to have been meant: what to do about it.
     unlabelled: str = ""
+    # What inputs have to say of it, once they have read it.
+    notices: list[str] = field(default_factory=list)
+    cut: int = 0  # samples that were too long

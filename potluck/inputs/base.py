@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Sequence
 
@@ -19,17 +18,14 @@ from potluck.frozen import Frozen
 from potluck.inputs.targets import Targets
 
 
-@dataclass
-class Reading:
-    """What reading needs beside the inputs themselves, and what it has to say."""
+class Reading(NamedTuple):
+    """What reading needs beside the inputs themselves."""
 
     targets: Targets
     scratch: Path | None = None
     holdout: float | None = None
     seed: int = 0
     tokenizer_files: Path | None = None  # if they are not to come from the Hub
-    notices: list[str] = field(default_factory=list)
-    cut: int = 0  # samples that were too long
 
 
 class Queries(NamedTuple):

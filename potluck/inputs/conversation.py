@@ -62,7 +62,7 @@ class ConversationInputs(Tokens):
             sequences, marks = [], []
             for where, turns in self._records(source, part, whole=True):
                 tokens, learnt = _marked(tokenizer, turns, where)
-                reading.cut += len(tokens) > self.length
+                source.cut += len(tokens) > self.length
                 if any(learnt[1 : self.length]):
                     sequences.append(tokens[: self.length])
                     marks.append(learnt[: self.length])

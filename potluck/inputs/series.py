@@ -76,7 +76,7 @@ class SeriesInputs(TableInputs):
                 Code.TOO_SHORT,
             )
         if (possible := int(np.maximum(sizes - length + 1, 0).sum())) > 2 * len(starts):
-            reading.notices.append(
+            source.notices.append(
                 f"gaps and empty labels leave {len(starts):,} of {possible:,} windows. {_GAPS}"
             )
         rest, held_out = (self._windows(log, starts[held[starts] == side], reading) for side in (False, True))

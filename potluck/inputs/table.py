@@ -213,7 +213,7 @@ class TableInputs(Inputs):
             yield part
             for column in strangers if source.kind == "table" else ():
                 column.add(part.x)
-        reading.notices += [notice for column in strangers for notice in column.notices()]
+        source.notices += [notice for column in strangers for notice in column.notices()]
 
     def _as_record(self, sample: Any) -> Mapping[str, Any]:
         if hasattr(sample, "keys"):

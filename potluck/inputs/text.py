@@ -82,15 +82,15 @@ class TextInputs(Tokens):
 
     def samples(self, source: Source, reading: Reading) -> Iterator[Dataset]:
         for part in source.parts():
-            x = self._encode(self._texts(source, part), reading)
+            x = self._encode(self._texts(source, part), source, reading)
             yield Dataset(x, reading.targets.encode(part.y, len(x)))
 
     def queries(self, source: Source, reading: Reading) -> Iterator[Queries]:
         for part in source.parts():
             if (texts := self._texts(source, part))[0]:
-                yield Queries(self._encode(texts, reading), texts[0])
+                yield Queries(self._encode(texts, source, reading), texts[0])
 
-    def _encode(self, columns: list[list[str]], reading: Reading) -> NDArray[np.int32]:
+    def _encode(self, columns: list[list[str]], source: Source, reading: Reading) -> NDArray[np.int32]:
         tokenizer, pieces = self.load(reading), []
         columns = columns if len(columns) <= 2 else [["\n".join(cells) for cells in zip(*columns)]]
         for start in range(0, len(columns[0]), _AT_ONCE):
@@ -102,7 +102,7 @@ class TextInputs(Tokens):
                 [t + SECOND * (k == 1) for t, k in zip(*one)] or empty
                 for one in zip(encoded["input_ids"], kinds)
             ]
-            reading.cut += sum(len(one) == self.length for one in tokens)
+            source.cut += sum(len(one) == self.length for one in tokens)
             pieces.append(padded(tokens, self.length))
         return np.concatenate(pieces)
 

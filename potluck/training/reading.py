@@ -49,10 +49,10 @@ def read_files(
     reading = Reading(recipe.targets, scratch, holdout, recipe.seed)
     with open_source(paths, recipe.options, scratch, for_scoring) as source, naming(source.name):
         data, held_out = recipe.inputs.read(source, reading)
-    notices = [*source.skipped.notices, *reading.notices]
-    if reading.cut:
+    notices = [*source.skipped.notices, *source.notices]
+    if source.cut:
         notices.append(
-            f"cut {count(reading.cut, 'sample')} short. [data] sequence_length sets how many tokens are kept"
+            f"cut {count(source.cut, 'sample')} short. [data] sequence_length sets how many tokens are kept"
         )
     return Read(data, held_out, len(source.skipped), notices)
 

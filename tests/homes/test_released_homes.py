@@ -7,6 +7,7 @@ Their data is a few images from coordinator/sample, under the licence there.
 
 import contextlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,26 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_released_home_opens_whole_and_its_job_goes_on(federation, archive):
     expected = unpack(federation.folder, archive)
-    job = expected["job"]
+    goes_on(federation.serve(), expected)
 
-    federation.serve()
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["a home, moved", "a backup", "a backup, moved"])
+def test_what_a_release_stored_goes_on_in_postgresql_and_s3_too(federation, request, case):
+    expected, places = unpack(federation.folder), ()
+    if "backup" in case:
+        federation.home = federation.folder / "restored"
+        federation.cli("restore", federation.folder / "backup.tar").check_returncode()
+    if "moved" in case:
+        postgres, s3 = map(request.getfixturevalue, ("postgres", "s3"))
+        places = "--database", postgres.new_database(), "--store", s3.new_store()
+        federation.cli("move", *places).check_returncode()
+        shutil.rmtree(federation.home / "blobs")
+    goes_on(federation.serve(*places), expected)
+
+
+def goes_on(federation, expected):
+    job = expected["job"]
     rounds = federation.status(job)["rounds"]
     assert [
         {key: new[key] for key in old} for new, old in zip(rounds, expected["rounds"], strict=True)

@@ -116,7 +116,7 @@ def test_a_repeat_offender_is_quarantined_until_released():
         stage.deliver("a")
         stage.commit()
     assert [q.worker.device for q in stage.seen(actions.Quarantine)] == ["b"] and not stage.work("b")
-    assert stage.scheduler.left_out("job", stage.now) == ["b is quarantined"]
+    assert stage.scheduler.view.left_out("job", stage.now) == ["b is quarantined"]
     stage.send(events.DeviceReleased("b"))
     stage.deliver("a")
     stage.commit()

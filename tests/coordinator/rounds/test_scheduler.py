@@ -16,7 +16,7 @@ def test_it_says_what_it_is_waiting_for():
 def test_it_says_why_a_device_cannot_take_part():
     stage = Stage("a", rules={"local": "photos"})
     assert "1 of them not offering the data with `--data photos=PATH`" in stage.job.reason
-    assert "--data photos=PATH" in stage.scheduler.idle_reason("a", 0)[0]
+    assert "--data photos=PATH" in stage.scheduler.view.idle_reason("a", 0)[0]
     stage.online("a", offers=frozenset({"photos"}))
     stage.send(events.AssignmentFailed(stage.work("a").id, Outcome.DECLINED, "wrong shape"))
     stage.wait(1000)
