@@ -13,7 +13,17 @@ import torch
 
 from benchmarks.rig.results import federation, report
 
-_MODEL = "distilbert/distilgpt2"
+MODEL = "distilbert/distilgpt2"
+
+
+def language_reference() -> tuple[list[str], list[str]]:
+    """Topics to train on, and others to score on. Those that repeat another are left out."""
+    texts = [
+        text
+        for text in topics.values()
+        if sum(text[:200] in other for other in topics.values()) == 1 and len(text) < 6000
+    ]
+    return [text for number, text in enumerate(texts) if number % 5], texts[::5]
 
 
 def perplexity(model: Any, sequences: torch.Tensor) -> float:
@@ -27,13 +37,7 @@ def main() -> None:
     import peft
     import transformers
 
-    # Some topics repeat others, and held-out text must be new.
-    texts = [
-        text
-        for text in topics.values()
-        if sum(text[:200] in other for other in topics.values()) == 1 and len(text) < 6000
-    ]
-    held_out, texts = texts[::5], [text for number, text in enumerate(texts) if number % 5]
+    texts, held_out = language_reference()
     with federation() as running:
         for name, part in (("a", texts[::2]), ("b", texts[1::2]), ("test", held_out)):
             (path := running.folder / f"{name}.jsonl").write_text(
@@ -43,7 +47,7 @@ def main() -> None:
                 running.join(name, "--data", f"notes={path}")
         settings = {
             "rounds": 4,
-            "model": {"name": f"hf:{_MODEL}"},
+            "model": {"name": f"hf:{MODEL}"},
             "data": {"local": "notes", "test": "test.jsonl"},
             "train": {"local_steps": 10, "batch_size": 4},
             "round": {"min_devices": 2, "quorum": 1.0},
@@ -51,10 +55,10 @@ def main() -> None:
         status = running.finish(running.submit(settings), 3000)
         assert running.cli("export", "-o", running.folder / "adapter").returncode == 0, status
         tokens = torch.tensor(
-            transformers.AutoTokenizer.from_pretrained(_MODEL)("\n".join(held_out))["input_ids"]
+            transformers.AutoTokenizer.from_pretrained(MODEL)("\n".join(held_out))["input_ids"]
         )
         sequences = tokens[: len(tokens) // 128 * 128].view(-1, 128)
-        base = transformers.AutoModelForCausalLM.from_pretrained(_MODEL)
+        base = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
         figures = {
             "base": perplexity(base, sequences),
             "in_peft": perplexity(

@@ -50,6 +50,21 @@ def _compression(axes: Axes, figures: dict[str, Any]) -> None:
     axes.legend()
 
 
+def _frontier(axes: Axes, figures: dict[str, Any]) -> None:
+    runs = sorted(figures["runs"], key=lambda run: run["times_fewer"])
+    for name, marker in {
+        "none": "k*",
+        "auto": "C0o-",
+        "topk": "C1s-",
+        "8-bit": "C2D",
+        "PowerSGD": "C3^-",
+    }.items():
+        points = [(run["times_fewer"], run["scores"][-1]) for run in runs if run["codec"].split()[0] == name]
+        axes.plot(*zip(*points, strict=True), marker, label=name)
+    axes.set(xscale="log", xlabel="times fewer bytes than float32", ylabel=figures["metric"])
+    axes.legend()
+
+
 def _niid(axes: Axes, figures: dict[str, Any]) -> None:
     axes.plot(range(1, 1 + len(figures["curve"])), figures["curve"], label="Potluck")
     axes.axhline(figures["published"], color="0.5", linestyle="--", label="published, best round")
@@ -72,6 +87,14 @@ def main() -> None:
             draw(figure.add_subplot(title=path.stem.replace("_", " ")), json.loads(path.read_text()))
             figure.savefig(path.with_suffix(".png"), dpi=120)
             print(path.with_suffix(".png"))
+    if paths := sorted(RESULTS.glob("frontier_*.json")):
+        figure = Figure((9, 6), layout="constrained")
+        for place, path in enumerate(paths, start=1):
+            _frontier(
+                figure.add_subplot(2, 2, place, title=path.stem.split("_")[1]), json.loads(path.read_text())
+            )
+        figure.savefig(RESULTS / "frontier.png", dpi=90)
+        print(RESULTS / "frontier.png")
 
 
 if __name__ == "__main__":
