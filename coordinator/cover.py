@@ -1,8 +1,8 @@
 """Whose data a score was taken on. Only scores of like cover are compared, of rounds and of jobs."""
 
 import math
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
 from coordinator.states import JobState
 from potluck.units import count
@@ -28,6 +28,15 @@ def breadth(devices: int | None) -> int:
     return min(devices or 0, CROWD)
 
 
+def devices_score(settings: Mapping[str, Any]) -> bool:
+    """Then a round's score comes with the next round."""
+    return "code" in settings or ("holdout" in settings["evaluate"] and "local" in settings["data"])
+
+
+def is_scored(row: Scored) -> bool:
+    return row.test_loss is not None or row.merit is not None
+
+
 def alike(one: Scored, other: Scored) -> bool:
     if breadth(one.scored_devices) != breadth(other.scored_devices):
         return False
@@ -39,7 +48,7 @@ def alike(one: Scored, other: Scored) -> bool:
 
 def best_of(rounds: Iterable[Scored]) -> int | None:
     """Among those of the widest cover, or of a later one that has taken over."""
-    scored = [row for row in rounds if row.test_loss is not None or row.merit is not None]
+    scored = [row for row in rounds if is_scored(row)]
     if not scored:
         return None
     widest = max(scored, key=lambda row: (breadth(row.scored_devices), row.number))

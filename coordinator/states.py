@@ -1,5 +1,6 @@
 """The words for what a job, a device and an assignment are up to. They are stored, and shown."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -27,6 +28,7 @@ class JobCode(StrEnum):
     WAITING = "waiting"  # for devices that can take part
     MID_ROUND = "mid_round"
     STOPPED_EARLY = "stopped_early"
+    SCRIPT_FAILED = "script_failed"
     DIVERGED = "diverged"
     DAMAGED = "damaged"
 
@@ -54,6 +56,13 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
-def has_diverged(code: str, last_loss: float | None, last_metrics: object) -> bool:
-    """A model can also blow up with finite weights. Its last round then has metrics, and no test loss."""
-    return code == JobCode.DIVERGED or (last_metrics is not None and last_loss is None)
+def has_diverged(
+    code: str, settings: Mapping[str, object], last_loss: float | None, last_metrics: object
+) -> bool:
+    """A model can also blow up with finite weights. Its last round then has metrics, and no test loss.
+
+    A script need not give a loss.
+    """
+    return code == JobCode.DIVERGED or (
+        last_metrics is not None and last_loss is None and "code" not in settings
+    )

@@ -52,7 +52,7 @@ class Live:
     def job_state(self, job: JobRow) -> str:
         last = self.last_round(job)
         scores = (last.test_loss, last.metrics) if last else (None, None)
-        return "diverged" if has_diverged(job.code, *scores) else job.state
+        return "diverged" if has_diverged(job.code, job.settings, *scores) else job.state
 
 
 def ago(moment: float) -> str:

@@ -26,6 +26,7 @@ from edge_agent.threads import in_daemon_thread
 from edge_agent.work.assignments import Assignments
 from edge_agent.work.exports import Exports
 from edge_agent.work.outbox import Outbox
+from edge_agent.work.scripts import Scripts
 from edge_agent.work.slot import Slot
 from potluck.terminal import stop_signal
 from potluck.text import printable
@@ -33,7 +34,7 @@ from potluck.transport.address import Address
 from potluck.transport.tokens import Token
 from potluck.units import count
 from protos.v1.device_pb2 import ConnectReply, Describe, Hardware, Heartbeat, Hello
-from protos.v1.worker_pb2 import Probe, Trust
+from protos.v1.worker_pb2 import Probe
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,9 @@ class Agent:
         check_machine(parse_accelerators(settings.accelerator))
         nearby = DataCache(settings.data_cache) if settings.data_cache else None
         self._data = LocalData(settings.data, home.cache / "fetched", nearby.file if nearby else None)
-        self._offers, self._features = self._data.offers(), device_features(settings)
+        self._offers, self._features = self._data.offers(settings.trust.owner_code), device_features(settings)
         self._cache = Cache(home.cache, settings.cache_size, nearby)
+        self._scripts = Scripts(home, self._cache, self._data, settings.name)
         self._slots: list[Slot] = []
         self._hardware = Hardware()
         self._idle_reason = ""
@@ -122,6 +124,9 @@ class Agent:
             self._assignments.accept(reply.assignment)
         elif reply.HasField("describe"):
             self._questions.put_nowait(reply.describe)
+        elif reply.job_ended:
+            for number, slot in enumerate(self._slots):
+                slot.release(self._cache.job_folder(reply.job_ended, number))
         elif reply.HasField("wrap_up"):
             self._assignments.hurry(reply.wrap_up.assignment)
         elif reply.HasField("outcome"):
@@ -159,16 +164,13 @@ class Agent:
         # By default one core is left for the volunteer.
         threads = self._settings.threads or max(1, (usable_cores() - 1) // len(wanted))
         probes = []
-        trust = Trust(
-            code=self._settings.allow_code, unsandboxed_models=self._settings.allow_unsandboxed_models
-        )
         gpu_memory = self._settings.gpu_memory
         if jetson := find_jetson():
             log.info("this is %s", jetson)
             gpu_memory = gpu_memory or gpu_share(psutil.virtual_memory().total)
         while wanted:
             request = Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=gpu_memory)
-            self._slots.append(Slot(request, self._cache, self._data, trust))
+            self._slots.append(Slot(request, self._cache, self._data, self._scripts, self._settings.trust))
             probe = await self._slots[-1].start()
             probes.append(probe)
             wanted.extend(probe.others)

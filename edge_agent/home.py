@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
-from potluck.files import LEFTOVER, delete_named_like, write_file
+from potluck.files import LEFTOVER, delete, named_like, write_file
 from potluck.home import Home
 
 # The names that the agent gives to what it keeps in each folder. It deletes nothing else.
@@ -19,6 +19,9 @@ CONTENTS = {
     "cache/blobs": r"[0-9a-f]{64}(\.part)?",
     "cache/jobs": r"[0-9a-f]{16}-[0-9]{1,2}",
     "cache/fetched": r"[0-9]{1,3}",
+    "cache/running": r"[0-9a-f]{16}-[0-9]{1,2}",
+    "cache/environments": r"[0-9a-f]{16}",
+    "own-code": r"[0-9a-f]{16}",
     "outbox": r"[0-9]+\.(update|header)",
 }
 
@@ -28,7 +31,17 @@ class AgentHome(Home):
     format = 1
     SETTINGS = "settings.json"
 
-    names = ("device.key", "cache", "outbox", SETTINGS, "paused", "stop", "status.asked", "status.json")
+    names = (
+        "device.key",
+        "cache",
+        "outbox",
+        "own-code",
+        SETTINGS,
+        "paused",
+        "stop",
+        "status.asked",
+        "status.json",
+    )
     signs = ("device.key", SETTINGS, "cache/jobs")
 
     @property
@@ -43,6 +56,10 @@ class AgentHome(Home):
     def outbox(self) -> Path:
         return self.path / "outbox"
 
+    @property
+    def own_code(self) -> Path:
+        return self.path / "own-code"
+
     def settings(self) -> Settings | None:
         saved = self.read_json(self.SETTINGS)
         try:
@@ -56,9 +73,11 @@ class AgentHome(Home):
         self.write_json(self.SETTINGS, settings.model_dump())
 
     def forget(self) -> None:
-        """Deletes only what the agent put here."""
+        """Deletes only what the agent put here, and not a script's local tensors, which nobody else has."""
         for folder, pattern in CONTENTS.items():
-            delete_named_like(self.path / folder, f"{pattern}|{LEFTOVER}")
+            for path in named_like(self.path / folder, f"{pattern}|{LEFTOVER}"):
+                if not any(path.glob("local-*")):
+                    delete(path)
         for folder in (*CONTENTS, "cache"):
             with contextlib.suppress(OSError):  # the user has put something there
                 (self.path / folder).rmdir()

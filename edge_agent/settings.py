@@ -9,12 +9,13 @@ from typing import Callable, Dict, List, Mapping, NamedTuple, Optional
 
 from pydantic import BaseModel, Field
 
-from potluck.data.locating import locate
+from potluck.data.locating import named_by
 from potluck.data.remote import is_url
 from potluck.errors import PotluckError
 from potluck.export_files import check_replaceable
 from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
+from protos.v1.worker_pb2 import Trust
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,19 @@ class Settings(BaseModel):
     export: Dict[str, str] = Field(default_factory=dict)
     allow_code: List[str] = Field(default_factory=list)
     allow_unsandboxed_models: bool = False
+    allow_owner_code: bool = False
+    allow_unsandboxed_code: bool = False
     data_cache: str = ""
     ephemeral: bool = False
+
+    @property
+    def trust(self) -> Trust:
+        return Trust(
+            code=self.allow_code,
+            unsandboxed_models=self.allow_unsandboxed_models,
+            owner_code=self.allow_owner_code or self.allow_unsandboxed_code,
+            unsandboxed_code=self.allow_unsandboxed_code,
+        )
 
     @property
     def pinned_key(self) -> bytes | None:
@@ -73,7 +85,7 @@ def parse_data(offers: list[str]) -> dict[str, str]:
         if name in data:
             raise PotluckError(f'--data names "{name}" twice. Give each data set its own name.')
         if not is_url(source):
-            first = locate(source, Path.cwd())[0]
+            first = named_by(source, Path.cwd())[0]
             # A pattern is kept as one, so that files which match it later are read too.
             source = str(Path(source).expanduser().absolute() if re.search(r"[*?{\[]", source) else first)
         data[name] = source

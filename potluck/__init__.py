@@ -4,14 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from potluck.errors import PotluckError
+from potluck.own_code.data_path import data_path
 
 if TYPE_CHECKING:
     from potluck.client.training import train
     from potluck.inference import load
+    from potluck.own_code.inside.lightning_callback import LightningCallback as LightningCallback
+    from potluck.own_code.inside.rounds import rounds
+    from potluck.own_code.inside.trainer_callback import TrainerCallback as TrainerCallback
 
-__all__ = ["PotluckError", "__version__", "load", "train"]
+__all__ = ["PotluckError", "__version__", "data_path", "load", "rounds", "train"]
 __version__ = "0.1.0"
-_HOMES = {"train": "potluck.client.training", "load": "potluck.inference"}
+_HOMES = {
+    "train": "potluck.client.training",
+    "load": "potluck.inference",
+    "rounds": "potluck.own_code.inside.rounds",
+    "LightningCallback": "potluck.own_code.inside.lightning_callback",
+    "TrainerCallback": "potluck.own_code.inside.trainer_callback",
+}
 
 if not TYPE_CHECKING:
 

@@ -31,6 +31,23 @@ class Code(str, enum.Enum):
     HUB_REFUSED = "hub_refused"
     NO_SANDBOX = "no_sandbox"
     UNLOADABLE_MODEL = "unloadable_model"
+    # An owner's script.
+    SCRIPT_RAISED = "script_raised"  # the file's place among the job's, or -1, and the line
+    SCRIPT_EXITED = "script_exited"  # its status, and 1 if it had reached its rounds
+    SCRIPT_HUNG = "script_hung"  # the seconds, and 1 if it was idle
+    SCRIPT_KILLED = "script_killed"
+    SCRIPT_MEMORY = "script_memory"  # the limit
+    SCRIPT_SCRATCH = "script_scratch"  # the limit
+    SCRIPT_NO_REPORT = "script_no_report"
+    SCRIPT_SCORED_LATE = "script_scored_late"
+    SCRIPT_NO_OPTIMIZER = "script_no_optimizer"
+    SCRIPT_CHANGED_MODEL = "script_changed_model"
+    SCRIPT_CHANGED_FROZEN = "script_changed_frozen"
+    OTHER_MODEL = "other_model"  # the place of the first of the job's tensors that differs, or -1
+    OTHER_FROZEN = "other_frozen"
+    NO_WHEEL = "no_wheel"  # the requirement's place among the job's, or -1 if only all together fail
+    OTHER_TORCH = "other_torch"  # the requirement's place
+    INDEX_UNREACHABLE = "index_unreachable"
     # A device's own data.
     NO_DATA = "no_data"
     UNREADABLE_DATA = "unreadable_data"
@@ -54,6 +71,7 @@ class PotluckError(Exception):
 
     code = Code.OTHER
     passing = False  # trying again later may work
+    exception = ""  # the type of what an owner's script raised, which may leave the device too
 
     def __init__(self, message: str = "", code: Code | None = None, *numbers: int) -> None:
         """`numbers` may leave the device, so they never come from a cell, a label or a name."""

@@ -39,6 +39,10 @@ def files_in_metadata(metadata: Mapping[str, str]) -> dict[str, bytes]:
     return {name: zstandard.decompress(base64.b64decode(text)) for name, text in plain.items()}
 
 
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in (".safetensors", ".pt") and _about(path) is not None
+
+
 def check_replaceable(path: Path) -> None:
     if path.is_dir() or not path.parent.is_dir():
         problem = f"{path} is a folder" if path.is_dir() else f"the folder {path.parent} does not exist"

@@ -32,7 +32,16 @@ def named_like(folder: Path, pattern: str) -> list[Path]:
 
 
 def delete(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    """A folder goes whole, even if a script has taken its owner's rights to some of it away."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(0o700)
+    for parent, folders, _ in os.walk(path):
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)
 
 
 def delete_named_like(folder: Path, pattern: str) -> None:

@@ -43,10 +43,8 @@ class Repository(NamedTuple):
     def folder(self, weights: bool = False) -> Path:
         """In the Hub's cache. Its name is the commit."""
         _be_quiet()
-        try:
-            from huggingface_hub import errors, snapshot_download
-        except ImportError:
-            raise PotluckError(_EXTRA) from None
+        from huggingface_hub import errors, snapshot_download
+
         if not re.fullmatch(r"\w[\w.-]*", self.revision):
             raise PotluckError("[model] args: revision must name a branch, a tag or a commit.")
         try:

@@ -20,6 +20,8 @@ def with_key(key, value):
     settings = {"model": {"name": "mlp"}, "data": {"train": "a.npz"}}
     if key[0] == "privacy":
         settings["privacy"] = {"noise_multiplier": 1.0, "clipping_norm": 1.0}
+    if key[0] == "code":
+        settings = {"code": {"run": "train.py"}}
     table = settings
     for name in key[:-1]:
         table = table.setdefault(name, {})

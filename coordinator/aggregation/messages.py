@@ -5,14 +5,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from coordinator.aggregation.update import Update
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import AnyRecipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 
 
 class Open(BaseModel):
     spec: JobSpec
-    recipe: Recipe
+    recipe: AnyRecipe
     layout: Layout
     scratch: Path
 

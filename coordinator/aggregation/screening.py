@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from coordinator.aggregation.update import Update
-from coordinator.aggregation.weighting import stretches
-from potluck.job.recipe import Recipe
-from potluck.job.spec import Training
+from coordinator.aggregation.weighting import counts_are_checked, stretches
+from potluck.job.recipe import AnyRecipe, CodeRecipe
 
 _NORM_LIMIT = 10.0
 # Steps are only a claim. They explain an update that goes about as far in each as the others do, up to some
@@ -53,11 +52,11 @@ class _Usual(NamedTuple):
         return f"{value / self.value:,.0f} times the usual"
 
 
-def screen(updates: Sequence[Update], reference: Reference, recipe: Recipe) -> dict[int, str]:
+def screen(updates: Sequence[Update], reference: Reference, recipe: AnyRecipe) -> dict[int, str]:
     """The updates that are out of all proportion to the rest, each with the reason."""
     few, rejected = len({update.device for update in updates}) < 3, dict[int, str]()
     for update, reason in (
-        *(_by_claim(updates) if recipe.local and not few else ()),
+        *(_by_claim(updates) if not (counts_are_checked(recipe) or few) else ()),
         *_by_norm(updates, reference, recipe, few),
         *_by_buffers(updates, reference),
     ):
@@ -73,12 +72,12 @@ def _by_claim(updates: Sequence[Update]) -> Iterator[tuple[Update, str]]:
 
 
 def _by_norm(
-    updates: Sequence[Update], reference: Reference, recipe: Recipe, few: bool
+    updates: Sequence[Update], reference: Reference, recipe: AnyRecipe, few: bool
 ) -> Iterator[tuple[Update, str]]:
     # A delta that will be stretched is judged at that length.
     norms = [u.norm * max(1.0, s) for u, s in zip(updates, stretches(updates, recipe), strict=True)]
     usual_steps = _Usual.of(updates, [update.steps for update in updates]).value
-    rates = [update.norm / _reach(update, recipe.train, usual_steps) for update in updates]
+    rates = [update.norm / _reach(update, recipe, usual_steps) for update in updates]
     usual, usual_rate = _Usual.of(updates, norms, reference.update_norm), _Usual.of(updates, rates)
     # Most devices may have nothing left to learn, so the like of what has been usual is never too much. And
     # one of two could get the other rejected by sending next to nothing.
@@ -99,8 +98,11 @@ def _by_norm(
             yield update, f"the update's norm is {update.norm / reference.norm:,.0f} times the model's"
 
 
-def _reach(update: Update, train: Training, usual_steps: float) -> float:
+def _reach(update: Update, recipe: AnyRecipe, usual_steps: float) -> float:
     """How far its steps can have gone, in lengths of the first. Only those that the job asks for count."""
+    if isinstance(recipe, CodeRecipe):
+        return min(update.steps, _MOST_SPEED * usual_steps if recipe.local_seconds else update.samples)
+    train = recipe.train
     steps = float(
         min(
             update.steps,

@@ -72,7 +72,7 @@ class ModelState:
             published_hash=self.published.hash().hex(),
             update_norm=statistics.median_high(update.norm for update in updates),
             train_loss=statistics.fmean(
-                [update.loss for update in updates], shares([u.samples for u in updates], bool(recipe.local))
+                [update.loss for update in updates], shares([u.samples for u in updates], recipe)
             ),
         )
         return Reply(

@@ -19,14 +19,15 @@ from coordinator.states import JobCode
 from potluck.client.http import Client, job_path
 from potluck.client.saving import check_output, save_model
 from potluck.coordinator_home import CoordinatorHome
-from potluck.data.locating import locate
+from potluck.data.locating import locate, named_by
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file
-from potluck.job.spec import JobSpec
-from potluck.terminal import out
+from potluck.job.spec import DataSpec, JobSpec
+from potluck.terminal import err, out
 from potluck.training.fitting import Fitter
 from potluck.units import count
 
+_SHOWN_LINES = 30  # of the output of a script that has failed
 SAMPLE = Path(__file__).parent.parent / "sample"
 
 
@@ -58,42 +59,54 @@ def demo(
     """Train a job with a real coordinator and real agents, all on this machine."""
     started, path = time.monotonic(), job or SAMPLE / "job.toml"
     spec = read_job_file(path)
-    from_hub, plain = spec.model.kind == "hf", spec.model.kind == "python"
+    from_hub, plain = spec.model.kind == "hf", spec.model.kind == "python" or spec.code
     output = output or Path(
         f"{job.stem}-model{'' if from_hub else '.safetensors' if plain else '.pt'}"
         if job
         else "potluck-demo.pt"
     )
-    check_output(output, from_hub)
+    check_output(output, from_hub, bool(spec.code))
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)  # so that the children are stopped too
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="potluck-demo-")))
-        file, offers = _arranged(path, _for_demo(spec, agents, rounds), data, dirichlet, agents, scratch)
+        arrange = _arranged_for_script if spec.code else _arranged
+        file, offers = arrange(path, _for_demo(spec, agents, rounds), data, dirichlet, agents, scratch)
         children = stack.enter_context(Children(home or scratch).running())
         allowed = [word for package in allow_code or () for word in ("--allow-code", package)]
         state = CoordinatorHome((home or scratch) / "coordinator")
-        _start(children, state, offers, allowed, dashboard)
+        for line in file.sending:
+            out.print(line)
+        # The script is the owner's own, on the owner's machine. It still gets a sandbox if there is one.
+        _start(children, state, offers, allowed, ["--allow-unsandboxed-code"] * bool(spec.code), dashboard)
         client = Client.find(state.path)
         submitted = file.submit(client)
         out.print(
             f"Training {spec.name if job else 'an MLP on a sample of Fashion-MNIST'}: {describe(submitted)}."
         )
         children.wait_until(lambda: sum(d["state"] == "online" for d in client.get("devices")) >= agents)
-        watch(
-            lambda: Client.find(state.path),
-            submitted["id"],
-            1,
-            None,
-            out,
-            (),
-            lambda: _check(children, client, submitted["id"]),
-        )
+        try:
+            watch(
+                lambda: Client.find(state.path),
+                submitted["id"],
+                1,
+                None,
+                out,
+                (),
+                lambda: _check(children, client, submitted["id"]),
+            )
+        except PotluckError:
+            for log in sorted((home or scratch).glob("agent-*/own-code/*/output.log"), key=os.path.getmtime)[
+                -1:
+            ]:
+                err.print("\n".join(log.read_text(errors="replace").splitlines()[-_SHOWN_LINES:]))
+            raise
         status = client.get(job_path(submitted["id"]))
         number = save_model(client, status, output, best=bool(job and status["best_round"]))
         out.print(traffic_line(status["rounds"]))
         out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
         use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
+        use = "Your model's load_state_dict takes it." if spec.code else use
         out.print(f"The model of round {number} is in {output.absolute()}. {use}")
         if dashboard:
             out.print("The dashboard stays up until Ctrl-C.")
@@ -158,8 +171,39 @@ def _arranged(
     return file, [f"{name}={part['path']}" for part in parts]
 
 
+def _arranged_for_script(
+    path: Path, spec: JobSpec, data: str | None, dirichlet: float | None, agents: int, scratch: Path
+) -> tuple[JobFile, list[str]]:
+    """Only the script knows its data. So each agent gets a path of its own, or all are served the same."""
+    if dirichlet is not None:
+        raise PotluckError("--dirichlet cannot split a script's data. Make parts, and give --data 'parts/*'.")
+    file, name = JobFile.of(path, spec, {}), spec.data.local or "data"
+    source = data.removeprefix(f"{name}=") if data else file.by_hand and spec.data.local and str(file.by_hand)
+    if not source:
+        if spec.data.local:
+            raise PotluckError(f"{path} trains on the devices' own data. Give some, with --data PATH.")
+        return file, ["none"] * agents
+    (downloads := scratch / "downloads").mkdir()
+    if len(paths := named_by(source, Path.cwd(), downloads)) not in (1, agents):
+        raise PotluckError(
+            f"--data names {len(paths)} paths. Give one, or one for each of the {agents} --agents."
+        )
+    if len(paths) > 1:
+        own = spec.model_copy(update={"data": DataSpec(local=name)})
+        return JobFile.of(path, own, {}, paths), [f"{name}={one}" for one in paths]
+    out.print("All agents get the same data, of which round.indices gives each a share.")
+    return JobFile.of(path, spec.model_copy(update={"data": DataSpec(train=str(paths[0]))}), {}), [
+        "none"
+    ] * agents
+
+
 def _start(
-    children: Children, home: CoordinatorHome, offers: list[str], allowed: list[str], dashboard: bool
+    children: Children,
+    home: CoordinatorHome,
+    offers: list[str],
+    allowed: list[str],
+    consent: list[str],
+    dashboard: bool,
 ) -> None:
     if home.in_use:
         raise PotluckError(f"another demo is running in {home.path.parent}. Give another --home.")
@@ -187,6 +231,7 @@ def _start(
             "--threads",
             threads,
             *allowed,
+            *consent,
         ]
         options += ["--data", "none", "--data", offer]
         options += ["--on-battery", "--max-temperature", "150"]  # somebody is watching this short run
@@ -205,7 +250,10 @@ def _check(children: Children, client: Client, job: str) -> None:
 
 def _result(status: dict[str, Any], number: int) -> str:
     last, metric = status["rounds"][number - 1], status["settings"]["evaluate"].get("metric")
-    if last["test_loss"] is None:
+    if "code" in status["settings"] and not metric:
+        metric = "accuracy" if last["test_accuracy"] is not None else next(iter(last["metrics"] or {}), None)
+        metric = None if metric != "accuracy" and last["test_loss"] is not None else metric
+    if last["merit"] is None and last["test_loss"] is None:
         return f"Training loss: {last['train_loss']:.4g}"
     if metric == "accuracy":
         return f"Test accuracy: {last['test_accuracy']:.1%}"

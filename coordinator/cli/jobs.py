@@ -15,6 +15,7 @@ from coordinator.cli.watching import watch
 from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
+from potluck.job.file import read_job_file
 from potluck.terminal import err, out, print_json
 
 _SHOWN_ROUNDS = 10
@@ -63,23 +64,38 @@ def start_round(
 def submit(
     file: Annotated[Path, typer.Argument(help="A job file.")],
     wait: Annotated[bool, typer.Option("--wait", help="Show the rounds as they come.")] = False,
-    check: Annotated[bool, typer.Option("--check", help="Only check the job.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only check the job. A script runs for one round.")
+    ] = False,
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="For --check, in place of a device's own data.")
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
     """Queue a new job for all of its rounds."""
-    job_file = JobFile.read(file)
+    job_file = JobFile.of(file, read_job_file(file), {}, [Path(data.rpartition("=")[2])] if data else [])
     connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
+    if data and not (check and job_file.spec.code and job_file.spec.data.local):
+        raise PotluckError(
+            "--data is for --check of a script that trains on the devices' own data. Remove it."
+        )
     if check:
+        _print_all(job_file.sending, console)
+        tried = {}
+        if job_file.spec.code:
+            from coordinator.cli.code_check import check_script  # loads torch
+
+            tried = check_script(job_file, data, console)
         checked = job_file.submit(connect(), check=True)
         console.print(f"{file} can run: {describe(checked)}.")
         _print_remarks(checked, console)
         if checked["estimate"]:
             console.print(describe_estimate(checked["estimate"]))
         if as_json:
-            print_json(checked)
+            print_json({**checked, **tried})
         return
     job_id, told = _submit(connect(), job_file, console)
     try:
@@ -194,13 +210,18 @@ def _submit(
     client: Client, file: JobFile, console: Console, rounds: int | None = None
 ) -> tuple[str, list[str]]:
     """Also gives the remarks that it has printed."""
+    _print_all(file.sending, console)
     submitted = file.submit(client, rounds)
     console.print(f"Submitted {submitted['name']} ({submitted['id'][:8]}): {describe(submitted)}.")
     return str(submitted["id"]), _print_remarks(submitted, console)
 
 
 def _print_remarks(job: dict[str, Any], console: Console) -> list[str]:
-    for line in (lines := remarks(job)):
+    return _print_all(remarks(job), console)
+
+
+def _print_all(lines: list[str], console: Console) -> list[str]:
+    for line in lines:
         console.print(line)
     return lines
 
@@ -222,7 +243,13 @@ def _follow(
             f"The last round was short of devices. `export --best` gives round {final['best_round']}."
         )
     name = final["settings"]["model"].get("name", "")
-    target = "model" if name.startswith("hf:") else "model.safetensors" if ":" in name else "model.pt"
+    target = (
+        "model"
+        if name.startswith("hf:")
+        else "model.safetensors"
+        if ":" in name or "code" in final["settings"]
+        else "model.pt"
+    )
     console.print(f"{_headline(final)}. Save its model with: coordinator export {job[:8]} -o {target}")
 
 

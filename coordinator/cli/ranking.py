@@ -19,7 +19,9 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
     last: Result = rounds[-1] if rounds else {}
     best = next((round_ for round_ in rounds if round_["number"] == status["best_round"]), last)
     metric = status.get("settings", {}).get("evaluate", {}).get("metric")
-    diverged = has_diverged(status.get("code", ""), last.get("test_loss"), last.get("metrics"))
+    diverged = has_diverged(
+        status.get("code", ""), status.get("settings", {}), last.get("test_loss"), last.get("metrics")
+    )
     return {
         "name": point.spec.name,
         "id": status.get("id"),

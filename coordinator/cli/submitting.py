@@ -3,13 +3,15 @@
 import atexit
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coordinator.cli.code_bundle import Bundle, data_by_hand
 from potluck.client.http import Client
 from potluck.client.sending import Sender, digest_of
-from potluck.data.locating import locate, locate_file
+from potluck.data.locating import locate, locate_file, named_by
 from potluck.data.names import listed
 from potluck.data.remote import is_url
 from potluck.errors import PotluckError
@@ -27,25 +29,55 @@ class JobFile:
     path: Path
     spec: JobSpec
     data: dict[str, list[Path]]
+    bundle: Bundle | None = None
+    by_hand: Path | None = None  # the data that a script reads when its owner runs it
 
     @classmethod
     def read(cls, path: Path) -> "JobFile":
         return cls.of(path, read_job_file(path), {})
 
     @classmethod
-    def of(cls, path: Path, spec: JobSpec, located: Located) -> "JobFile":
-        """`located` remembers the sources of earlier jobs, so that no URL is fetched twice."""
+    def of(cls, path: Path, spec: JobSpec, located: Located, private: Sequence[Path] = ()) -> "JobFile":
+        """`located` remembers the sources of earlier jobs, so that no URL is fetched twice.
+
+        `private` is data that may lie beside a script.
+        """
         data = {}
         for key, source in spec.files.items():
-            is_data = key in ("train", "test")
+            is_data, find = key in ("train", "test"), _for_a_script if spec.code else locate
             try:
                 if (is_data, source) not in located:
                     place = source, path.parent, _downloads() if is_url(source) else Path()
-                    located[is_data, source] = locate(*place) if is_data else [locate_file(*place)]
+                    located[is_data, source] = find(*place) if is_data else [locate_file(*place)]
             except PotluckError as error:
                 raise PotluckError(f"{path}: {FILE_KEYS[key]}: {error}") from None
             data[key] = located[is_data, source]
-        return cls(path, spec, data)
+        if not spec.code:
+            return cls(path, spec, data)
+        (script,) = data["code"]
+        try:
+            if (own := data_by_hand(script)) and not (spec.data.train or spec.data.local):
+                raise PotluckError(
+                    f"{script.name} calls potluck.data_path, and the job has no [data]. "
+                    "Add its key local for the devices' own, or train to send them yours."
+                )
+            bundle = Bundle.of(
+                script, path, [*own, *private, *data.get("train", ()), *data.get("weights", ())]
+            )
+        except PotluckError as error:
+            raise error.at(path) from None
+        return cls(
+            path,
+            spec,
+            {**data, "code": [bundle.write(_downloads() / "code.tar")]},
+            bundle,
+            next(filter(Path.exists, own), None),
+        )
+
+    @property
+    def sending(self) -> list[str]:
+        """For the owner to see before any of it leaves."""
+        return self.bundle.describe() if self.bundle else []
 
     def submit(self, client: Client, rounds: int | None = None, check: bool = False) -> dict[str, Any]:
         try:
@@ -64,8 +96,19 @@ class JobFile:
         changes = [key for key in {**now, **given} if now.get(key) not in (given.get(key), chosen.get(key))]
         for key, where in FILE_KEYS.items():
             if [digest_of(path) for path in self.data.get(key, [])] != status["sources"].get(key, []):
-                changes.append(f"the {key} data" if key in ("train", "test") else where)
+                changes.append(
+                    f"the {key} data" if key in ("train", "test") else "the code" if key == "code" else where
+                )
         return changes
+
+
+def _for_a_script(source: str, base: Path, downloads: Path) -> list[Path]:
+    paths = named_by(source, base, downloads)
+    if len(paths) > 1 or (paths[0].is_file() and paths[0].name.endswith(".tar")):
+        raise PotluckError(
+            "a script is served one file or one folder. Put these files, or a .tar, in a folder."
+        )
+    return paths
 
 
 def _downloads() -> Path:
@@ -88,6 +131,8 @@ def _flat(spec: JobSpec) -> dict[str, Any]:
 
 
 def describe(submitted: dict[str, Any]) -> str:
+    if submitted["code_sha256"]:
+        return f"its code has the SHA-256 {submitted['code_sha256']}"
     if submitted["parameters"] is None:
         return "its model is built once a device offers the data"
     facts = [count(number, f"{split} sample") for split, number in submitted["samples"].items()]

@@ -52,6 +52,8 @@ def sweep(
     if output.exists() and output.stat().st_size and not holds_results(output):
         raise PotluckError(f"{output} exists, and holds no sweep's results. Give another name.")
     console, connect = err if as_json else out, functools.partial(Client.find, home, url, token)
+    for line in dict.fromkeys(line for _, job in jobs for line in job.sending):
+        console.print(line)
     try:
         results = ranked(
             _run(

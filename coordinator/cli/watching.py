@@ -17,6 +17,7 @@ from rich.table import Column
 
 from coordinator.cli.submitting import remarks
 from coordinator.cli.tables import ROUND_HEADER, round_line
+from coordinator.cover import devices_score
 from coordinator.states import JobState
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError, StorageError
@@ -57,7 +58,9 @@ def watch(
             going = JobState(status["state"]).active or status["stalled"]
             for round_ in status["rounds"]:
                 # Devices score a round during the next one.
-                unscored = round_["score_due"] or (_holdout(status) and round_ is status["rounds"][-1])
+                unscored = round_["score_due"] or (
+                    devices_score(status["settings"]) and round_ is status["rounds"][-1]
+                )
                 if (going and unscored) or (last and upcoming > last):
                     break
                 if upcoming == first:
@@ -94,10 +97,6 @@ def watch(
             f'the job "{status["name"]}" stopped after round {upcoming - 1}: {status["reason"]}.'
         )
     return status
-
-
-def _holdout(status: dict[str, Any]) -> bool:
-    return "holdout" in status["settings"]["evaluate"] and "local" in status["settings"]["data"]
 
 
 class Statuses:

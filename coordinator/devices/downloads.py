@@ -162,9 +162,7 @@ class Downloads:
 
     async def _column(self, assignment: Assignment, digest: str) -> str:
         """Under which heading the bytes are counted."""
-        run = self._runs[assignment.job]
-        data = {run.shards[index].blob.sha256.hex() for index in assignment.shards}
-        data.update(blob.digest for blob in (run.manifest, run.prepared.recipe_blob, run.script) if blob)
+        data = self._runs[assignment.job].blobs_for(assignment)
         return "bytes_data" if digest in data else await self._model_part(assignment.job, digest)
 
     async def _published(self, job: JobRow, digest: str) -> str:

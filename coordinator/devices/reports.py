@@ -3,17 +3,17 @@
 import math
 
 from potluck.errors import DivergedError, MalformedError
-from potluck.job.spec import Training
+from potluck.job.recipe import AnyRecipe, CodeRecipe
 from protos.v1.device_pb2 import Report
 
 _LARGEST_COUNT = 10**12
 
 
-def check_report(
-    report: Report, train: Training, assigned: int | None, evaluate_only: bool, own_loss: bool = False
-) -> None:
-    """`assigned` is the number of served samples, or None for local data. An own loss may be negative."""
-    least = -1e30 if own_loss else 0
+def check_report(report: Report, recipe: AnyRecipe, assigned: int | None, evaluate_only: bool) -> None:
+    """`assigned` is the number of served samples, where the coordinator knows it."""
+    least = (
+        -1e30 if isinstance(recipe, CodeRecipe) or recipe.own_methods else 0
+    )  # an own loss may be negative
     score = report.holdout
     if not math.isfinite(report.train_loss + score.loss):
         raise DivergedError("its loss is not finite")
@@ -26,14 +26,19 @@ def check_report(
         raise MalformedError("its report holds impossible figures")
     if evaluate_only:
         return
-    if not (report.samples and 0 < report.steps <= report.trained and 0 < report.completed <= 1):
+    if not (report.samples and report.steps and report.trained and 0 < report.completed <= 1):
         raise MalformedError("it reports no training")
+    if report.train_loss < least:
+        raise MalformedError("its loss is negative")
+    if isinstance(recipe, CodeRecipe):
+        return
+    if report.steps > report.trained:
+        raise MalformedError("it reports no training")
+    train = recipe.train
     planned = (
         train.epochs * report.samples if train.epochs else (train.local_steps or math.inf) * train.batch_size
     )
     if assigned is not None and report.trained > 1.5 * (planned + train.batch_size) + 1:
         raise MalformedError("it claims more training than was assigned")
-    if report.train_loss < least:
-        raise MalformedError("its loss is negative")
     if assigned is not None and report.samples != assigned:
         raise MalformedError(f"it claims {report.samples:,} samples, and {assigned:,} were assigned")

@@ -11,7 +11,7 @@ from grpc import StatusCode
 
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.roster import Roster
-from coordinator.driver.failures import outcome_of, reason_of
+from coordinator.driver.failures import blames_job, outcome_of, reason_of, script_reason
 from coordinator.driver.loop import Driver
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
@@ -19,6 +19,7 @@ from coordinator.registry.ephemeral import SAID_GOODBYE
 from coordinator.rounds import events
 from coordinator.states import JobCode
 from coordinator.storage.outages import Storage
+from potluck.job.recipe import CodeRecipe
 from potluck.text import printable
 from potluck.transport import protocol
 from protos.v1 import device_pb2
@@ -103,8 +104,13 @@ class Streams:
 
     async def _on_failure(self, link: Link, failure: Failure) -> None:
         if assignment := self._driver.view.awaited_from(link.device.id, failure.assignment):
-            reason = reason_of(failure, self._runs[assignment.job].prepared.recipe.inputs.column_names)
-            await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome_of(failure), reason))
+            if isinstance(recipe := self._runs[assignment.job].prepared.recipe, CodeRecipe):
+                reason, blames = script_reason(failure, recipe), blames_job(failure)
+            else:
+                reason, blames = reason_of(failure, recipe.inputs.column_names), False
+            await self._driver.deliver(
+                events.AssignmentFailed(assignment.id, outcome_of(failure), reason, blames)
+            )
 
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)

@@ -21,12 +21,15 @@ from coordinator.states import JobCode, Outcome
 from coordinator.storage.blobs import Store
 from potluck.errors import Code, DivergedError, MalformedError
 from potluck.files import hash_file, named_like
+from potluck.memory import memory_limit
 from potluck.transport.worker import WorkerError
+from potluck.units import format_size
 from protos.v1.device_pb2 import UploadHeader, UploadOffsetRequest, UploadReply, UploadRequest
 
 Context = grpc.aio.ServicerContext[UploadRequest, UploadReply]
 MAX_UPLOADS = 64
 _STALL_SECONDS = 60.0
+_COPIES_OF_A_MODEL = 4
 
 
 class Updates:
@@ -55,8 +58,12 @@ class Updates:
             await self._driver.deliver(events.Tick())
             return
         run = self._states.runs[assignment.job]
-        if header.update.size > run.prepared.layout.largest_delta:
+        if assignment.round and header.update.size > run.prepared.layout.largest_delta:
             await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
+            return
+        if not assignment.round and header.update.size > (most := memory_limit() // _COPIES_OF_A_MODEL):
+            reason = f"its model is larger than the coordinator has memory for, which is {format_size(most)}"
+            await self._driver.deliver(events.AssignmentFailed(assignment.id, Outcome.DECLINED, reason, True))
             return
         partial = await self._receive(link, context, header, first.chunk)
         # Once all of it is here, a device that hangs up must not undo the rest.
@@ -119,6 +126,10 @@ class Updates:
             partial.unlink()
             await self._refuse(assignment, Outcome.FAILED, "the update does not match its hash")
             return
+        if not assignment.round:  # a first model, which is checked as it is adopted
+            arrival = {"update_blob": digest, "bytes_up": header.update.size}
+            await self._keep(partial, digest, events.UpdateArrived(assignment.id), arrival)
+            return
         if run.rules.equal_work and 0 < report.completed < 1:
             partial.unlink()
             await self._refuse(assignment, Outcome.CANCELLED, "this job takes only work that was finished")
@@ -128,7 +139,7 @@ class Updates:
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
             recipe = run.prepared.recipe
-            check_report(report, recipe.train, assigned, assignment.evaluate_only, recipe.own_methods)
+            check_report(report, recipe, assigned, assignment.evaluate_only)
             scores = (
                 await asyncio.to_thread(device_columns, recipe, report.holdout)
                 if report.holdout.samples
@@ -163,11 +174,18 @@ class Updates:
             "buffer_norm": buffer_norm,
             "replica_hash": report.model_hash.hex(),
         }
+        # The scheduler does not know how many samples a script's shard has, and counts in shards.
+        done = len(assignment.shards) * report.completed if run.code and assignment.shards else report.trained
+        event = events.UpdateArrived(
+            assignment.id, done, report.train_loss, report.download_seconds, bool(scores or not run.code)
+        )
+        await self._keep(partial, digest, event, arrival)
+
+    async def _keep(
+        self, partial: Path, digest: str, event: events.UpdateArrived, arrival: dict[str, Any]
+    ) -> None:
         with self._store.holding() as hold:
             await asyncio.to_thread(hold.adopt, partial, digest)
-            event = events.UpdateArrived(
-                assignment.id, report.trained, report.train_loss, report.download_seconds
-            )
             await self._driver.deliver(event, arrival)
 
     async def _refuse(self, assignment: Assignment, outcome: Outcome, reason: str) -> None:

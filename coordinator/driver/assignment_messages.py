@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
+from coordinator.registry.tables import CheckpointRow
 from coordinator.rounds.state import Assignment
 from coordinator.storage.blobs import Blob
+from potluck.job.recipe import CodeRecipe
 from protos.v1 import device_pb2
 
 
@@ -24,7 +26,8 @@ def messages_for(
     It gives the size of the round's cohort too, for the strategy, whose config is not in them yet.
     """
     number = assignments[0].round
-    checkpoint = registry.rounds.checkpoint(run.id, number - 1)
+    no_model = CheckpointRow(version=0, published_hash="")
+    checkpoint = registry.rounds.checkpoint(run.id, number - 1) if number else no_model
     if checkpoint is None:  # they have all ended meanwhile
         return [], 0
     delta = Blob(checkpoint.delta, checkpoint.delta_size).to_wire() if checkpoint.delta else None
@@ -58,7 +61,9 @@ def messages_for(
 
 def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
-    local, train = run.spec.data.local, run.prepared.recipe.train
+    if isinstance(recipe := run.prepared.recipe, CodeRecipe):
+        return 0
+    local, train = recipe.local, recipe.train
     # In a private job, one device's count must not shape the updates of the others.
     if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
         return 0

@@ -17,7 +17,7 @@ from coordinator.jobs.offers import question_for, survey_in
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.rounds import events
-from coordinator.rounds.actions import Aggregate, Prepare
+from coordinator.rounds.actions import Adopt, Aggregate, Prepare
 from coordinator.states import JobCode, Outcome
 from coordinator.storage.blobs import LostBlobError, Store
 from coordinator.storage.damage import Harm, damage_to, explained
@@ -49,6 +49,9 @@ class Background:
 
     def prepare(self, run: Run, action: Prepare) -> None:
         self.start(run.id, lambda: self._prepare(run, action))
+
+    def adopt(self, run: Run, action: Adopt) -> None:
+        self.start(run.id, lambda: self._adopt(run, action))
 
     def aggregate(self, run: Run, action: Aggregate) -> None:
         self.start(run.id, lambda: self._aggregate(run, action))
@@ -112,6 +115,24 @@ class Background:
             assert job.first
             await asyncio.to_thread(self._registry.jobs.prepare, job.row, job.blobs, job.first.checkpoint)
         run = await asyncio.to_thread(Run.load, job.row, self._registry, self._store)
+        await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
+
+    async def _adopt(self, run: Run, action: Adopt) -> None:
+        row = await asyncio.to_thread(self._registry.jobs.find, run.id)
+        (sent,) = await asyncio.to_thread(self._registry.assignments.get, [action.assignment])
+        with self._store.holding() as hold:
+            try:
+                path = await asyncio.to_thread(self._store.path, str(sent.update_blob))
+                first = await self._models.build(row, run.prepared.recipe, hold, sent=path)
+            except WorkerError as error:
+                if error.code != Code.OTHER_MODEL:
+                    raise
+                self._mailbox.post(events.JobUnprepared(run.id, str(error)))
+                return
+            row.recipe, row.layout = first.model.recipe_blob.digest, first.layout_digest
+            row.notices = [*row.notices, *first.notices]
+            await asyncio.to_thread(self._registry.jobs.prepare, row, [], first.checkpoint)
+        run = await asyncio.to_thread(Run.load, row, self._registry, self._store)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
 
     async def _surveys(self, run: Run, options: Options, devices: tuple[str, ...]) -> list[Survey]:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from coordinator.states import Outcome
 from potluck.errors import Code
+from potluck.job.recipe import CodeRecipe
+from potluck.own_code.endings import MISTAKES, describe_exit, describe_raise
 from potluck.text import printable
-from potluck.units import format_size
+from potluck.units import format_duration, format_size
 from protos.v1.device_pb2 import Failure
 
 _OUTCOMES = {
@@ -13,6 +15,14 @@ _OUTCOMES = {
     Failure.KIND_DIVERGED: Outcome.DIVERGED,
     Failure.KIND_WITHDRAWN: Outcome.CANCELLED,
 }
+_SCRIPTS_FAULTS = (
+    *MISTAKES,
+    Code.SCRIPT_RAISED,
+    Code.SCRIPT_EXITED,
+    Code.SCRIPT_HUNG,
+    Code.SCRIPT_MEMORY,
+    Code.SCRIPT_SCRATCH,
+)
 _SEE_LOG = "the agent's log has the details"
 _REASONS: dict[str, str] = {
     Code.OTHER: f"it cannot do this work; {_SEE_LOG}",
@@ -33,6 +43,12 @@ _REASONS: dict[str, str] = {
     Code.HUB_REFUSED: "the Hugging Face Hub does not give it the model",
     Code.NO_SANDBOX: "no sandbox for TorchScript works on it; see `edge-agent doctor` there",
     Code.UNLOADABLE_MODEL: "its torch cannot load the model; save that with a torch no newer than its own",
+    **MISTAKES,
+    Code.SCRIPT_KILLED: "the script was killed, perhaps for lack of memory",
+    Code.OTHER_MODEL: "its script builds another model than the job's, with more tensors",
+    Code.OTHER_FROZEN: "its script's frozen tensors are not the job's; load them from a file",
+    Code.NO_WHEEL: "the requirements cannot be installed together on it",
+    Code.INDEX_UNREACHABLE: "it cannot fetch the requirements just now",
     Code.NO_DATA: "the data that it offered is not there",
     Code.UNREADABLE_DATA: f"its data cannot be read; {_SEE_LOG}",
     Code.WRONG_KIND: "its data is not of the kind that the model takes",
@@ -68,3 +84,31 @@ def reason_of(failure: Failure, columns: Sequence[str] | None = None) -> str:
         case Code.WRONG_SHAPE, shape if shape:
             return f"its samples have shape {shape}, which the model does not take"
     return reason
+
+
+def blames_job(failure: Failure) -> bool:
+    return failure.code in _SCRIPTS_FAULTS
+
+
+def script_reason(failure: Failure, recipe: CodeRecipe) -> str:
+    wanted, tensors = recipe.code.requirements, list(recipe.outline.tensors if recipe.outline else ())
+    match failure.code, list(failure.numbers[:8]):
+        case Code.SCRIPT_RAISED, [place, line]:
+            return describe_raise(failure.exception, recipe.files, place, line)
+        case Code.SCRIPT_EXITED, [status, in_rounds]:
+            return describe_exit(status, bool(in_rounds))
+        case Code.SCRIPT_HUNG, [seconds, idle] if seconds >= 0:
+            how = "hung, and did nothing for" if idle else "passed its [code] timeout, with no round ended in"
+            return f"the script {how} {format_duration(seconds)}"
+        case Code.SCRIPT_MEMORY | Code.SCRIPT_SCRATCH, [limit] if limit >= 0:
+            what = "memory" if failure.code == Code.SCRIPT_MEMORY else "scratch folder"
+            return f"the script filled its {what}, of {format_size(limit)}"
+        case Code.NO_WHEEL, [place] if 0 <= place < len(wanted):
+            return f'the requirement "{wanted[place]}" has no wheel for it'
+        case Code.OTHER_TORCH, [place] if 0 <= place < len(wanted):
+            return f'the requirement "{wanted[place]}" needs another torch or NumPy than it has'
+        case Code.OTHER_MODEL, [place] if 0 <= place < len(tensors):
+            return (
+                f'its script builds another model than the job\'s: "{printable(tensors[place], 100)}" differs'
+            )
+    return reason_of(failure)

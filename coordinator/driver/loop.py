@@ -67,6 +67,9 @@ class Driver:
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self._traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._released = asyncio.Event()
+        self._scripted: defaultdict[str, set[str]] = defaultdict(
+            set
+        )  # the devices that may hold a job's script
         self._recorder = Recorder(registry)
         self._background = Background(registry, store, storage, models, self._mailbox, devices.ask)
         self.view = self._scheduler.view
@@ -168,6 +171,8 @@ class Driver:
         match action:
             case actions.Prepare():
                 self._background.prepare(self._runs[action.job], action)
+            case actions.Adopt():
+                self._background.adopt(self._runs[action.job], action)
             case actions.Assign():
                 await insist(lambda: self._recorder.assign(action))
                 self._send_assignments(action.assignments)
@@ -207,6 +212,8 @@ class Driver:
                     lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)
                 )
                 log.info("%s: %s%s", self._runs[job].spec.name, state, f" ({reason})" if reason else "")
+                for device in self._scripted.pop(job, ()) if state.ended else ():
+                    self._send(device, ConnectReply(job_ended=job))
                 if not state.active:
                     # An owner's strategy may be stuck. Any other step is worth its end.
                     self._background.put_away(job, state.ended and is_own(self._runs[job].spec))
@@ -224,20 +231,24 @@ class Driver:
             [self._scheduler.fleet.name(a.worker) for a in assignments],
         )
         job = self._scheduler.jobs.get(run.id)
+        if run.code:
+            self._scripted[run.id].update(assignment.worker.device for assignment in assignments)
         rounds = job.rounds if job else run.spec.rounds
 
         async def send() -> None:
             messages, cohort = await asyncio.to_thread(
                 messages_for, run, assignments, names, rounds, self._registry
             )
-            config = await self._models.states.device_config(run, assignments[0].round, max(1, cohort))
+            number = assignments[0].round
+            config = await self._models.states.device_config(run, number, max(1, cohort)) if number else {}
             for assignment, message in zip(assignments, messages, strict=False):
                 if self._scheduler.find(assignment.id):
                     message.config.update(config)
                     self._send(assignment.worker.device, ConnectReply(assignment=message))
                     if assignment.hurried:
                         self._hurry(assignment)
-            await self._models.states.warm_up(run)
+            if number:
+                await self._models.states.warm_up(run)
 
         self._background.start(run.id, send)
 

@@ -12,6 +12,7 @@ from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, RoundRow
 from coordinator.rounds.actions import Assign, Commit, RecordScores, Settle
 from coordinator.states import Outcome
+from potluck.job.recipe import Recipe
 
 
 class Recorder:
@@ -45,6 +46,7 @@ class Recorder:
         rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
         accepted = [row for row in rows if row.id not in step.rejected]
         self._score(run, accepted)
+        guessing_loss = recipe.guessing_loss if isinstance(recipe := run.prepared.recipe, Recipe) else None
         scored = run.tested or run.rules.holdout
         if run.rules.holdout:  # no late update can add to those rounds' scores any more
             self._registry.assignments.forget_counts(run.id, action.round - run.rules.round.max_staleness - 1)
@@ -55,7 +57,7 @@ class Recorder:
             samples=sum(row.trained for row in accepted),
             train_loss=step.train_loss,
             score_due=action.score_due,
-            guessing=not scored and step.train_loss >= (run.prepared.recipe.guessing_loss or math.inf),
+            guessing=not scored and step.train_loss >= (guessing_loss or math.inf),
             short=run.rules.round.mode == "sync" and len(accepted) < run.rules.round.min_devices,
             bytes_up=sum(row.bytes_up for row in rows),
             bytes_down=sum(row.bytes_down for row in rows),

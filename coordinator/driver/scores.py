@@ -1,15 +1,19 @@
 """A round's scores as the registry keeps them."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
 from coordinator.cover import CROWD
 from coordinator.registry.tables import AssignmentRow
 from potluck.errors import MalformedError
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import AnyRecipe, CodeRecipe, Recipe
 from potluck.job.spec import JobSpec
+from potluck.text import printable
 from potluck.training.scoring import merged_scores
 from protos.v1.device_pb2 import Score
+
+_MOST_METRICS = 30
 
 
 def score_columns(spec: JobSpec, recipe: Recipe, scores: Sequence[Score]) -> dict[str, Any]:
@@ -26,8 +30,14 @@ def score_columns(spec: JobSpec, recipe: Recipe, scores: Sequence[Score]) -> dic
     }
 
 
-def device_columns(recipe: Recipe, score: Score) -> dict[str, Any]:
+def device_columns(recipe: AnyRecipe, score: Score) -> dict[str, Any]:
     """An assignment's, from its device's score on held-out data."""
+    if isinstance(recipe, CodeRecipe):
+        sent = sorted(score.metrics.items())[:_MOST_METRICS]
+        metrics = {printable(name, 40): value for name, value in sent if abs(value) < 1e30}
+        if not 0 <= (accuracy := metrics.get("accuracy", 0.0)) <= 1:
+            raise MalformedError("its report holds impossible figures")
+        return {"holdout_samples": score.samples, "holdout_accuracy": accuracy, "holdout_metrics": metrics}
     try:
         scored = merged_scores(recipe, [score])
     except (KeyError, ValueError, IndexError, ZeroDivisionError):
@@ -41,8 +51,14 @@ def device_columns(recipe: Recipe, score: Score) -> dict[str, Any]:
     }
 
 
-def holdout_columns(spec: JobSpec, recipe: Recipe, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
+def holdout_columns(spec: JobSpec, recipe: AnyRecipe, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
     """From one assignment of each device that has scored the model."""
+    cover = {
+        "scored_devices": len(rows),
+        "scored_by": sorted(r.device_id for r in rows) if len(rows) < CROWD else None,
+    }
+    if isinstance(recipe, CodeRecipe):
+        return {**_script_columns(spec, rows), **cover}
     classifies = "accuracy" in recipe.task.metrics
     scores = [
         Score(
@@ -57,5 +73,22 @@ def holdout_columns(spec: JobSpec, recipe: Recipe, rows: Sequence[AssignmentRow]
         )
         for row in rows
     ]
-    ids = sorted(row.device_id for row in rows) if len(rows) < CROWD else None
-    return {**score_columns(spec, recipe, scores), "scored_devices": len(rows), "scored_by": ids}
+    return {**score_columns(spec, recipe, scores), **cover}
+
+
+def _script_columns(spec: JobSpec, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
+    """A script gives means and no counts, so its scores can only be averaged."""
+    each, samples = [row.holdout_metrics or {} for row in rows], [row.holdout_samples for row in rows]
+    shared = sorted(name for name in each[0] if all(name in one for one in each))
+    means = {name: statistics.fmean([one[name] for one in each], samples) for name in shared}
+    metric = spec.evaluate.metric or next(
+        (name for name in ("accuracy", "loss", *shared) if name in means), ""
+    )
+    value = means.get(metric)
+    return {
+        "test_loss": means.pop("loss", None),
+        "test_accuracy": means.pop("accuracy", None),
+        "metrics": means,
+        "merit": value if value is None or spec.evaluate.goal_for(metric) == "max" else -value,
+        "scored_samples": sum(samples),
+    }

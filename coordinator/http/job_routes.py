@@ -16,7 +16,7 @@ from coordinator.rounds import events
 from coordinator.states import JobCode, JobState
 from potluck.errors import PotluckError, StorageError
 from potluck.job.parsing import parse_spec
-from potluck.job.spec import Count
+from potluck.job.quantities import Count
 
 _LARGEST = 2**31 - 1
 

@@ -11,6 +11,7 @@ from coordinator.registry.devices import History
 from coordinator.registry.retention import KEPT_MASTERS
 from coordinator.registry.tables import DeviceRow, JobRow
 from coordinator.states import Admission, JobCode, JobState
+from potluck.job.recipe import Recipe
 from potluck.transport.protocol import pairing_code
 
 
@@ -121,25 +122,26 @@ class Submitted(View):
     class_names: list[str] | None
     skipped: dict[str, int]  # files and samples that are not used
     notices: list[str]
+    code_sha256: str | None  # of a script's files, as devices show it
     estimate: Estimate | None  # only for a check
 
     @classmethod
     def of(cls, checked: Assembly, only_checked: bool) -> "Submitted":
         model = checked.first.model if checked.first else None
+        recipe = model.recipe if model and isinstance(model.recipe, Recipe) else None
         return cls(
             id=None if only_checked else checked.row.id,
             name=checked.row.name,
             samples=checked.samples,
             parameters=model.layout.parameter_count if model else None,
-            input_shape=list(model.recipe.inputs.model_shape) if model else None,
+            input_shape=list(recipe.inputs.model_shape) if recipe else None,
             task=checked.row.settings.get("task"),
             choices=checked.row.choices,
-            classes=model.recipe.targets.size
-            if model and model.recipe.targets.form in ("classes", "sets")
-            else None,
-            class_names=model.recipe.targets.names if model else None,
+            classes=recipe.targets.size if recipe and recipe.targets.form in ("classes", "sets") else None,
+            class_names=recipe.targets.names if recipe else None,
             skipped=checked.skipped,
             notices=checked.row.notices,
+            code_sha256=checked.row.sources.get("code", [None])[0],
             estimate=Estimate.of(checked) if only_checked else None,
         )
 
@@ -159,6 +161,7 @@ class AssignmentView(View):
     samples: int
     trained: int
     steps: int
+    download_seconds: float
     train_seconds: float
     bytes_up: int
     bytes_down: int

@@ -18,7 +18,7 @@ from coordinator.storage.blobs import Hold, Store
 from potluck.errors import PotluckError
 from potluck.files import hash_file
 from potluck.job.parsing import parse_spec
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import AnyRecipe, Recipe, parse_recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 from potluck.transport.worker import WorkerProcess
@@ -50,9 +50,15 @@ class Models:
         await self.worker.call(WorkerRequest(check_model=spec.model.model_dump_json()))
 
     async def build(
-        self, job: JobRow, recipe: Recipe, hold: Hold, shard: Path | None, measure: bool
+        self,
+        job: JobRow,
+        recipe: AnyRecipe,
+        hold: Hold,
+        shard: Path | None = None,
+        measure: bool = False,
+        sent: Path | None = None,
     ) -> FirstModel:
-        """The trial step takes its samples from `shard`, or else makes some up."""
+        """A trial step takes its samples from `shard`, or makes some up. A script's model is `sent`."""
         spec = parse_spec(job.settings)
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             output = Path(folder) / "weights"
@@ -63,6 +69,7 @@ class Models:
                 shard=str(shard or ""),
                 metric=spec.evaluate.metric,
                 measure_update=measure,
+                sent=str(sent or ""),
             )
             reply = await self.worker.call(WorkerRequest(initialise=task))
             done = reply.initialised
@@ -71,7 +78,8 @@ class Models:
             buffers = [layout.entries[name] for name in layout.names("buffer")]
             if spec.privacy and any("float" in e.dtype_name and not e.unbounded for e in buffers):
                 raise PotluckError(
-                    f"[privacy] cannot cover the BatchNorm statistics of {spec.model}. "
+                    f"[privacy] cannot cover the BatchNorm statistics of "
+                    f"{spec.code.script if spec.code else spec.model}. "
                     "Use a model with none, such as mlp or lenet."
                 )
 
@@ -84,7 +92,7 @@ class Models:
                     published=digest,
                     published_hash=done.model_hash.hex(),
                 )
-                model = Model(Recipe.parse(done.recipe), hold.put(done.recipe.encode()), layout)
+                model = Model(parse_recipe(done.recipe), hold.put(done.recipe.encode()), layout)
                 return FirstModel(
                     model,
                     hold.put(done.layout.encode()).digest,
@@ -129,8 +137,8 @@ class Models:
 
     @contextlib.asynccontextmanager
     async def _master(self, job: JobRow, number: int) -> AsyncIterator[tuple[str, str]]:
-        if not job.recipe:
-            raise PotluckError(f'the job "{job.name}" has no model yet: no device has offered its data.')
+        if not (job.recipe and job.layout):
+            raise PotluckError(f'the job "{job.name}" has no model yet: no device has taken it up.')
         async with self.states.master(job.id, number) as weights:
             yield Path(await self._path(job.recipe)).read_text("utf-8"), str(weights)
 

@@ -17,7 +17,7 @@ _SAMPLE_VALUES = 1 << 22  # a model may be built to the size of a sample
 
 def is_usable(offer: Offer) -> bool:
     sized = offer.samples and len(offer.shape) <= 8 and 0 < math.prod(offer.shape) <= _SAMPLE_VALUES
-    return bool(sized) and offer.kind in ("", *get_args(Kind))
+    return bool(sized) and offer.kind in ("", "files", *get_args(Kind))
 
 
 def question_for(spec: JobSpec, options: Options) -> Describe:

@@ -1,11 +1,15 @@
 """What the coordinator changes in a job's recipe."""
 
+from typing import TypeVar
+
 from coordinator.aggregation.strategies import Feed, feed_of
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import CodeRecipe, Recipe
 from potluck.job.spec import CompressionSpec, JobSpec
 
+Kind = TypeVar("Kind", Recipe, CodeRecipe)
 
-def suited_to_strategy(recipe: Recipe, spec: JobSpec) -> Recipe:
+
+def suited_to_strategy(recipe: Kind, spec: JobSpec) -> Kind:
     if feed_of(spec) == Feed.MEAN:
         return recipe
     # The median of sparse or low-rank updates says little, and a residual would carry one round's data

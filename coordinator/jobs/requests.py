@@ -4,13 +4,15 @@ from pathlib import Path
 
 import torch
 
+from coordinator.jobs.sent_model import adopt
 from coordinator.jobs.trial import initialise
 from potluck.data.blocks import Blocks
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import CodeRecipe, parse_recipe
 from potluck.job.spec import ModelSpec
 from potluck.models.building import check_buildable
 from potluck.models.vetting import check_script
 from potluck.models.weights import hash_weights, load_weights
+from potluck.own_code.outlines import export_weights
 from potluck.sandbox.admission import Engines
 from potluck.training.engine import Engine
 from potluck.training.exports import About
@@ -26,7 +28,8 @@ class Requests:
     def handle(self, request: WorkerRequest) -> WorkerReply:
         if request.HasField("initialise"):
             self._open = None
-            reply = initialise(request.initialise, self._engines)
+            first = request.initialise
+            reply = adopt(first) if first.sent else initialise(first, self._engines)
             reply.initialised.model_hash = hash_weights(load_weights(Path(request.initialise.output)))
             return reply
         if request.HasField("check_model"):
@@ -41,10 +44,12 @@ class Requests:
                 score=self._engine(task.model).evaluate(load_weights(Path(task.weights)), data, Fit())
             )
         export = request.export
-        about = About(round=export.round, origin=export.origin, recipe=Recipe.parse(export.model.recipe))
-        content = self._engine(export.model).export(
-            load_weights(Path(export.weights)), about, export.torchscript
-        )
+        recipe, weights = parse_recipe(export.model.recipe), load_weights(Path(export.weights))
+        if isinstance(recipe, CodeRecipe):
+            content = export_weights(recipe, weights, export.round, export.origin, export.torchscript)
+        else:
+            about = About(round=export.round, origin=export.origin, recipe=recipe)
+            content = self._engine(export.model).export(weights, about, export.torchscript)
         Path(export.output).write_bytes(content)
         return WorkerReply()
 

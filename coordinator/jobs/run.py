@@ -13,7 +13,7 @@ from coordinator.states import JobState, Outcome
 from coordinator.storage.blobs import Blob, LostBlobError, Store
 from coordinator.storage.damage import explained
 from potluck.job.parsing import parse_spec
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import AnyRecipe, CodeRecipe, parse_recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 from potluck.models.sources import ModelSource
@@ -22,18 +22,21 @@ from protos.v1.device_pb2 import Manifest
 
 @dataclass(frozen=True)
 class Model:
-    recipe: Recipe
+    recipe: AnyRecipe
     recipe_blob: Blob
     layout: Layout
 
     @classmethod
     def load(cls, row: JobRow, store: Store) -> "Model | None":
-        if not (row.recipe and row.layout):
+        """A script's has no tensors until a device has sent its first model."""
+        if not row.recipe:
             return None
-        recipe = Recipe.parse(store.path(row.recipe).read_text("utf-8"))
-        return cls(
-            recipe, store.blob(row.recipe), Layout.model_validate_json(store.path(row.layout).read_bytes())
+        layout = (
+            Layout.model_validate_json(store.path(row.layout).read_bytes())
+            if row.layout
+            else Layout(entries={})
         )
+        return cls(parse_recipe(store.path(row.recipe).read_text("utf-8")), store.blob(row.recipe), layout)
 
 
 @dataclass(frozen=True)
@@ -68,26 +71,39 @@ class Run:
         assert self.model
         return self.model
 
+    @property
+    def code(self) -> CodeRecipe | None:
+        return self.model.recipe if self.model and isinstance(self.model.recipe, CodeRecipe) else None
+
     @functools.cached_property
     def shard_digests(self) -> frozenset[str]:
-        return frozenset(shard.blob.sha256.hex() for shard in self.shards)
+        served = [self.code.data.sha256] if self.code and self.code.data else []
+        return frozenset([*served, *(shard.blob.sha256.hex() for shard in self.shards)])
+
+    def blobs_for(self, assignment: Assignment) -> set[str]:
+        """What its device may fetch, beside the model."""
+        own = (self.shards[index].blob.sha256.hex() for index in assignment.shards)
+        named = (blob.digest for blob in (self.manifest, self.prepared.recipe_blob, self.script) if blob)
+        return {*named, *((shipped.sha256 for shipped in self.code.shipped) if self.code else own)}
 
     @functools.cached_property
     def rules(self) -> Rules:
+        code = self.code
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
-            features=ModelSource(self.spec.model).features,
+            features=code.code.features if code else ModelSource(self.spec.model).features,
             local=self.spec.data.local,
-            shard_samples=tuple(shard.samples for shard in self.shards),
+            shard_samples=(1,) * code.shard_count if code else tuple(shard.samples for shard in self.shards),
             min_updates=strategies.min_updates(self.spec),
             max_updates=strategies.max_updates(
-                self.spec, self.model.layout.parameter_count if self.model else 1
+                self.spec, max(1, self.model.layout.parameter_count) if self.model else 1
             ),
             equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
             blind=self.spec.privacy is not None,
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
-            holdout=bool(self.spec.evaluate.holdout and self.spec.data.local),
+            holdout=bool(code or (self.spec.evaluate.holdout and self.spec.data.local)),
+            own_code=bool(code),
         )
 
 
@@ -115,13 +131,14 @@ def read_manifest(store: Store, digest: str | None) -> list[Manifest.Shard]:
 def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
     """The scheduler's state of a job, with every assignment that has no outcome yet."""
     job = Job(row.id, row.name, run.rules, row.rounds, row.target, JobState(row.state), row.reason)
-    job.prepared, job.committed = run.model is not None, row.committed
+    job.prepared, job.committed = row.layout is not None, row.committed
     job.unscored = {round_.number for round_ in registry.rounds.unscored() if round_.job_id == row.id}
     recent = registry.rounds.since(row.id, row.committed - REMEMBERED_ROUNDS + 1)
     job.durations.extend(round_.seconds for round_ in recent)
     for last in recent[-1:]:
         job.last_started = now - (max(0.0, time.time() - last.committed_at) + last.seconds)
-        if job.rules.holdout and last.test_loss is None:
+        scores = any(round_.scored_devices for round_ in recent) or not run.code or len(recent) == 1
+        if job.rules.holdout and scores and last.test_loss is None and not last.scored_devices:
             job.unscored = {last.number}
     for a in registry.assignments.open(row.id):
         assignment = Assignment(

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from coordinator.aggregation.strategies import check_strategy
 from coordinator.jobs.assembly import Assembly
 from coordinator.jobs.models import Models
+from coordinator.jobs.own_code import code_recipe, keep_shipped
 from coordinator.jobs.uploads import UploadedFile, Uploads
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
@@ -21,7 +22,8 @@ from coordinator.storage.blobs import Hold, Store
 from coordinator.storage.outages import Storage
 from potluck.errors import OutageError, PotluckError
 from potluck.job.parsing import parse_new_job
-from potluck.job.spec import FILE_KEYS, Count, JobSpec
+from potluck.job.quantities import Count
+from potluck.job.spec import FILE_KEYS, JobSpec
 from potluck.models.sources import ModelSource
 from potluck.text import printable
 
@@ -29,10 +31,11 @@ from potluck.text import printable
 class Submission(BaseModel):
     model_config = ConfigDict(extra="forbid")
     settings: dict[str, Any] = Field(description="The keys of a job file.")
-    files: dict[Literal["train", "test", "model", "weights"], list[UploadedFile]] = Field(
+    files: dict[Literal["train", "test", "model", "weights", "code"], list[UploadedFile]] = Field(
         default={},
         description="The uploads behind [data] train and test, and [model] file and weights. "
-        "IDX and .npy take two: samples, then labels. A folder goes as a .zip or a .tar.",
+        "IDX and .npy take two: samples, then labels. A folder goes as a .zip or a .tar. "
+        "For [code], `code` is a .tar of the script's folder, under the name code/.",
     )
     rounds: Count | None = Field(default=None, description="Stop after this many rounds, for now.")
     sweep: str | None = Field(default=None, max_length=200, description="A name for jobs to compare.")
@@ -85,8 +88,12 @@ class Submissions:
                 except PotluckError as error:
                     raise error.at(path.name) from None
             await asyncio.to_thread(_keep_model_files, files, checked, hold)
-            prepared = await checked.prepare(files, folder)
-            await checked.build(prepared, self._models, hold, submission.check)
+            if spec.code:
+                await asyncio.to_thread(_keep_code, spec, files, checked, hold)
+            else:
+                await checked.build(
+                    await checked.prepare(files, folder), self._models, hold, submission.check
+                )
             if not (checked.first or submission.check):
                 await asyncio.to_thread(_keep_test_files, files["test"], checked, hold)
             if not submission.check:
@@ -109,7 +116,7 @@ class Submissions:
             files = uploads.get(key, [])
             if bool(files) != (key in spec.files):
                 raise PotluckError(f'{where} and files["{key}"] go together. Give both, or neither.')
-            if len(files) > 1 and key in ("model", "weights"):
+            if len(files) > 1 and key in ("model", "weights", "code"):
                 raise PotluckError(f'files["{key}"] takes one file.')
             try:
                 paths[key] = self._uploads.lay_out(files, folder / key)
@@ -122,6 +129,12 @@ def _keep_model_files(files: dict[str, list[Path]], checked: Assembly, hold: Hol
     for key in ("model", "weights"):
         for path in files[key]:
             checked.blobs.append((key, hold.adopt(path, checked.row.sources[key][0]).digest))
+
+
+def _keep_code(spec: JobSpec, files: dict[str, list[Path]], checked: Assembly, hold: Hold) -> None:
+    recipe = code_recipe(spec, files)
+    checked.blobs += keep_shipped(recipe, files, hold)
+    checked.row.recipe = hold.put(recipe.dump().encode()).digest
 
 
 def _keep_test_files(paths: list[Path], checked: Assembly, hold: Hold) -> None:

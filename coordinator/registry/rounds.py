@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import insert, select, update
 
-from coordinator.cover import alike, best_of
+from coordinator.cover import alike, best_of, is_scored
 from coordinator.registry.database import Database
 from coordinator.registry.retention import exportable_rounds, prune
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, LoggedUpdateRow, RoundRow
@@ -111,7 +111,7 @@ class Rounds:
         """The best round, and how many scores of its cover have come after it, if the latest is one."""
         if not (best := self.best(job)):
             return 0, 0
-        later = [alike(row, best) for row in self.since(job, best.number + 1) if row.test_loss is not None]
+        later = [alike(row, best) for row in self.since(job, best.number + 1) if is_scored(row)]
         return best.number, sum(later) if later and later[-1] else 0
 
     def checkpoints(self, job: str) -> dict[int, CheckpointRow]:

@@ -15,6 +15,14 @@ class Prepare:
 
 
 @dataclass(frozen=True)
+class Adopt:
+    """Make what this assignment sent the first model; answer with `JobPrepared` or `JobUnprepared`."""
+
+    job: str
+    assignment: int
+
+
+@dataclass(frozen=True)
 class Assign:
     """Record these, then send them."""
 
@@ -90,6 +98,7 @@ class Quarantine:
 
 Action = (
     Prepare
+    | Adopt
     | Assign
     | Resend
     | Hurry

@@ -83,9 +83,10 @@ class DescriptionFailed:
 
 @dataclass(frozen=True)
 class JobUnprepared:
-    """Too few devices have described their data."""
+    """Too few devices have described their data, or the first model that one has sent is rejected."""
 
     job: str
+    rejection: str = ""
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,10 @@ class UpdateArrived:
     """A well-formed update lies in the store."""
 
     assignment: int
-    trained: int = 1
+    trained: float = 1
     loss: float = 1.0
     download_seconds: float = 0.0
+    scored: bool = True
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class AssignmentFailed:
     assignment: int
     outcome: Outcome
     reason: str
+    blames_job: bool = False  # its script has failed
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from coordinator.rounds import closing
-from coordinator.rounds.actions import Aggregate, Assign, Prepare, RecordScores
+from coordinator.rounds.actions import Adopt, Aggregate, Assign, Prepare, RecordScores
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.selection import cohort_size, select
 from coordinator.rounds.shares import divide
@@ -20,6 +20,7 @@ from potluck.units import count, format_duration
 _SHORTEST_EXPIRY = 1800.0
 # A checkpoint is kept until it is evaluated, so training must not run ahead without bound.
 _EVALUATION_BACKLOG = 8
+_ELSEWHERE = "waiting for devices to finish their work for another job"
 
 
 class Planner:
@@ -79,6 +80,8 @@ class Planner:
             job.explain("building the model")
         elif job.aggregating:
             job.explain(f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}")
+        elif job.rules.own_code and not job.prepared:
+            self._get_first_model(job, survey)
         else:
             self._run_round(job, survey)
         if job.state.active and sum(other.state.active for other in self._ledger.jobs.values()) > 1:
@@ -86,7 +89,7 @@ class Planner:
 
     def _claim(self, job: Job, usable: list[Worker]) -> None:
         """Other jobs get the workers that are left."""
-        if self._in_round(job):
+        if self._in_round(job) or (self._live(job) and not job.prepared):
             self._claims.update(dict.fromkeys((a.worker for a in self._live(job)), job.name))
         elif self._live(job) or len(usable) + self._coming_free(job) >= job.rules.min_devices:
             self._claims.update(dict.fromkeys(usable, job.name))
@@ -141,6 +144,42 @@ class Planner:
                 self._wake_at(job.records[worker].retry_at)
         return usable, obstacles
 
+    def _get_first_model(self, job: Job, survey: Callable[[], tuple[list[Worker], Counter[str]]]) -> None:
+        """One device is asked at a time, since its answer is as large as the model."""
+        for assignment in job.working:
+            if not self._fleet.awaits(assignment.worker.device):
+                self._ledger.settle(assignment, Outcome.LOST, "the device has gone")
+        if not job.assignments:
+            (usable, obstacles), busy = survey(), self._busy()
+            if free := [worker for worker in usable if worker not in busy]:
+                first = min(
+                    free, key=lambda worker: job.record(worker).failures if worker in job.records else 0
+                )
+                asked = Assignment(next(self._ids), job.id, 0, first, self._now, evaluate_only=True)
+                job.assignments[asked.id] = asked
+                self._ledger.actions.append(Assign(job.id, (asked,)))
+            elif usable:
+                job.explain(_ELSEWHERE, JobCode.WAITING)
+            elif not self._fail_if_all_blame(job):
+                job.explain(self._fleet.shortage(job, 1, 0, obstacles), JobCode.WAITING)
+        for assignment in job.assignments.values():
+            job.preparing = assignment.received
+            job.explain(f"{self._fleet.name(assignment.worker)} is starting the script, for the first model")
+            if assignment.received:
+                self._ledger.actions.append(Adopt(job.id, assignment.id))
+
+    def _fail_if_all_blame(self, job: Job) -> bool:
+        """For a job that no device can work on. One that may come back able to do so keeps it waiting."""
+        records = job.records.values()
+        causes = [record.trouble for record in records if record.declined and record.blames_job]
+        if failed := bool(causes and all(record.declined for record in records)):
+            reason = f"{causes[0]}. `coordinator submit --check` runs it here, and shows what it prints."
+            self._ledger.move(job, JobState.FAILED, reason, JobCode.SCRIPT_FAILED)
+        return failed
+
+    def _busy(self) -> set[Worker]:
+        return {a.worker for job in self._ledger.jobs.values() for a in job.working}
+
     def _run_round(self, job: Job, survey: Callable[[], tuple[list[Worker], Counter[str]]]) -> None:
         if job.diverged and self._all_diverged(job, survey()[0]):
             cause = next(iter(job.diverged.values()))
@@ -150,6 +189,8 @@ class Planner:
                 "submit it again."
             )
             self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
+            return
+        if job.rules.own_code and not (self._live(job) or survey()[0]) and self._fail_if_all_blame(job):
             return
         asynchronous = job.rules.round.mode == "async" and not job.at_target
         judge = closing.judge_async if asynchronous else closing.judge_sync
@@ -203,14 +244,13 @@ class Planner:
             return None
 
         # A worker's residual depends on how its last assignment ended, so it has one at a time in a job.
-        busy = {a.worker for other in self._ledger.jobs.values() for a in other.working}
-        busy.update(assignment.worker for assignment in job.received)
+        busy = self._busy().union(assignment.worker for assignment in job.received)
         free = [worker for worker in usable if worker not in busy]
         elsewhere = {
             a.worker for other in self._ledger.jobs.values() if other is not job for a in other.working
         }
         if not live and (not free or len(taking_part - elsewhere) < needed):
-            return "waiting for devices to finish their work for another job"
+            return _ELSEWHERE
         # The last score covers every device, so that there is one to trust.
         size = cohort_size(job, self._fleet, free) if free and not job.at_target else len(free)
         if asynchronous and job.rules.round.max_devices:

@@ -40,6 +40,7 @@ class Scheduler:
                 self._receive(assignment, event, now)
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
+                self.jobs[assignment.job].record(assignment.worker).blames_job = event.blames_job
         self._planner.plan(now)
         actions, self._ledger.actions = self._ledger.actions, []
         return actions
@@ -64,7 +65,8 @@ class Scheduler:
                 self.fleet.devices.pop(event.device, None)
                 self.fleet.expected.discard(event.device)
                 for assignment in self._ledger.of_device(event.device):
-                    if assignment.id not in self.jobs[assignment.job].aggregating:
+                    job = self.jobs[assignment.job]
+                    if assignment.id not in job.aggregating and not job.preparing:
                         self._ledger.settle(assignment, Outcome.CANCELLED, event.reason)
             case events.DevicesForgotten():
                 for device in event.devices:
@@ -109,10 +111,14 @@ class Scheduler:
         match event:
             case events.JobPrepared():
                 job.rules, job.prepared, job.preparing = event.rules, True, False
+                for assignment in job.received:
+                    self._ledger.settle(assignment, Outcome.ACCEPTED, "")
             case events.DescriptionFailed():
                 self._set_back(job, Worker(event.device, 0), event.outcome, event.reason, now)
             case events.JobUnprepared():
                 job.preparing = False
+                for assignment in job.received:
+                    self._fail(assignment, Outcome.REJECTED, event.rejection, now)
             case events.JobResumed():
                 self._resume(job, event, now)
             case events.JobPaused():
@@ -154,11 +160,11 @@ class Scheduler:
             assignment.speed = event.trained / max(took - event.download_seconds, 0.05 * took, 1e-3)
         # An update that arrives while a round is being combined belongs to the round after it.
         late = job.committed + 1 + bool(job.aggregating) - assignment.round
-        if late > job.rules.max_staleness:
+        if late > job.rules.max_staleness and job.prepared:
             self._learn(job, assignment)  # so that its next share is one that it can finish
             self._ledger.settle(assignment, Outcome.EXPIRED, f"it came {late} rounds late")
             return
-        assignment.received, assignment.loss = True, event.loss
+        assignment.received, assignment.loss, assignment.scored = True, event.loss, event.scored
         self._ledger.actions.append(Keep(assignment))
 
     def _fail(self, assignment: Assignment, outcome: Outcome, reason: str, now: float) -> None:
@@ -212,7 +218,7 @@ class Scheduler:
             Commit(job.id, number, job.round.earlier + seconds, score_due, tuple(settled))
         )
         if job.rules.holdout:
-            job.unscored = {number}
+            job.unscored = {number} if any(assignment.scored for assignment in taken) else set()
         elif score_due:
             job.unscored.add(number)
 
@@ -233,10 +239,10 @@ class Scheduler:
     def _drop_outdated(self, job: Job) -> None:
         scoring = job.at_target and job.rules.holdout and bool(job.unscored)
         for assignment in list(job.assignments.values()):
-            if assignment.id in job.aggregating:
+            if assignment.id in job.aggregating or not job.prepared:
                 continue
             spare = job.rules.max_staleness - (job.committed + 1 - assignment.round)
-            if assignment.evaluate_only != scoring:
+            if assignment.evaluate_only != scoring or not assignment.round:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "the job has moved on")
                 job.round = job.round if job.assignments else None
             elif spare < 0 and assignment.received:

@@ -55,6 +55,8 @@ class Rules:
     evaluate_every: int = 0
     # Whether the devices score it instead.
     holdout: bool = False
+    # An owner's script. A device gives its first model, as the one assignment of round 0.
+    own_code: bool = False
 
     @property
     def min_devices(self) -> int:
@@ -80,6 +82,7 @@ class Assignment:
     restored: bool = False
     speed: float | None = None
     loss: float | None = None
+    scored: bool = True  # a script need not score
 
 
 @dataclass
@@ -94,6 +97,7 @@ class Record:
     retry_at: float = 0.0
     trouble: str = ""
     declined: bool = False
+    blames_job: bool = False
 
 
 @dataclass

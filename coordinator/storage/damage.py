@@ -17,6 +17,7 @@ _KINDS = {
     "train_manifest": "the list of training shards",
     "test_manifest": "the list of test shards",
     "model": "the TorchScript file",
+    "code": "the script's files",
     "weights": "the file of starting weights",
     "recipe": "the recipe",
     "layout": "the list of tensors",
@@ -67,7 +68,7 @@ def _damage(use: Use, store: str) -> Damage:
         harm = Harm.NONE
     elif earlier:
         harm = Harm.LOSS if use.kind in ("master", "logged") else Harm.NONE
-    elif use.kind == "weights" and job.recipe:  # the first model has been built from them
+    elif use.kind == "weights" and job.layout:  # the first model has been built from them
         harm = Harm.NONE
     what = _KINDS[use.kind] + ("" if use.round is None else f" of round {use.round}")
     remedy = "Copy it back from `blobs/` in a backup"

@@ -5,7 +5,7 @@ import statistics
 
 import streamlit as st
 
-from coordinator.cover import alike, cover_text
+from coordinator.cover import alike, cover_text, devices_score
 from coordinator.jobs.diagnosis import diagnosis
 from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
@@ -34,8 +34,15 @@ def page(live: Live) -> None:
         chosen = controls.menu("Job", "job", job_options(jobs), forget="round", pinned=True)
     job = next(job for job in reversed(jobs) if job.id.startswith(chosen))
     with left:
-        model, strategy = job.settings["model"].get("name", "TorchScript"), job.settings["strategy"]["name"]
-        data = "local data" if "local" in job.settings["data"] else "served data"
+        model = job.settings.get("code", {}).get("run") or job.settings["model"].get("name", "TorchScript")
+        strategy = job.settings["strategy"]["name"]
+        data = (
+            "local data"
+            if "local" in job.settings["data"]
+            else "served data"
+            if job.settings["data"]
+            else "its own data"
+        )
         markup.headline(
             job.name, live.job_state(job), f"{model} · {strategy} · {data} · submitted {ago(job.created_at)}"
         )
@@ -134,7 +141,7 @@ def _learning(live: Live, job: JobRow) -> None:
     curve = live.registry.progress.curve(job)
     axis, points = charts.Axis([curve]), {point.round: point for point in curve}
     scored = any(point.test_accuracy is not None for point in curve)
-    held_out = scored and "holdout" in job.settings["evaluate"] and "local" in job.settings["data"]
+    held_out = scored and devices_score(job.settings)
     spread = live.registry.progress.spread(job.id, [*points, *(number + 1 for number in points if held_out)])
     smoothed = f"; each point is the mean of {curve[0].round} rounds" if curve[0].round > 1 else ""
     columns = st.columns(2 if scored else 1)

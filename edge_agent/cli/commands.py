@@ -14,6 +14,7 @@ from rich.text import Text
 from edge_agent.agent import Agent
 from edge_agent.cli.doctor import examine
 from edge_agent.cli.inspection import described, inspect_data
+from edge_agent.cli.own_code import print_code, print_log
 from edge_agent.control import Control
 from edge_agent.data.site_cache import parse_cache
 from edge_agent.home import AgentHome
@@ -33,6 +34,7 @@ app = new_app("Lend this machine to a Potluck federation. The owner sends you th
 
 HOME = setting("home", None, "The agent's state folder.")
 JSON = typer.Option(False, "--json", help="Print one JSON document and nothing else.")
+SCRIPT_JOB = typer.Argument(None, help="A job's name or id. By default, the latest that ran a script.")
 _STOPPING_SECONDS = 30
 _COLOURS = {"ok": "green", "failed": "bold red", "skipped": "dim"}
 
@@ -76,6 +78,18 @@ def join(
         envvar="POTLUCK_ALLOW_UNSANDBOXED_MODELS",
         help="Run TorchScript even where no sandbox works.",
     ),
+    allow_owner_code: Optional[bool] = typer.Option(
+        None,
+        "--allow-owner-code/--no-owner-code",
+        envvar="POTLUCK_ALLOW_OWNER_CODE",
+        help="Run the owner's scripts, in a sandbox. They can read the data that you offer.",
+    ),
+    allow_unsandboxed_code: Optional[bool] = typer.Option(
+        None,
+        "--allow-unsandboxed-code/--no-unsandboxed-code",
+        envvar="POTLUCK_ALLOW_UNSANDBOXED_CODE",
+        help="Run them even with no sandbox, or with the network. They can then do all that you can.",
+    ),
     data_cache: Optional[str] = setting(
         "data-cache", None, 'The URL of a cache that this site\'s devices share, or "none".'
     ),
@@ -113,6 +127,9 @@ def join(
         "on_battery": on_battery,
         "allow_code": [package for package in packages if package != "none"] if packages else None,
         "allow_unsandboxed_models": allow_unsandboxed_models,
+        "allow_owner_code": allow_owner_code,
+        # Withdrawing the lesser consent withdraws the greater.
+        "allow_unsandboxed_code": False if allow_owner_code is False else allow_unsandboxed_code,
         "data_cache": parse_cache(data_cache) if data_cache else None,
         "ephemeral": ephemeral,
     }
@@ -294,6 +311,25 @@ def predict(
 
 
 @app.command()
+def logs(job: Optional[str] = SCRIPT_JOB, home: Optional[Path] = HOME) -> None:
+    """Show what an owner's script has printed here. None of it leaves this device."""
+    print_log(AgentHome(home), job)
+
+
+@app.command()
+def code(
+    job: Optional[str] = typer.Argument(None, help="A job's name or id. Without one, all are listed."),
+    output: Optional[Path] = typer.Option(
+        None, "--output", "-o", help="Unpack its files into this new folder."
+    ),
+    as_json: bool = JSON,
+    home: Optional[Path] = HOME,
+) -> None:
+    """Show which of the owner's code has run here, by hash and by file."""
+    print_code(AgentHome(home), job, output, as_json)
+
+
+@app.command()
 def leave(home: Optional[Path] = HOME) -> None:
     """Leave the federation, and delete this device's key and cache. Your own data is not touched."""
     state = AgentHome(home)
@@ -307,6 +343,8 @@ def leave(home: Optional[Path] = HOME) -> None:
         state.forget()
         control.clear()
     out.print(f"Left the federation at {settings.coordinator}. The key and the cache are deleted.")
+    if any(state.own_code.glob("*/local-*")):
+        out.print(f"What scripts have trained for this device alone stays in {state.own_code}.")
 
 
 def _joined(home: AgentHome) -> Settings:

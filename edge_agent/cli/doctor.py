@@ -50,6 +50,8 @@ def examine(home: AgentHome, settings: Settings) -> Iterator[Finding]:
     yield from _with_torch(parse_accelerators(settings.accelerator), settings)
     for name, check in {"memory": doctor.memory, "disk": doctor.disk, "data": doctor.data}.items():
         yield _run(name, check)
+    if settings.trust.owner_code:
+        yield _run("scripts", doctor.scripts)
     obstacle = "" if settings.coordinator else "this device has not joined; give --coordinator HOST"
     for name, check in {
         "DNS": doctor.dns,
@@ -153,9 +155,21 @@ class _Doctor:
 
     def data(self) -> str:
         with tempfile.TemporaryDirectory() as folder:
-            offers = LocalData(self._settings.data, Path(folder) / "fetched").offers()
+            offers = LocalData(self._settings.data, Path(folder) / "fetched").offers(
+                self._settings.trust.owner_code
+            )
         return (
             ", ".join(f"{offer.name}: {count(offer.samples, 'sample')}" for offer in offers) or "none offered"
+        )
+
+    def scripts(self) -> str:
+        if kind := kinds.for_scripts():
+            return f"the owner's scripts run in {kind}"
+        if self._settings.allow_unsandboxed_code:
+            return "the owner's scripts run with no sandbox, as you allowed"
+        install = "Install bubblewrap, or give" if sys.platform == "linux" else "Give"
+        raise PotluckError(
+            f"no sandbox for scripts works here. {install} --allow-unsandboxed-code if you trust the owner."
         )
 
     def dns(self) -> str:

@@ -11,7 +11,7 @@ from edge_agent.home import CONTENTS
 from edge_agent.settings import Settings
 from potluck.data.archives import files_in
 from potluck.data.formats import reading
-from potluck.data.locating import locate
+from potluck.data.locating import named_by, of_known_format
 from potluck.data.names import listed
 from potluck.data.opening import open_source
 from potluck.data.options import Options
@@ -22,6 +22,7 @@ from potluck.errors import Code, PassingError, PotluckError
 from potluck.files import delete_named_like, read_chunks
 from potluck.inputs.conversation import require_use
 from potluck.job.features import installed_features
+from potluck.own_code.consent import code_features
 from potluck.sandbox import kinds
 from potluck.text import printable
 from potluck.training.reading import survey_files
@@ -35,7 +36,12 @@ log = logging.getLogger(__name__)
 
 def device_features(settings: Settings) -> list[str]:
     scripts = ["torchscript"] if settings.allow_unsandboxed_models or kinds.available() else []
-    return [*installed_features(), *scripts, *(f"code:{package}" for package in settings.allow_code)]
+    return [
+        *installed_features(),
+        *scripts,
+        *code_features(settings.trust),
+        *(f"code:{package}" for package in settings.allow_code),
+    ]
 
 
 class LocalData:
@@ -49,21 +55,32 @@ class LocalData:
             if is_url(source):
                 (downloads / str(number)).mkdir(parents=True)
                 with _explained(name):
-                    self._fetched[name] = locate(source, Path(), downloads / str(number), shortcut)
+                    self._fetched[name] = named_by(source, Path(), downloads / str(number), shortcut)
 
-    def paths(self, name: str) -> list[Path]:
+    def named(self, name: str) -> list[Path]:
+        """Exactly what the volunteer has named, whatever it holds."""
         if name not in self.sources:
             raise PotluckError(f'this device does not offer the data "{printable(name, 64)}"', Code.NO_DATA)
         try:
-            return self._fetched.get(name) or locate(self.sources[name], Path())
+            return self._fetched.get(name) or named_by(self.sources[name], Path())
         except PotluckError as error:  # it was there at the start, and its disk may come back
             raise PassingError(str(error), Code.NO_DATA) from None
 
-    def offers(self) -> list[Offer]:
+    def paths(self, name: str) -> list[Path]:
+        return of_known_format(self.named(name))
+
+    def offers(self, for_scripts: bool = False) -> list[Offer]:
+        """A script reads its data by itself, so for one any files will do."""
         offers = []
         for name in self.sources:
             with _explained(name):
-                offers.append(_offer(name, self.paths(name)))
+                named = self.named(name)
+                try:
+                    offers.append(_offer(name, of_known_format(named), quiet=for_scripts))
+                except PotluckError:
+                    if not for_scripts:
+                        raise
+                    offers.append(_offer_of_files(name, named))
         return offers
 
     def describe(self, question: Describe) -> Description:
@@ -98,14 +115,22 @@ class LocalData:
         return answer
 
 
-def _offer(name: str, paths: Sequence[Path]) -> Offer:
+def _offer_of_files(name: str, paths: Sequence[Path]) -> Offer:
+    if not (files := sum(1 for path in paths for _ in (files_in(path) if path.is_dir() else [path]))):
+        raise PotluckError("it holds no file.")
+    log.info('offering "%s" to scripts: %s', name, count(files, "file"))
+    return Offer(name=name, samples=files, kind="files")
+
+
+def _offer(name: str, paths: Sequence[Path], quiet: bool) -> Offer:
     """What a job's settings can put right is a warning, and the rest an error."""
     try:
         with open_source(paths, Options()) as source, reading(source.name):
             require_use(source, found := survey(source, Options()))
     except PotluckError as doubt:
         found = _outline(paths)
-        log.warning(
+        log.log(
+            logging.INFO if quiet else logging.WARNING,
             '"%s" cannot be read as it stands, so only a job whose settings settle this can use it: %s',
             name,
             doubt,

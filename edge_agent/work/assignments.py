@@ -79,6 +79,8 @@ class Assignments:
                     "%s: %s", work.title, in_plain_words(error), exc_info=error if unexpected else None
                 )
                 failure = failure_of(error)
+                if failure.code.startswith("script_"):
+                    log.info("`edge-agent logs` shows what the script printed")
                 failure.assignment = number
                 self._connection.report(failure)
 
@@ -97,7 +99,9 @@ class Assignments:
         header = await asyncio.get_running_loop().run_in_executor(
             None, self._outbox.seal, assignment.id, report
         )
-        if assignment.evaluate_only:
+        if not assignment.round:
+            log.info("%s: the script has built the first model", work.title)
+        elif assignment.evaluate_only:
             log.info(
                 "%s: scored the model on %s", work.title, count(report.holdout.samples, "held-out sample")
             )

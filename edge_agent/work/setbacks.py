@@ -12,6 +12,7 @@ from potluck.errors import Code, PotluckError
 _REPEATS = {
     Code.DAMAGED: (3, "Check the disk, and that no other program changes the agent's home"),
     Code.WORKER_ENDED: (5, "Run `edge-agent doctor`"),
+    Code.SCRIPT_KILLED: (3, "Free some memory"),
     Code.UNEXPECTED: (5, "Run `edge-agent doctor`"),
 }
 

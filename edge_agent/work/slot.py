@@ -15,10 +15,12 @@ from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
+from edge_agent.work.scripts import Scripts
 from edge_agent.work.setbacks import Setbacks
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.export_files import replacing_export
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import AnyRecipe, CodeRecipe, parse_recipe
+from potluck.own_code.consent import sandbox_for
 from potluck.transport.worker import WorkerError, WorkerProcess
 from potluck.units import format_size
 from protos.v1.device_pb2 import Assignment, CatchUpReply, Manifest, Report
@@ -33,6 +35,7 @@ from protos.v1.worker_pb2 import (
     Sync,
     Train,
     Trust,
+    Unload,
     WorkerRequest,
 )
 
@@ -67,11 +70,11 @@ class Work:
 
 
 class Slot:
-    def __init__(self, probe: Probe, cache: Cache, data: LocalData, trust: Trust) -> None:
+    def __init__(self, probe: Probe, cache: Cache, data: LocalData, scripts: Scripts, trust: Trust) -> None:
         self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
-        self._trust = trust
+        self._scripts, self._trust = scripts, trust
         self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
-        self._unloading: asyncio.Future[None] | None = None
+        self._unloading: set[asyncio.Future[None]] = set()
         self.turn = asyncio.Lock()
         self._loaded_at: float | None = None
         self._setbacks = Setbacks()
@@ -85,13 +88,19 @@ class Slot:
         """Gives the volunteer back the memory that the model and the data take."""
         if not self.turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
             self._loaded_at = None
-            if self.worker.running:
-                self._unloading = asyncio.ensure_future(self._unload())
+            self.release()
 
-    async def _unload(self) -> None:
-        async with self.turn:
-            with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
-                await self.worker.call(WorkerRequest(unload=True))
+    def release(self, folder: Path | None = None) -> None:
+        """Of one job, or of all."""
+
+        async def unload() -> None:
+            async with self.turn:
+                with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
+                    await self.worker.call(WorkerRequest(unload=Unload(folder=str(folder or ""))))
+
+        if self.worker.running:
+            self._unloading.add(task := asyncio.ensure_future(unload()))
+            task.add_done_callback(self._unloading.discard)
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         async with self.turn:
@@ -111,11 +120,15 @@ class Slot:
     async def export(self, followed: Assignment, transfers: Transfers, output: Path) -> None:
         """The caller holds the turn."""
         with self._occupied(followed) as folder:
-            _, replica = await self._load(followed, transfers, folder)
+            _, load = await self._job(followed, transfers, folder)
+            replica = (await self.worker.call(WorkerRequest(load=load))).replica
             await self._catch_up(followed, replica, Work("export"), transfers, folder)
             with replacing_export(output) as fresh:
                 task = Export(
-                    torchscript=output.suffix.lower() == ".pt", output=str(fresh), origin=followed.job[:16]
+                    torchscript=output.suffix.lower() == ".pt",
+                    output=str(fresh),
+                    origin=followed.job[:16],
+                    local_tensors=str(self._scripts.local_tensors(followed.job)),
                 )
                 await self.worker.call(WorkerRequest(export=task))
 
@@ -129,40 +142,48 @@ class Slot:
         finally:
             self._loaded_at = time.monotonic()
 
-    async def _load(
+    async def _job(
         self, assignment: Assignment, transfers: Transfers, folder: Path
-    ) -> tuple[Recipe, Replica]:
+    ) -> tuple[AnyRecipe, Load]:
         recipe = (await self._cache.fetch(assignment.recipe, transfers)).read_text("utf-8")
         script = (
             await self._cache.fetch(assignment.script, transfers) if assignment.HasField("script") else ""
         )
-        load = Load(model=Model(recipe=recipe, script=str(script), trust=self._trust), folder=str(folder))
-        return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(load=load))).replica
+        return parse_recipe(recipe), Load(
+            model=Model(recipe=recipe, script=str(script), trust=self._trust), folder=str(folder)
+        )
 
     async def _train(
         self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
     ) -> Report:
-        listed = await self._shards(assignment, transfers)
-        shards = [shard.blob for shard in listed]
-        paths = [self._cache.path(blob) for blob in shards]
-        with self._cache.using(paths):
-            recipe, replica = await self._load(assignment, transfers, folder)
-            local = self._data.paths(recipe.local) if recipe.local else []
-            absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
-            self._cache.make_room(absent)
-            work.begin("downloading data", absent)
-            await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
-            await self._catch_up(assignment, replica, work, transfers, folder)
+        recipe, load = await self._job(assignment, transfers, folder)
+        task = Train(assignment=assignment, output=str(output), after_kill=assignment.job in self._killed)
+        with contextlib.ExitStack() as in_use:
+            if isinstance(recipe, CodeRecipe):
+                sandbox_for(recipe.code, self._trust)  # before anything of it is fetched
+                in_use.enter_context(self._scripts.using(recipe))
+                work.begin("downloading the script and its data")
+                bundle, places = await self._scripts.fetch(recipe, assignment, transfers)
+                load.model.script = str(bundle)
+                load.places.CopyFrom(places)
+                work.begin("starting the script")
+                replica = (await self.worker.call(WorkerRequest(load=load))).replica
+            else:
+                listed = await self._shards(assignment, transfers)
+                shards = [shard.blob for shard in listed]
+                in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, shards)]))
+                replica = (await self.worker.call(WorkerRequest(load=load))).replica
+                task.local.extend(map(str, self._data.paths(recipe.local) if recipe.local else []))
+                task.shards.extend(map(str, paths))
+                task.shard_samples.extend(shard.samples for shard in listed)
+                absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
+                self._cache.make_room(absent)
+                work.begin("downloading data", absent)
+                await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
+            if assignment.model_hash:  # or it is this device that gives the first model
+                await self._catch_up(assignment, replica, work, transfers, folder)
             work.begun, waited = True, time.monotonic() - work.started
             work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
-            task = Train(
-                assignment=assignment,
-                shards=map(str, paths),
-                shard_samples=[shard.samples for shard in listed],
-                local=map(str, local),
-                output=str(output),
-                after_kill=assignment.job in self._killed,
-            )
             report = await self._run(task, work)
             report.download_seconds = waited
             # The worker is about to write a residual, which is no larger than the replica.

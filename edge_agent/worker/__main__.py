@@ -7,4 +7,4 @@ with lasting_imports():
     from edge_agent.worker.requests import Requests
 
 requests = Requests(parent)
-parent.serve(requests.handle, requests.finish, requests.save)
+parent.serve(requests.handle, requests.finish, requests.end)

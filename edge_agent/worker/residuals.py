@@ -16,7 +16,8 @@ import torch
 
 from potluck.errors import MalformedError
 from potluck.models.layout import Weights
-from potluck.models.weights import bytes_of, cache_weights, load_weights
+from potluck.models.weights import cache_weights, load_weights
+from potluck.tensor_bytes import bytes_of
 
 Kind = Literal["residual", "optimizer"]
 _CHECKSUM = "/crc32"

@@ -15,7 +15,9 @@ from potluck.files import write_file
 _FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
 
 
-def check_output(output: Path, from_hub: bool) -> None:
+def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
+    if own_code and output.suffix.lower() != ".safetensors":
+        raise PotluckError(f"a script's model is exported as weights. End {output} in .safetensors.")
     if output.suffix.lower() in _FORMATS:
         check_replaceable(output)
     elif not from_hub:
@@ -32,7 +34,7 @@ def check_output(output: Path, from_hub: bool) -> None:
 def save_model(client: Client, status: dict[str, Any], output: Path, **query: Any) -> int:
     """Gives its round."""
     model, file = status["settings"]["model"], output
-    check_output(output, model.get("name", "").startswith("hf:"))
+    check_output(output, model.get("name", "").startswith("hf:"), "code" in status["settings"])
     if output.suffix.lower() not in _FORMATS:
         name, other = WEIGHTS_FILES if model.get("tune", "lora") == "lora" else WEIGHTS_FILES[::-1]
         if (output / other).exists():

@@ -58,7 +58,7 @@ class Sender:
             bar.update(task, description="checking the job")
             settings = spec.model_dump(mode="json", exclude_unset=True)
             for table, key in (("data", "train"), ("data", "test"), ("model", "file"), ("model", "weights")):
-                if settings[table].get(key):
+                if settings.get(table, {}).get(key):
                     settings[table][key] = without_secrets(settings[table][key])
             named = {key: self._named(group) for key, group in files.items()}
             return dict(

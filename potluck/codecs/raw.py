@@ -7,7 +7,7 @@ from torch import Tensor
 
 from potluck.errors import MalformedError
 from potluck.models.layout import Entry
-from potluck.models.weights import bytes_of
+from potluck.tensor_bytes import bytes_of
 
 
 def encode(tensor: Tensor) -> bytes:

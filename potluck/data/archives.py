@@ -10,7 +10,7 @@ import stat
 import tarfile
 import zipfile
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, Iterator
+from typing import IO, Any, Iterable, Iterator
 
 from potluck.errors import PotluckError
 from potluck.files import naming, read_chunks
@@ -46,10 +46,10 @@ def files_in(folder: Path) -> Iterator[Path]:
     return walk(folder, ())
 
 
-def packed(folder: Path) -> Iterator[bytes]:
-    """A tar archive that depends on the files' names and contents alone."""
-    for path in files_in(folder):
-        member = tarfile.TarInfo(f"{folder.name or 'data'}/{path.relative_to(folder).as_posix()}")
+def packed(folder: Path, files: Iterable[Path] | None = None, top: str = "") -> Iterator[bytes]:
+    """A tar archive that depends on the files' names and contents alone. By default it has them all."""
+    for path in files_in(folder) if files is None else files:
+        member = tarfile.TarInfo(f"{top or folder.name or 'data'}/{path.relative_to(folder).as_posix()}")
         member.size, sent = path.stat().st_size, 0
         yield member.tobuf(tarfile.PAX_FORMAT)
         for chunk in read_chunks(path):

@@ -20,10 +20,15 @@ _NAMED = {f"dataset:fashion-mnist/{split}": split for split in fashion_mnist.SPL
 _RANGE = re.compile(r"\{(\d{1,6})\.\.(\d{1,6})\}")
 
 
-def locate(
+def locate(source: str, base: Path, downloads: Path | None = None) -> list[Path]:
+    """The files and folders that make up the data. What a URL names is fetched into `downloads`."""
+    return of_known_format(named_by(source, base, downloads))
+
+
+def named_by(
     source: str, base: Path, downloads: Path | None = None, shortcut: Shortcut | None = None
 ) -> list[Path]:
-    """The files and folders that make up the data. What a URL names is fetched into `downloads`."""
+    """Whatever is in them."""
     if source.startswith("dataset:"):
         if source not in _NAMED:
             raise PotluckError(f'there is no "{source}". {suggest(source, _NAMED)}')
@@ -33,6 +38,11 @@ def locate(
         paths = [path for url in _expanded(source) for path in fetch(url, downloads, shortcut)]
     else:
         paths = [path for name in _expanded(source) for path in _matches(name, base)]
+    return paths
+
+
+def of_known_format(paths: list[Path]) -> list[Path]:
+    """With the file of labels that lies beside one of samples."""
     for path in paths:
         try:
             if not path.is_dir():

@@ -9,6 +9,9 @@ from potluck.job.model_names import is_within
 
 _LIBRARIES = {"torchvision": ("torchvision",), "hf": ("transformers", "peft")}
 _LACKS = {
+    "owner-code": "not started with `--allow-owner-code`",
+    "owner-code-sandbox": "without a sandbox for scripts, and not started with `--allow-unsandboxed-code`",
+    "owner-code-network": "not started with `--allow-unsandboxed-code`, which [code] network needs",
     "torchscript": "without a sandbox for TorchScript (see `edge-agent doctor` there)",
     "torchvision": "without torchvision (pip install 'potluck-train[vision]' there)",
     "hf": "without transformers and peft (pip install 'potluck-train[hf]' there)",

@@ -24,6 +24,7 @@ _MOST = {
     "round.buffer": 100_000,
     "round.deadline": _YEAR,
     "round.every": _YEAR,
+    "code.timeout": _YEAR,
     "evaluate.every": 10**7,
     "evaluate.patience": 10**7,
     "privacy.noise_multiplier": 1000,

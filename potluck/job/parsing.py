@@ -22,6 +22,8 @@ def parse_new_job(settings: object) -> JobSpec:
 
 
 def parse_spec(settings: object) -> JobSpec:
+    if isinstance(settings, dict) and settings.get("code") is not None:
+        settings = {"model": {}, "data": {}, **settings}
     try:
         return JobSpec.model_validate(settings)
     except ValidationError as error:
@@ -39,7 +41,15 @@ _SYNONYMS = {
     "dataset": "data",
     "target": "label",
     "color": "colour",
+    "script": "run",
+    "dependencies": "requirements",
     "max_grad_norm": "clip_grad_norm",
+}
+_LISTS = {
+    "freeze": '["layer1.*"]',
+    "args": '["--size", "small"]',
+    "requirements": '["lightning>=2"]',
+    "hub": '["distilbert/distilgpt2"]',
 }
 
 
@@ -83,7 +93,7 @@ def _explain(problem: Any) -> str:
     if kind == "model_type":
         return f"{where or 'a job'} must be a table of keys, not {shown(value)}."
     if kind == "list_type":
-        example = '["layer1.*"]' if path[-1] == "freeze" else '["cat", "dog"]'
+        example = _LISTS.get(path[-1], '["cat", "dog"]')
         return f"{where} must be a list of names, such as {example}, not {shown(value)}."
     if kind == "string_pattern_mismatch":
         return f"{where} must be a name of letters, digits, dots and dashes, not {shown(value)}."

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal, Optional, Union
+import json
+from typing import Dict, List, Literal, Optional, TypeVar, Union
 
 from pydantic import Field, ValidationError
 
@@ -15,6 +16,7 @@ from potluck.inputs.series import SeriesInputs
 from potluck.inputs.table import TableInputs
 from potluck.inputs.targets import Targets
 from potluck.inputs.text import DocumentInputs, TextInputs
+from potluck.job.code import CodeSpec, Outline, Shipped
 from potluck.job.spec import CompressionSpec, ModelSpec, Training
 from potluck.tasks import NAMES, Task, task_named
 
@@ -44,15 +46,64 @@ class Recipe(Frozen):
     def task(self) -> Task:
         return task_named(self.task_name)(self.inputs, self.targets, self.train.loss)
 
+    @property
+    def served(self) -> bool:
+        return not self.local
+
+    @property
+    def local_seconds(self) -> float | None:
+        return self.train.local_seconds
+
     def dump(self) -> str:
         return self.model_dump_json()
 
     @classmethod
     def parse(cls, text: str) -> Recipe:
-        try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            key = ".".join(str(part) for part in error.errors()[0]["loc"])
-            raise PotluckError(
-                f'this version does not understand the setting "{key}". Upgrade Potluck.', Code.NEEDS_UPGRADE
-            ) from None
+        return _parsed(cls, text)
+
+
+class CodeRecipe(Frozen):
+    """Of a job whose owner's script builds, trains and scores the model."""
+
+    format: Literal[2]
+    code: CodeSpec
+    bundle: Shipped
+    files: List[str]  # in the bundle
+    commits: Dict[str, str]  # of the models from the Hub
+    seed: int
+    compression: CompressionSpec
+    local_seconds: Optional[float]
+    local: Optional[str]
+    data: Optional[Shipped]  # if it is served
+    shard_count: int
+    keep_residual: bool = True
+    outline: Optional[Outline] = None  # once a device has sent the first model
+
+    @property
+    def served(self) -> bool:
+        return self.data is not None
+
+    @property
+    def shipped(self) -> list[Shipped]:
+        return [self.bundle, *filter(None, [self.data])]
+
+    def dump(self) -> str:
+        return self.model_dump_json()
+
+
+AnyRecipe = Union[Recipe, CodeRecipe]
+_Kind = TypeVar("_Kind", Recipe, CodeRecipe)
+
+
+def parse_recipe(text: str) -> AnyRecipe:
+    return _parsed(CodeRecipe, text) if "code" in json.loads(text) else _parsed(Recipe, text)
+
+
+def _parsed(kind: type[_Kind], text: str) -> _Kind:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        key = ".".join(str(part) for part in error.errors()[0]["loc"])
+        raise PotluckError(
+            f'this version does not understand the setting "{key}". Upgrade Potluck.', Code.NEEDS_UPGRADE
+        ) from None

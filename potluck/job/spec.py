@@ -14,12 +14,12 @@ from typing_extensions import Annotated
 
 from potluck import tasks
 from potluck.data.names import MAX_CLASSES, name_key, spelling
-from potluck.errors import PotluckError
 from potluck.frozen import Frozen
 from potluck.inputs.transform import Transform
+from potluck.job.code import CodeSpec
 from potluck.job.model_names import name_problem
+from potluck.job.quantities import Count, Duration, Positive
 from potluck.text import printable, suggest
-from potluck.units import parse_duration
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
 # The files that a job can name: what a submission calls each, and where the job names it.
@@ -28,19 +28,18 @@ FILE_KEYS = {
     "test": "[data] test",
     "model": "[model] file",
     "weights": "[model] weights",
+    "code": "[code] run",
 }
-
-
-def _seconds(value: object) -> object:
-    try:
-        return parse_duration(value) if isinstance(value, str) else value
-    except PotluckError as error:
-        raise ValueError(str(error)) from None
-
-
-Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
-Count = Annotated[int, Field(gt=0, le=1_000_000_000)]
-Positive = Annotated[float, Field(gt=0)]
+_ONE_MODEL = 'give exactly one of "name" and "file" (TorchScript).'
+_ONE_DATA = 'give exactly one of "train" (served to the devices) and "local" (their own).'
+# A script does its own reading, training and scoring, so of these tables it takes only these keys.
+_BESIDE_CODE = {
+    "model": {"weights"},
+    "data": {"train", "local"},
+    "train": {"local_seconds"},
+    "evaluate": {"metric", "goal", "patience"},
+}
+_LOWER_IS_BETTER = ("loss", "err", "mse", "mae", "mape", "perplexity")
 
 
 def _list(value: object) -> object:
@@ -83,8 +82,8 @@ class ModelSpec(Frozen):
 
     @model_validator(mode="after")
     def _one_source(self) -> ModelSpec:
-        if (self.name is None) == (self.file is None):
-            raise ValueError('give exactly one of "name" and "file" (TorchScript).')
+        if self.name and self.file:
+            raise ValueError(_ONE_MODEL)
         if self.file and self.args:
             raise ValueError("a TorchScript file takes no args. Remove them.")
         return self
@@ -140,8 +139,8 @@ class DataSpec(Frozen):
         for key, names in lists.items():
             if names and len(set(map(spelling if key == "classes" else name_key, names))) < len(names):
                 raise ValueError(f"{key} has the same name twice. Remove one.")
-        if (self.train is None) == (self.local is None):
-            raise ValueError('give exactly one of "train" (served to the devices) and "local" (their own).')
+        if self.train and self.local:
+            raise ValueError(_ONE_DATA)
         return self
 
 
@@ -238,6 +237,9 @@ class EvaluateSpec(Frozen):
     metric: Optional[str] = Field(default=None, min_length=1, max_length=40)
     goal: Optional[Literal["min", "max"]] = None
 
+    def goal_for(self, metric: str) -> Literal["min", "max"]:
+        return self.goal or ("min" if any(word in metric.lower() for word in _LOWER_IS_BETTER) else "max")
+
 
 class PrivacySpec(Frozen):
     noise_multiplier: float = Field(ge=0)
@@ -257,6 +259,7 @@ class JobSpec(Frozen):
     compression: CompressionSpec = CompressionSpec()
     evaluate: EvaluateSpec = EvaluateSpec()
     privacy: Optional[PrivacySpec] = None
+    code: Optional[CodeSpec] = None
 
     @property
     def files(self) -> dict[str, str]:
@@ -265,6 +268,7 @@ class JobSpec(Frozen):
             self.data.test,
             self.model.file,
             None if self.model.hub_weights else self.model.weights,
+            self.code.run if self.code else None,
         )
         return {key: source for key, source in zip(FILE_KEYS, sources) if source}
 
@@ -277,6 +281,14 @@ class JobSpec(Frozen):
 
     @model_validator(mode="after")
     def _consistent(self) -> JobSpec:
+        if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
+            raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
+        if self.code:
+            return self._fit_for_code()
+        if not (self.model.name or self.model.file):
+            raise ValueError(f"[model]: {_ONE_MODEL}")
+        if not (self.data.train or self.data.local):
+            raise ValueError(f"[data]: {_ONE_DATA}")
         if self.train.loss:
             losses = dict.fromkeys(
                 loss
@@ -307,8 +319,21 @@ class JobSpec(Frozen):
             raise ValueError(
                 "[evaluate] devices score all held-out data each round. Remove every and max_samples."
             )
-        if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
-            raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
+        return self
+
+    def _fit_for_code(self) -> JobSpec:
+        unused = ["task"] * bool(self.task) + [
+            f"[{table}] {key}"
+            for table, keys in _BESIDE_CODE.items()
+            for key in getattr(self, table).model_dump(exclude_defaults=True)
+            if key not in keys
+        ]
+        if unused:
+            scores = "test" in unused[0] or "evaluate" in unused[0]
+            advice = "Score with round.score in the script" if scores else "Pass it in [code] config or args"
+            raise ValueError(f"{unused[0]} has no effect beside [code]. {advice}, and remove it here.")
+        if self.model.hub_weights:
+            raise ValueError("beside [code], [model] weights takes a file. Name the model in [code] hub.")
         return self
 
     @field_validator("name")

@@ -13,6 +13,7 @@ from potluck.errors import MalformedError, first_line
 from potluck.files import replacing
 from potluck.models.hashing import hash_arrays
 from potluck.models.layout import Weights, dtype_name
+from potluck.tensor_bytes import bytes_of
 
 _FORMAT = {"potluck": "1"}
 _TYPES = {
@@ -27,10 +28,6 @@ _TYPES = {
     "int8": "I8",
     "uint8": "U8",
 }
-
-
-def bytes_of(tensor: torch.Tensor) -> memoryview:
-    return tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")
 
 
 def weight_pieces(weights: Weights, metadata: dict[str, str] = _FORMAT) -> list[bytes | memoryview]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import struct
-from typing import IO, Any
+from typing import IO, Any, Iterable
 
 _LENGTHS = struct.Struct("<IQ")
 
@@ -19,9 +20,22 @@ class Channel:
         self._outgoing.write(content)
         self._outgoing.flush()
 
-    def receive(self) -> tuple[dict[str, Any], bytes]:
+    def receive(self, most: float = math.inf) -> tuple[dict[str, Any], bytes]:
         header, content = _LENGTHS.unpack(self._read(_LENGTHS.size))
+        if header + content > most:
+            raise ValueError("the message is too long")
         return json.loads(self._read(header)), self._read(content)
+
+    def stream(self, pieces: Iterable[memoryview]) -> None:
+        """After a message that says what they are."""
+        for piece in pieces:
+            self._outgoing.write(piece)
+        self._outgoing.flush()
+
+    def fill(self, buffers: Iterable[memoryview]) -> None:
+        for buffer in buffers:
+            if self._incoming.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
+                raise EOFError
 
     def _read(self, length: int) -> bytes:
         if len(content := self._incoming.read(length)) != length:

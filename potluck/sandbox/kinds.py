@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Iterable, Sequence
 
 import potluck
 import protos
 from potluck.sandbox import landlock, syscalls
+from potluck.sandbox.confinement import Confinement
 
 _BOOT = "import sys; sys.path = sys.argv[2:]; from potluck.sandbox.process import main; main(sys.argv[1])"
 _SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/sys", "/opt/rocm")
@@ -31,6 +33,11 @@ def available() -> tuple[str, ...]:
         "seccomp": filters,
     }
     return tuple(kind for kind, works in found.items() if works)
+
+
+def for_scripts() -> str:
+    """Empty if there is none. Seccomp alone hides no file from a process that may open some."""
+    return next((kind for kind in available() if kind != "seccomp"), "")
 
 
 def readable() -> list[str]:
@@ -54,12 +61,39 @@ def gpu_nodes(root: Path = Path("/")) -> list[str]:
     return [str(path) for pattern in _GPU_NODES for path in root.glob(f"dev/{pattern}")]
 
 
-def _bubblewrap() -> list[str]:
-    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--new-session"]
-    command += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
-    for option, paths in (("--ro-bind", readable()), ("--dev-bind", gpu_nodes())):
+def _bubblewrap(*options: str, mounts: Sequence[tuple[str, Iterable[str]]] = ()) -> list[str]:
+    """The caller starts it in a session of its own, with no terminal to type into."""
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev", *options]
+    for option, paths in mounts or (("--ro-bind", readable()), ("--dev-bind", gpu_nodes())):
         command += [word for path in paths for word in (option, path, path)]
     return [*command, "--remount-ro", "/"]
+
+
+def wrapper(confinement: Confinement) -> list[str]:
+    """What goes before a script's command. The folder "tmp" of its scratch is its /tmp."""
+    if confinement.kind != "bubblewrap":
+        return []
+    options = [
+        "--bind",
+        os.path.join(confinement.scratch, "tmp"),
+        "/tmp",
+        *["--share-net"] * confinement.network,
+    ]
+    mounts = ("--ro-bind-try", confinement.visible), ("--dev-bind", confinement.devices)
+    return _bubblewrap(*options, mounts=[*mounts, ("--bind", [confinement.scratch])])
+
+
+def environment() -> dict[str, str]:
+    """Of the user's variables, only those of the GPU and the thread pools."""
+    return {
+        **{name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)},
+        "USER": "potluck",
+    }
+
+
+def python_path() -> list[str]:
+    return [*(os.path.abspath(path) for path in sys.path if path), str(Path(potluck.__file__).parents[1])]
 
 
 def _bubblewrap_works() -> bool:
@@ -71,19 +105,22 @@ def _bubblewrap_works() -> bool:
 
 
 def start(kind: str) -> subprocess.Popen[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
-    # torch wants a user's name and a folder for a compiler's cache, neither of which is ever used.
-    environment.update(
-        USER="potluck", HOME="/nonexistent", TORCHINDUCTOR_CACHE_DIR="/usr", CUDA_CACHE_DISABLE="1"
-    )
-    paths = [os.path.abspath(path) for path in sys.path if path]
-    paths.append(str(Path(potluck.__file__).parents[1]))
+    # torch wants a home and a folder for a compiler's cache, neither of which is ever used.
+    unused = {"HOME": "/nonexistent", "TORCHINDUCTOR_CACHE_DIR": "/usr", "CUDA_CACHE_DISABLE": "1"}
     return subprocess.Popen(
-        [*(_bubblewrap() if kind == "bubblewrap" else []), sys.executable, "-B", "-c", _BOOT, kind, *paths],
+        [
+            *(_bubblewrap() if kind == "bubblewrap" else []),
+            sys.executable,
+            "-B",
+            "-c",
+            _BOOT,
+            kind,
+            *python_path(),
+        ],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,  # a terminal or a log file is a way out too
-        env=environment,
+        env={**environment(), **unused},
         cwd="/",
         start_new_session=True,
     )

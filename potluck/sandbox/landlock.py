@@ -5,11 +5,24 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from typing import Iterable
+from typing import Iterable, Mapping
 
 _CREATE, _ADD_RULE, _RESTRICT = 444, 445, 446  # the same on every architecture
-_WRITE_FILE, _READ_FILE, _READ_FOLDER, _TRUNCATE = 2, 4, 8, 1 << 14
 _NO_NEW_PRIVILEGES = 38
+_WRITE_FILE, _READ_FILE, _READ_FOLDER, _REMOVE_FILE, _MAKE_FILE, _TRUNCATE = 2, 4, 8, 32, 256, 1 << 14
+_MAKE_DEVICES = 64 | 2048
+_SCOPES = 3  # abstract sockets and signals stay within the sandbox
+
+RUN, READ = 1, _READ_FILE | _READ_FOLDER
+# NVIDIA's driver truncates a thread's name as it writes it, and gives up if it may not.
+WRITE = READ | _WRITE_FILE | _TRUNCATE
+# Files can be made there, and those of others cannot be listed.
+SHARE = WRITE & ~_READ_FOLDER | _MAKE_FILE | _REMOVE_FILE
+OWN = (1 << 15) - 1 & ~_MAKE_DEVICES
+_OF_FILES = RUN | _READ_FILE | _WRITE_FILE | _TRUNCATE
+
+_PROC = ("self", "cpuinfo", "meminfo", "stat", "devices", "modules", "driver", "sys/vm", "device-tree")
+PROC = tuple(f"/proc/{name}" for name in _PROC)
 
 
 def _call(number: int, *arguments: bytes | int | None) -> int:
@@ -27,16 +40,19 @@ def version() -> int:
         return 0
 
 
-def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
-    """It binds this thread and those that it starts, so call it before there are others."""
+def scopes_signals() -> bool:
+    return version() >= 6
+
+
+def restrict(allowed: Mapping[int, Iterable[str]]) -> None:
+    """Paths by what may be done there. It binds this thread and those that it starts, so call it early."""
     known = (1 << {1: 13, 2: 14}.get(version(), 15)) - 1
-    rules = _call(_CREATE, struct.pack("=Q", known), 8, 0)
-    # NVIDIA's driver truncates a thread's name as it writes it, and gives up if it may not.
-    writing = _READ_FILE | _WRITE_FILE | (_TRUNCATE & known)
-    for paths, access in ((readable, _READ_FILE), (writable, writing)):
+    handled = struct.pack("=3Q", known, 0, _SCOPES) if scopes_signals() else struct.pack("=Q", known)
+    rules = _call(_CREATE, handled, len(handled), 0)
+    for access, paths in allowed.items():
         for path in filter(os.path.exists, paths):
             handle = os.open(path, os.O_PATH)
-            rule = struct.pack("=Qi", access | _READ_FOLDER * os.path.isdir(path), handle)
+            rule = struct.pack("=Qi", access & known & (-1 if os.path.isdir(path) else _OF_FILES), handle)
             _call(_ADD_RULE, rules, 1, rule, 0)
             os.close(handle)
     ctypes.CDLL(None).prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))

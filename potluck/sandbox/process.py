@@ -14,7 +14,6 @@ from potluck.sandbox import kinds, landlock, syscalls
 from potluck.sandbox.channel import Channel
 
 _DIE_WITH_PARENT = 1
-_PROC = ("self", "cpuinfo", "meminfo", "stat", "devices", "modules", "driver", "sys/vm", "device-tree")
 
 
 def main(kind: str) -> None:
@@ -25,8 +24,10 @@ def main(kind: str) -> None:
         rules = syscalls.Filter(may_open=kind != "seccomp") if syscalls.available() else None
         if kind == "landlock":
             landlock.restrict(
-                [*kinds.readable(), *(f"/proc/{name}" for name in _PROC), "/dev/urandom"],
-                [*kinds.gpu_nodes(), "/dev/null", "/proc/self/task"],
+                {
+                    landlock.READ: [*kinds.readable(), *landlock.PROC, "/dev/urandom"],
+                    landlock.WRITE: [*kinds.gpu_nodes(), "/dev/null", "/proc/self/task"],
+                }
             )
         from potluck.sandbox.rehearsal import rehearse
         from potluck.sandbox.service import Service

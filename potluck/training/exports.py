@@ -38,9 +38,14 @@ class About(BaseModel, frozen=True):
             raise PotluckError("it does not say what model it holds. Write it with `coordinator export`.")
         try:
             fields = json.loads(text)
-            return cls(**{**fields, "recipe": upgraded(fields["recipe"])})
+            if "code" not in fields["recipe"]:
+                return cls(**{**fields, "recipe": upgraded(fields["recipe"])})
         except (ValueError, KeyError, TypeError, PotluckError):
             raise PotluckError("it was written by a newer Potluck. Upgrade this one.") from None
+        raise PotluckError(
+            "it holds the weights of a script's model. Build that model, and call "
+            "model.load_state_dict(safetensors.torch.load_file(PATH))."
+        )
 
 
 class Prepared(nn.Module):

@@ -18,7 +18,6 @@ from potluck.training.input_choice import InputChoice
 from potluck.training.suitability import check_data_keys, check_task
 
 _BY_FORM = {"classes": "classification", "sets": "multilabel", "numbers": "regression"}
-_LOWER_IS_BETTER = ("loss", "err", "mse", "mae", "mape", "perplexity")
 
 
 class Fitted(NamedTuple):
@@ -114,9 +113,7 @@ class Fitter:
             guessing_loss=kind(inputs, targets, train.loss).guessing_loss(survey),
         )
         metric = spec.evaluate.metric or kind.metric
-        goal = spec.evaluate.goal or (
-            "min" if any(word in metric.lower() for word in _LOWER_IS_BETTER) else "max"
-        )
+        goal = spec.evaluate.goal_for(metric)
         scored = {"metric": metric, "goal": goal} if spec.evaluate.holdout or spec.data.test else {}
         resolved = {
             "model": model,

@@ -14,7 +14,7 @@ def failure_of(error: BaseException) -> Failure:
         kind = Failure.KIND_CRASHED if error.passing else Failure.KIND_DECLINED
         if error.code == Code.DIVERGED:
             kind = Failure.KIND_DIVERGED
-        return Failure(kind=kind, code=error.code.value, numbers=error.numbers)
+        return Failure(kind=kind, code=error.code.value, numbers=error.numbers, exception=error.exception)
     code = Code.KILLED if isinstance(error, KilledError) else Code.UNEXPECTED
     if isinstance(error, OSError):
         code = Code.DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else Code.SYSTEM

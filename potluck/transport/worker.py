@@ -23,7 +23,7 @@ from potluck.errors import (
 from potluck.standard_input import take_input
 from potluck.transport.failures import failure_of
 from protos.v1.device_pb2 import Failure
-from protos.v1.worker_pb2 import Progress, WorkerReply, WorkerRequest
+from protos.v1.worker_pb2 import Interrupt, Progress, WorkerReply, WorkerRequest
 
 _LENGTH = struct.Struct("<I")
 _STOPPING_SECONDS = 2
@@ -36,6 +36,7 @@ class WorkerError(PotluckError):
     def __init__(self, reply: WorkerReply) -> None:
         super().__init__(reply.message, Code(reply.failure.code), *reply.failure.numbers)
         self.passing = reply.failure.kind == Failure.KIND_CRASHED
+        self.exception = reply.failure.exception
 
 
 def _failed(error: Exception) -> WorkerReply:
@@ -79,7 +80,7 @@ class WorkerProcess:
         try:
             reply = await asyncio.shield(exchange)
         except asyncio.CancelledError:
-            self.interrupt()
+            self.interrupt(abandon=True)
             watchdog = asyncio.get_running_loop().call_later(_HUNG_SECONDS, self._kill)
             exchange.add_done_callback(lambda _: watchdog.cancel())
             raise
@@ -91,9 +92,9 @@ class WorkerProcess:
             raise WorkerError(reply)
         return reply
 
-    def interrupt(self) -> None:
+    def interrupt(self, abandon: bool = False) -> None:
         if self._process and self._process.stdin and self.running:
-            self._process.stdin.write(_framed(WorkerRequest(interrupt=True)))
+            self._process.stdin.write(_framed(WorkerRequest(interrupt=Interrupt(abandon=abandon))))
 
     async def stop(self) -> None:
         process = self._process
@@ -164,13 +165,17 @@ class Parent:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._output = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # what a library prints must not enter the pipe
-        self._requests: queue.Queue[tuple[WorkerRequest, threading.Event]] = queue.Queue()
-        self._interrupted = threading.Event()
+        self._requests: queue.Queue[tuple[WorkerRequest, list[Interrupt]]] = queue.Queue()
+        self._interrupts: list[Interrupt] = []  # of the request in progress
         threading.Thread(target=self._listen, args=(take_input(),), daemon=True).start()
 
     @property
     def interrupted(self) -> bool:
-        return self._interrupted.is_set()
+        return bool(self._interrupts)
+
+    @property
+    def abandoned(self) -> bool:
+        return any(interrupt.abandon for interrupt in self._interrupts[:])
 
     def send(self, reply: WorkerReply) -> None:
         try:
@@ -191,7 +196,7 @@ class Parent:
         """
         self._at_exit = at_exit
         while True:
-            request, self._interrupted = self._requests.get()
+            request, self._interrupts = self._requests.get()
             try:
                 reply = handle(request)
             except Exception as error:
@@ -201,15 +206,14 @@ class Parent:
                 finish()
 
     def _listen(self, pipe: BinaryIO) -> None:
-        interrupted = threading.Event()
+        interrupts: list[Interrupt] = []
         with pipe:
             while len(head := pipe.read(_LENGTH.size)) == _LENGTH.size:
                 request = WorkerRequest.FromString(pipe.read(_LENGTH.unpack(head)[0]))
-                if request.interrupt:
-                    interrupted.set()
+                if request.HasField("interrupt"):
+                    interrupts.append(request.interrupt)
                 else:
-                    interrupted = threading.Event()
-                    self._requests.put((request, interrupted))
+                    self._requests.put((request, interrupts := []))
         with self._finishing:
             try:
                 self._at_exit()

@@ -44,7 +44,7 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "heartbeat_seconds")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "heartbeat_seconds")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +53,7 @@ class ConnectReply(_message.Message):
     WRAP_UP_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    JOB_ENDED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
@@ -62,8 +63,9 @@ class ConnectReply(_message.Message):
     wrap_up: WrapUp
     outcome: Outcome
     describe: Describe
+    job_ended: str
     heartbeat_seconds: float
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "protocol")
@@ -203,7 +205,7 @@ class Heartbeat(_message.Message):
     def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("assignment", "kind", "code", "numbers")
+    __slots__ = ("assignment", "kind", "code", "numbers", "exception")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_CRASHED: _ClassVar[Failure.Kind]
@@ -218,11 +220,13 @@ class Failure(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     CODE_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    EXCEPTION_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     kind: Failure.Kind
     code: str
     numbers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, assignment: _Optional[int] = ..., kind: _Optional[_Union[Failure.Kind, str]] = ..., code: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...
+    exception: str
+    def __init__(self, assignment: _Optional[int] = ..., kind: _Optional[_Union[Failure.Kind, str]] = ..., code: _Optional[str] = ..., numbers: _Optional[_Iterable[int]] = ..., exception: _Optional[str] = ...) -> None: ...
 
 class Goodbye(_message.Message):
     __slots__ = ()

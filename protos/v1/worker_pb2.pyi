@@ -23,12 +23,12 @@ class WorkerRequest(_message.Message):
     EXPORT_FIELD_NUMBER: _ClassVar[int]
     PREPARE_FIELD_NUMBER: _ClassVar[int]
     CONVERT_FIELD_NUMBER: _ClassVar[int]
-    interrupt: bool
+    interrupt: Interrupt
     probe: Probe
     load: Load
     sync: Sync
     train: Train
-    unload: bool
+    unload: Unload
     self_test: str
     initialise: Initialise
     evaluate: Evaluate
@@ -38,7 +38,7 @@ class WorkerRequest(_message.Message):
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: bool = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: bool = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
     __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
@@ -68,6 +68,18 @@ class WorkerReply(_message.Message):
     notices: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[str] = ..., error_number: _Optional[int] = ..., error_path: _Optional[bytes] = ..., notices: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Interrupt(_message.Message):
+    __slots__ = ("abandon",)
+    ABANDON_FIELD_NUMBER: _ClassVar[int]
+    abandon: bool
+    def __init__(self, abandon: bool = ...) -> None: ...
+
+class Unload(_message.Message):
+    __slots__ = ("folder",)
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    folder: str
+    def __init__(self, folder: _Optional[str] = ...) -> None: ...
+
 class Progress(_message.Message):
     __slots__ = ("completed", "loss")
     COMPLETED_FIELD_NUMBER: _ClassVar[int]
@@ -77,12 +89,16 @@ class Progress(_message.Message):
     def __init__(self, completed: _Optional[float] = ..., loss: _Optional[float] = ...) -> None: ...
 
 class Trust(_message.Message):
-    __slots__ = ("code", "unsandboxed_models")
+    __slots__ = ("code", "unsandboxed_models", "owner_code", "unsandboxed_code")
     CODE_FIELD_NUMBER: _ClassVar[int]
     UNSANDBOXED_MODELS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_CODE_FIELD_NUMBER: _ClassVar[int]
+    UNSANDBOXED_CODE_FIELD_NUMBER: _ClassVar[int]
     code: _containers.RepeatedScalarFieldContainer[str]
     unsandboxed_models: bool
-    def __init__(self, code: _Optional[_Iterable[str]] = ..., unsandboxed_models: bool = ...) -> None: ...
+    owner_code: bool
+    unsandboxed_code: bool
+    def __init__(self, code: _Optional[_Iterable[str]] = ..., unsandboxed_models: bool = ..., owner_code: bool = ..., unsandboxed_code: bool = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("recipe", "script", "trust")
@@ -117,12 +133,32 @@ class Probed(_message.Message):
     def __init__(self, chosen: _Optional[_Union[_device_pb2.Accelerator, _Mapping]] = ..., others: _Optional[_Iterable[str]] = ..., torch: _Optional[str] = ..., notice: _Optional[str] = ...) -> None: ...
 
 class Load(_message.Message):
-    __slots__ = ("model", "folder")
+    __slots__ = ("model", "folder", "places")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
     model: Model
     folder: str
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ...) -> None: ...
+    places: Places
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ..., places: _Optional[_Union[Places, _Mapping]] = ...) -> None: ...
+
+class Places(_message.Message):
+    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "seed")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    SCRATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    data: _containers.RepeatedScalarFieldContainer[str]
+    running: str
+    environments: str
+    record: str
+    slot: int
+    scratch_bytes: int
+    seed: int
+    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("snapshot", "deltas", "version", "hash", "snapshot_version")
@@ -163,20 +199,22 @@ class Train(_message.Message):
     def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ...) -> None: ...
 
 class Initialise(_message.Message):
-    __slots__ = ("model", "output", "starting_weights", "shard", "metric", "measure_update")
+    __slots__ = ("model", "output", "starting_weights", "shard", "metric", "measure_update", "sent")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     STARTING_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SHARD_FIELD_NUMBER: _ClassVar[int]
     METRIC_FIELD_NUMBER: _ClassVar[int]
     MEASURE_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
     model: Model
     output: str
     starting_weights: str
     shard: str
     metric: str
     measure_update: bool
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., metric: _Optional[str] = ..., measure_update: bool = ...) -> None: ...
+    sent: str
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., output: _Optional[str] = ..., starting_weights: _Optional[str] = ..., shard: _Optional[str] = ..., metric: _Optional[str] = ..., measure_update: bool = ..., sent: _Optional[str] = ...) -> None: ...
 
 class Initialised(_message.Message):
     __slots__ = ("recipe", "layout", "update_bytes", "model_hash")
@@ -203,20 +241,22 @@ class Evaluate(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ..., shard_samples: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Export(_message.Message):
-    __slots__ = ("model", "weights", "torchscript", "output", "round", "origin")
+    __slots__ = ("model", "weights", "torchscript", "output", "round", "origin", "local_tensors")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     TORCHSCRIPT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_TENSORS_FIELD_NUMBER: _ClassVar[int]
     model: Model
     weights: str
     torchscript: bool
     output: str
     round: int
     origin: str
-    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ...) -> None: ...
+    local_tensors: str
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ..., local_tensors: _Optional[str] = ...) -> None: ...
 
 class Prepare(_message.Message):
     __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys")

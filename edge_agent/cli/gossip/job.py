@@ -66,6 +66,8 @@ class Job:
 
 
 def check_settings(spec: JobSpec, allow_code: Sequence[str], allow_scripts: bool) -> None:
+    if spec.code:
+        raise PotluckError("[code] needs a coordinator. For gossip in your own loop, use GossipPeer.")
     if spec.privacy:
         raise PotluckError("[privacy] needs a coordinator, since peers see each other's models. Remove it.")
     ModelSource(spec.model).check_allowed(allow_code, "If you trust it, give --allow-code {}.")

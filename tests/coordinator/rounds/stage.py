@@ -7,14 +7,16 @@ from potluck.job.spec import RoundSpec
 
 
 class Stage:
-    def __init__(self, devices="", rounds=100, rules=None, **round_settings):
+    def __init__(self, devices="", rounds=100, rules=None, prepared=True, **round_settings):
         self.scheduler, self.now, self.log = Scheduler(), 0.0, []
         for name in devices:
             self.online(name)
-        self.job = self.add("job", rounds, rules, **round_settings)
+        self.job = self.add("job", rounds, rules, prepared, **round_settings)
 
-    def add(self, name, rounds=100, rules=None, **round_settings):
-        job = Job(name, name, Rules(RoundSpec(**round_settings), **(rules or {})), rounds, rounds)
+    def add(self, name, rounds=100, rules=None, prepared=True, **round_settings):
+        job = Job(
+            name, name, Rules(RoundSpec(**round_settings), **(rules or {})), rounds, rounds, prepared=prepared
+        )
         self.send(events.JobAdded(job))
         return job
 

@@ -204,3 +204,35 @@ def test_sampling_follows_from_the_seed():
             yield stage.commit()
 
     assert list(cohorts("abcdef", 1)) == list(cohorts("fedcba", 1)) != list(cohorts("abcdef", 2))
+
+
+def test_a_scripts_first_model_comes_from_one_device_at_a_time():
+    stage = Stage("abc", rounds=1, rules={"own_code": True, "holdout": True}, prepared=False, min_devices=2)
+    assert [(a.worker.device, a.round) for a in stage.job.working] == [("a", 0)]
+    stage.send(events.DeviceOffline("a"))
+    stage.deliver("b")
+    stage.send(events.JobUnprepared("job", "it is no first model"))
+    stage.deliver("c")
+    assert len(stage.seen(actions.Adopt)) == 2
+    stage.send(events.JobPrepared("job", stage.job.rules))
+    assert stage.outcomes() == [("a", Outcome.LOST), ("b", Outcome.REJECTED), ("c", Outcome.ACCEPTED)]
+    stage.wait(1)
+    stage.deliver("bc", scored=False)
+    stage.commit()
+    assert stage.job.state == "finished"  # with no pass for scores that the script does not give
+
+
+def test_a_script_fails_its_job_only_once_no_device_can_run_it():
+    stage = Stage("abc", rules={"own_code": True})
+    stage.deliver("c")
+    for device in "ab":
+        stage.send(events.AssignmentFailed(stage.work(device).id, Outcome.DECLINED, "it raised", True))
+    stage.commit()
+    stage.send(events.DeviceOffline("c"))
+    stage.wait(100)
+    assert stage.job.state == "running"
+    stage.online("c")
+    for device in "abc":
+        if work := stage.work(device):
+            stage.send(events.AssignmentFailed(work.id, Outcome.DECLINED, "it raised", True))
+    assert (stage.job.state, stage.job.code) == ("failed", "script_failed")

@@ -14,7 +14,9 @@ import torch
 from benchmarks.rig.fashion import recipe_for
 from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
+from edge_agent.home import AgentHome
 from edge_agent.link.transfers import Transfers
+from edge_agent.work.scripts import Scripts
 from edge_agent.work.slot import Slot, Work
 from potluck.codecs.delta import decode_delta
 from potluck.codecs.replica import Replica
@@ -130,7 +132,8 @@ def test_whatever_happens_an_update_is_right_or_its_failure_has_a_cause(tmp_path
 
     async def story():
         offers = LocalData({"x": samples.TEST}, tmp_path / "fetched")
-        slot = Slot(Probe(accelerator="cpu", threads=1), Cache(tmp_path, 10**9), offers, Trust())
+        scripts = Scripts(AgentHome(tmp_path), cache := Cache(tmp_path, 10**9), offers, "device")
+        slot = Slot(Probe(accelerator="cpu", threads=1), cache, offers, scripts, Trust())
         jobs, rare = [Coordinator(digit * 64) for digit in "12"], {40: "kill", 80: "no room"}
         for number in range(1, 150):
             far = draw.choice(jobs)

@@ -1,7 +1,7 @@
 import torch
 
 from benchmarks.rig.fashion import recipe_for
-from edge_agent.worker.trainer import Trainer
+from edge_agent.worker.model_trainer import ModelTrainer
 from potluck.codecs.delta import decode_delta
 from potluck.models.building import build
 from potluck.models.weights import hash_weights, load_weights, weight_pieces
@@ -17,7 +17,7 @@ def trainer_in(folder, codec="auto", **tables):
     folder.mkdir(exist_ok=True)
     recipe = recipe_for(samples.job(local="x", compression={"codec": codec}, **tables))
     trainer, weights = (
-        Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
+        ModelTrainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
         LAYOUT.read(build(recipe).module),
     )
     if not list(folder.glob("replica-*")):
@@ -95,5 +95,5 @@ def test_a_worker_that_was_killed_takes_smaller_bites_from_then_on(tmp_path):
 
 def test_a_first_replica_is_built_from_the_seed(tmp_path):
     recipe = recipe_for(samples.job(local="x"))
-    replica = Trainer(recipe, LocalEngine(recipe, torch.device("cpu")), tmp_path).replica.described
+    replica = ModelTrainer(recipe, LocalEngine(recipe, torch.device("cpu")), tmp_path).replica.described
     assert replica.HasField("version") and replica.hash == hash_weights(LAYOUT.read(build(recipe).module))

@@ -26,7 +26,7 @@ def test_a_reply_does_not_wait_for_the_finishing_work_and_an_exit_does(tmp_path,
 
     async def talk():
         worker = WorkerProcess("finishing")
-        assert (await worker.call(WorkerRequest(unload=True))).text == "done"
+        assert (await worker.call(WorkerRequest(unload={}))).text == "done"
         with gate.open("w") as opening:  # returns once the worker is in `finish`
             process = await worker.start()
             process.stdin.close()
@@ -62,7 +62,7 @@ def test_a_worker_leaves_no_pipe_on_standard_input_and_names_the_file_that_it_ca
         worker = WorkerProcess("cramped")
         assert (await worker.call(WorkerRequest())).text == "True"
         with pytest.raises(OSError) as caught:
-            await worker.call(WorkerRequest(unload=True))
+            await worker.call(WorkerRequest(unload={}))
         await worker.stop()
         return in_plain_words(caught.value)
 

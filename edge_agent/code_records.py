@@ -1,0 +1,74 @@
+"""What a device keeps of each script that it has run: the files, their output, and its local tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from edge_agent.home import CONTENTS, AgentHome
+from potluck.files import delete, named_like, write_file
+from potluck.job.recipe import CodeRecipe
+from potluck.text import printable
+
+_KEPT_JOBS, _LOG_BYTES = 50, 1_000_000
+
+
+class Record(NamedTuple):
+    folder: Path
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "about.json").read_bytes()))
+
+    @property
+    def bundle(self) -> Path:
+        return self.folder / "code.tar"
+
+    @property
+    def logs(self) -> tuple[Path, Path]:
+        """The older first."""
+        return self.folder / "output.1.log", self.folder / "output.log"
+
+    def local_tensors(self, slot: int) -> Path:
+        return self.folder / f"local-{slot}"
+
+    def log(self, output: bytes) -> None:
+        older, current = self.logs
+        with current.open("ab") as file:
+            size = file.write(output) and file.tell()
+        if size > _LOG_BYTES:
+            current.replace(older)
+
+
+def record_of(home: AgentHome, job: str, name: str, recipe: CodeRecipe, bundle: Path) -> Record:
+    """It is on disk before the code runs."""
+    record = Record(home.own_code / job[:16])
+    if not records_in(home, record.folder.name):
+        record.folder.mkdir(parents=True, exist_ok=True)
+        write_file(record.bundle, bundle.read_bytes())
+        about = {
+            "format": 1,
+            "job": job,
+            "name": printable(name, 100),
+            "sha256": recipe.bundle.sha256,
+            "command": [recipe.code.script, *recipe.code.args],
+            "requirements": recipe.code.requirements,
+            "ran_at": time.time(),
+        }
+        write_file(record.folder / "about.json", json.dumps(about, indent=2).encode())
+        for old in records_in(home)[:-_KEPT_JOBS]:
+            if not any(old.folder.glob("local-*")):  # nobody else has those
+                delete(old.folder)
+    return record
+
+
+def records_in(home: AgentHome, pattern: str = CONTENTS["own-code"]) -> list[Record]:
+    """The oldest first."""
+    found = []
+    for record in map(Record, named_like(home.own_code, pattern)):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            found.append((record.about["ran_at"], record))
+    return [record for _, record in sorted(found)]

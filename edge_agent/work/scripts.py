@@ -1,0 +1,79 @@
+"""Fetches what an owner's script needs, and says where it runs. The script itself fetches nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from pathlib import Path
+from typing import Iterator
+
+from edge_agent.code_records import Record, record_of
+from edge_agent.data.cache import Cache
+from edge_agent.data.offers import LocalData
+from edge_agent.home import CONTENTS, AgentHome
+from edge_agent.link.transfers import Transfers
+from potluck.errors import Code, PotluckError
+from potluck.files import LEFTOVER, delete_named_like
+from potluck.job.code import LARGEST_BUNDLE, Shipped
+from potluck.job.recipe import CodeRecipe
+from potluck.units import format_size
+from protos.v1.device_pb2 import Assignment, Blob
+from protos.v1.worker_pb2 import Places
+
+
+class Scripts:
+    def __init__(self, home: AgentHome, cache: Cache, data: LocalData, device: str) -> None:
+        self._home, self._cache, self._data, self._device = home, cache, data, device
+        self._running, self._environments = home.cache / "running", home.cache / "environments"
+        delete_named_like(self._running, CONTENTS["cache/running"])
+        delete_named_like(self._environments, LEFTOVER)
+
+    @contextlib.contextmanager
+    def using(self, recipe: CodeRecipe) -> Iterator[None]:
+        with self._cache.using(self._cache.path(_blob(shipped)) for shipped in recipe.shipped):
+            yield
+
+    def local_tensors(self, job: str) -> Path:
+        return Record(self._home.own_code / job[:16]).local_tensors(0)
+
+    async def fetch(
+        self, recipe: CodeRecipe, assignment: Assignment, transfers: Transfers
+    ) -> tuple[Path, Places]:
+        """The code's archive, and the rest."""
+        if recipe.bundle.size > 2 * LARGEST_BUNDLE:
+            raise PotluckError("the job's code is past the limit. Upgrade Potluck.", Code.NEEDS_UPGRADE)
+        bundle = await self._cache.fetch(_blob(recipe.bundle), transfers)
+        data = self._data.named(recipe.local) if recipe.local else []
+        if any(
+            path.resolve() in (self._home.key_file.resolve(), *self._home.key_file.resolve().parents)
+            for path in data
+        ):
+            raise PotluckError(
+                f"--data {recipe.local} holds the agent's key, which no script may see. Offer less.",
+                Code.UNREADABLE_DATA,
+            )
+        if recipe.data:
+            if (size := 2 * recipe.data.size) > self._cache.limit:  # as it came, and unpacked
+                raise PotluckError(
+                    f"the job's data takes {format_size(size)}, "
+                    f"and --cache-size is {format_size(self._cache.limit)}",
+                    *(Code.CACHE_TOO_SMALL, size, self._cache.limit),
+                )
+            if not self._cache.path(_blob(recipe.data)).exists():
+                self._cache.make_room(size)
+            data = [await self._cache.fetch(_blob(recipe.data), transfers, shard=True)]
+        record = record_of(self._home, assignment.job, assignment.job_name, recipe, bundle)
+        seed = hashlib.sha256(repr((recipe.seed, self._device, assignment.slot)).encode()).digest()
+        return bundle, Places(
+            data=map(str, data),
+            running=str(self._running / f"{assignment.job[:16]}-{assignment.slot}"),
+            environments=str(self._environments),
+            record=str(record.folder),
+            slot=assignment.slot,
+            scratch_bytes=self._cache.limit // 2,
+            seed=int.from_bytes(seed[:4], "big"),
+        )
+
+
+def _blob(shipped: Shipped) -> Blob:
+    return Blob(sha256=bytes.fromhex(shipped.sha256), size=shipped.size)

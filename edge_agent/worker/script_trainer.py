@@ -1,0 +1,143 @@
+"""Trains by an owner's script, which stays running from round to round."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Callable
+
+import torch
+
+from edge_agent.code_records import Record
+from edge_agent.worker.trainer import Trainer
+from potluck.errors import Code, MalformedError, PotluckError
+from potluck.files import delete, replacing, write_file
+from potluck.job.recipe import CodeRecipe
+from potluck.models.layout import Weights
+from potluck.models.weights import load_weights, weight_pieces
+from potluck.own_code import outlines
+from potluck.own_code.consent import sandbox_for
+from potluck.own_code.process import Machine, Process
+from potluck.own_code.script import Script
+from potluck.own_code.watchdog import limits_for
+from potluck.own_code.workplace import prepare
+from potluck.training.loop import GoOn
+from protos.v1.device_pb2 import Report
+from protos.v1.worker_pb2 import Export, Load, Places, Probe, Train
+
+
+def start_script(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callable[[], bool]) -> Script:
+    places, record = load.places, Record(Path(load.places.record))
+    sandbox, data = sandbox_for(recipe.code, load.model.trust), [*map(Path, places.data)]
+    place = prepare(recipe, Path(load.model.script), data, Path(places.running), Path(places.environments))
+    limits = limits_for(recipe, places.scratch_bytes)
+    machine = Machine(sandbox, probe.accelerator, probe.threads, probe.gpu_memory, limits)
+    with contextlib.suppress(OSError):
+        record.log(
+            f"-- {time.strftime('%Y-%m-%d %H:%M:%S')}: started in {sandbox or 'no sandbox'}\n".encode()
+        )
+    return Script(recipe, Process(recipe, place, machine, places.seed, record.log, abandoned))
+
+
+class ScriptTrainer(Trainer):
+    def __init__(self, recipe: CodeRecipe, load: Load, start: Callable[[CodeRecipe, Load], Script]) -> None:
+        self._start = start
+        self._script: Script | None = None
+        self._places = Places()
+        self.load(recipe, load)
+        outline = recipe.outline or self._running.outline
+        first = self._script.first_weights if self._script else {}
+        layout = outlines.layout_of(outline)
+
+        def first_weights() -> Weights:
+            return {
+                n: first.pop(n) if n in first else torch.zeros(e.shape, dtype=e.dtype)
+                for n, e in layout.entries.items()
+            }
+
+        super().__init__(recipe, layout, Path(load.folder), first_weights)
+        first.clear()
+
+    def load(self, recipe: CodeRecipe, load: Load) -> None:
+        """Before each assignment. The script starts again if it has ended, or its data is another."""
+        self._recipe = recipe
+        if not load.HasField("places"):
+            return
+        try:
+            if not (self._script and self._script.process.running and load.places == self._places):
+                self.close()
+                self._places = load.places
+                self._script = self._start(recipe, load)
+            if recipe.outline:
+                outlines.require_same(recipe.outline, self._script.outline)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, task: Train, go_on: GoOn) -> Report:
+        if task.assignment.round:
+            return super().run(task, go_on)
+        outlines.write_first_model(Path(task.output), self._running.outline, self.replica.weights)
+        return Report()
+
+    def close(self) -> None:
+        if self._script:
+            self._script.process.close()
+        if self._places.running:
+            with contextlib.suppress(OSError):
+                delete(Path(self._places.running))
+        self._script = None
+
+    def export(self, task: Export) -> None:
+        weights = {**_saved(Path(task.local_tensors)), **self.replica.weights}
+        content = outlines.export_weights(
+            self._recipe, weights, self.replica.described.version, task.origin, task.torchscript
+        )
+        write_file(Path(task.output), content)
+
+    @property
+    def _running(self) -> Script:
+        assert self._script
+        return self._script
+
+    def _work(self, task: Train, residual: Weights, go_on: GoOn) -> tuple[Report, Weights]:
+        script, file = self._running, Record(Path(self._places.record)).local_tensors(self._places.slot)
+        fresh = not script.rounds_done
+        local: Weights = {}
+        script.first_weights.clear()
+        if fresh:
+            forms = {
+                n: (t.shape, outlines.held_as(t))
+                for n, t in script.outline.tensors.items()
+                if t.role == "local"
+            }
+            local = {n: t for n, t in _saved(file).items() if forms.get(n) == (list(t.shape), t.dtype)}
+        try:
+            outcome = script.run(task.assignment, self.replica.weights, residual, local, go_on)
+        except PotluckError as error:
+            self.close()
+            # What has worked may work again, after a restart.
+            error.passing |= not fresh and error.code in (Code.SCRIPT_RAISED, Code.SCRIPT_EXITED)
+            raise
+        if not script.process.running:
+            self.close()
+        if fresh and self._recipe.served and not outcome.took_share:
+            self.notices.append(
+                "the script does not use round.indices, so every device trains on all of the data"
+            )
+        if outcome.local and not any(tensor.isnan().any() for tensor in outcome.local.values()):
+            with replacing(file) as opened:
+                opened.writelines(weight_pieces(outcome.local))
+        return outcome.report, outcome.changes
+
+
+def _saved(path: Path) -> Weights:
+    try:
+        return load_weights(path)
+    except FileNotFoundError:
+        return {}
+    except MalformedError as error:
+        raise PotluckError(
+            f"{error}. It has this device's own part of the model. Delete it to start that afresh."
+        ) from None

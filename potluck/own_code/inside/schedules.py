@@ -1,0 +1,19 @@
+"""Keeps a learning-rate schedule in step with the job, on a device that has missed some of it."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+
+def advance(scheduler: Any, steps: int) -> None:
+    """To where it would be after so many steps. It never goes back."""
+    scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate wraps it
+    if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "last_epoch"):
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a schedule that steps before its optimiser
+        for _ in range(min(steps, getattr(scheduler, "total_steps", steps + 1) - 1) - scheduler.last_epoch):
+            scheduler.step()
