@@ -19,7 +19,7 @@ from coordinator.aggregation.arrival import measure
 from coordinator.aggregation.messages import Load, Open, Step
 from coordinator.aggregation.step import ModelState
 from coordinator.aggregation.update import Update
-from edge_agent.worker.trainer import Trainer
+from edge_agent.worker.model_trainer import ModelTrainer
 from potluck.data.dataset import Dataset
 from potluck.job.parsing import parse_spec
 from potluck.models.weights import cache_weights
@@ -80,7 +80,7 @@ def rejections(data: Dataset, fleet: Fleet, folder: Path) -> Iterator[str]:
     cache_weights(snapshot := folder / "snapshot", engine.first_weights())
     state = ModelState(Open(spec=spec, recipe=recipe, layout=engine.layout, scratch=folder))
     state.load(Load(version=0, master=snapshot, published=snapshot, strategy_state=None))
-    trainers = [Trainer(recipe, engine, Path(tempfile.mkdtemp(dir=folder))) for _ in parts]
+    trainers = [ModelTrainer(recipe, engine, Path(tempfile.mkdtemp(dir=folder))) for _ in parts]
 
     def train(device: int, number: int) -> Update:
         trainer, output, id_ = trainers[device], folder / f"update-{device}", 100 * number + device

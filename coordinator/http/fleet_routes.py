@@ -11,7 +11,7 @@ from coordinator.components import Components
 from coordinator.http.views import ConnectionView, DeviceView, InviteView, NewInvite
 from coordinator.registry.devices import History
 from coordinator.registry.tables import DeviceRow
-from potluck.job.spec import Count, Duration
+from potluck.job.quantities import Count, Duration
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
 

@@ -71,6 +71,7 @@ class Submissions:
             state=JobState.QUEUED,
             settings=(given := spec.model_dump(mode="json", exclude_none=True)),
             given=given,
+            choices="",
             notices=[],
             sources={
                 key: [file.sha256 for file in files] for key, files in submission.files.items() if files

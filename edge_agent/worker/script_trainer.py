@@ -47,7 +47,7 @@ class ScriptTrainer(Trainer):
         self._places = Places()
         self.load(recipe, load)
         outline = recipe.outline or self._running.outline
-        first = self._script.first_weights if self._script else {}
+        first: Weights = self._script.first_weights if self._script else {}
         layout = outlines.layout_of(outline)
 
         def first_weights() -> Weights:

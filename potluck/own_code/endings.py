@@ -8,7 +8,7 @@ from typing import Sequence
 from potluck.errors import Code
 from potluck.text import printable
 
-MISTAKES = {
+MISTAKES: dict[str, str] = {
     Code.SCRIPT_NO_REPORT: "the script ended a round with no round.report",
     Code.SCRIPT_SCORED_LATE: "the script called round.score twice, or after it had trained",
     Code.SCRIPT_NO_OPTIMIZER: "the script took no step with a torch optimiser, which FedProx needs",

@@ -78,7 +78,11 @@ class Filter:
     def allow_scripts(self, namespaces: bool, own_signals: bool, network: bool) -> None:
         """The first two say that it has namespaces of its own, and that its signals cannot leave."""
         seccomp = _library()
-        allow, equal = seccomp.ALLOW, lambda place, value: seccomp.Arg(place, seccomp.EQ, value)
+        allow = seccomp.ALLOW
+
+        def equal(place: int, value: int) -> Any:
+            return seccomp.Arg(place, seccomp.EQ, value)
+
         self._add(allow, _SCRIPTS + "kill tkill tgkill" * own_signals)
         self._add(allow if namespaces else seccomp.ERRNO(0), _ATTRIBUTES)
         self._add(allow, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _NEW_NAMESPACES, 0))

@@ -186,7 +186,7 @@ def test_check_runs_a_round_here_and_queues_nothing(fleet, tmp_path):
     jobs, file = fleet.client.get("jobs"), EXAMPLES / "own-gan" / "job.toml"
     samples.one_error(fleet.cli("submit", file, "--check"), "--data PATH")
     done = fleet.cli("submit", file, "--check", "--data", fleet.parts[1])
-    assert "train.py" in done.stdout and "An update takes" in done.stdout, done.stderr
+    assert all(words in done.stdout for words in ("train.py", "An update takes", "can run")), done.stderr
     broken = fleet.job_file({"code": {"run": str(write(tmp_path, "{}['age']"))}})
     failed = fleet.cli("submit", broken, "--check")
     assert "KeyError: 'age'" in failed.stderr and "raised KeyError at train.py:3" in failed.stderr

@@ -92,7 +92,8 @@ class Tensors:
 
     def _current(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         """Tied tensors appear once. Their other names are aliases."""
-        tensors, aliases, first = {}, {}, {}
+        tensors, aliases = {}, {}
+        first: dict[int, str] = {}
         for prefix, module in self._modules.items():
             for key, tensor in module.state_dict(keep_vars=True).items():
                 if not torch.is_tensor(tensor):  # a module's extra state may be anything
