@@ -9,13 +9,14 @@ from benchmarks.rig import fashion
 from benchmarks.rig.results import federation, report
 from potluck.files import hash_file
 
-DEVICES, ROUNDS, KILLS = 4, 30, 20
+DEVICES, ROUNDS, KILLS = 4, 40, 20
 
 
 def main() -> None:
     draw = random.Random(0)
     strategy, everyone = {"name": "FedAdam", "args": {"eta": 0.01}}, {"min_devices": DEVICES, "quorum": 1.0}
     settings = fashion.mlp_job(0, ROUNDS, "clothes", strategy=strategy, round=everyone)
+    settings["train"] = {"lr": 0.05, "momentum": 0.9, "batch_size": 64, "local_steps": 25}
     with federation() as running:
         for number, path in enumerate(fashion.split(running.folder, DEVICES, 0, alpha=0.5)):
             running.join(f"agent-{number}", f"--data=clothes={path}")
@@ -23,7 +24,7 @@ def main() -> None:
 
         job, killed_during = running.submit(settings), []
         for number in range(KILLS):
-            time.sleep(draw.uniform(0, 4))
+            time.sleep(draw.uniform(0, 3))
             status = running.brief_status(job)
             assert status["state"] == "running"
             killed_during.append(status["reason"])

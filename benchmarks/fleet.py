@@ -9,6 +9,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import psutil
+
 from benchmarks.rig import fashion
 from benchmarks.rig.memory import peak_megabytes
 from benchmarks.rig.results import federation, report, spread
@@ -37,6 +39,8 @@ async def main(count: int) -> None:
             enrolled, job = time.monotonic() - started, await asyncio.to_thread(running.submit, settings, 1)
             print(f"enrolled in {enrolled:.0f} s", flush=True)
             away: list[LightDevice] = []
+            processes = {"coordinator": psutil.Process(running.server.popen.pid), "devices": psutil.Process()}
+            before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
             with peak_megabytes(every=0.5, coordinator=running.server.popen.pid) as peaks:
                 for number in range(1, 1 + ROUNDS):
                     # In each round a tenth leave, at work or not, and those that left before come back.
@@ -46,6 +50,10 @@ async def main(count: int) -> None:
                     await asyncio.gather(start_all(back), after_round(number))
                     print(f"round {number} after {time.monotonic() - started:.0f} s", flush=True)
                     await asyncio.to_thread(running.client.post, f"jobs/{job}/resume", rounds=1)
+            used = {
+                name: round((sum(p.cpu_times()[:2]) - before[name]) / ROUNDS, 1)
+                for name, p in processes.items()
+            }
             rounds = (await asyncio.to_thread(running.status, job))["rounds"][:ROUNDS]
 
             await asyncio.to_thread(running.server.kill)
@@ -61,6 +69,7 @@ async def main(count: int) -> None:
                 "seconds_to_enrol": round(enrolled, 1),
                 "round_seconds": spread([round_["seconds"] for round_ in rounds]),
                 "round_devices": spread([round_["devices"] for round_ in rounds]),
+                "cpu_seconds_for_a_round_and_its_churn": used,
                 "peak_megabytes": peaks["coordinator"],
                 "seconds_until_all_are_back": round(returned, 1),
                 "seconds_until_that_round_is_committed_too": round(time.monotonic() - started, 1),

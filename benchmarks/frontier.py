@@ -1,6 +1,7 @@
 """Scores against bytes, for our codecs and hivemind's, simulated on one core each.
 
 Arguments pick among the cases: mlp, cnn, skew, lora, and text=FOLDER with Banking77's two files.
+With --brief, only the default codec is run beside none.
 """
 
 import concurrent.futures
@@ -25,6 +26,7 @@ from potluck.job.recipe import Recipe
 from potluck.training.fitting import Fitter
 from potluck.training.reading import read_files, survey_files
 
+_STEPS = {"lr": 0.05, "momentum": 0.9, "batch_size": 64, "local_steps": 25}
 NONE, DEFAULT = Codec("none"), Codec("auto")
 FEW = NONE, DEFAULT, Codec("topk", 350), Codec("8-bit"), Codec("PowerSGD", 4)
 MANY = (
@@ -77,16 +79,18 @@ def simulate(case: Case, codec: Codec) -> dict[str, Any]:
 def runs_of(name: str, folder: Path) -> list[tuple[Case, Codec]]:
     if name == "skew":
         cases = (
-            Case(fashion.mlp_job(seed, 20), None, 4, alpha, ((4, 5, 6), (18, 19, 20)))
+            Case(fashion.mlp_job(seed, 20, train=_STEPS), None, 4, alpha, ((4, 5, 6), (18, 19, 20)))
             for alpha in (0.1, 0.3, 1.0)
             for seed in (0, 1)
         )
         return [(case, codec) for case in cases for codec in (NONE, DEFAULT)]
     if name == "mlp":
-        return [(Case(fashion.mlp_job(0, 15), None, 8, 0.5, ((13, 14, 15),)), codec) for codec in MANY]
+        return [
+            (Case(fashion.mlp_job(0, 15, train=_STEPS), None, 8, 0.5, ((13, 14, 15),)), codec)
+            for codec in MANY
+        ]
     if name == "cnn":
-        train: dict[str, Any] = {"lr": 0.05, "momentum": 0.9, "batch_size": 64, "local_steps": 20}
-        settings = fashion.mlp_job(0, 12, model={"name": "cnn"}, train=train)
+        settings = fashion.mlp_job(0, 12, model={"name": "cnn"}, train={**_STEPS, "local_steps": 10})
         return [(Case(settings, None, 8, 0.5, ((11, 12),)), codec) for codec in FEW]
     if name == "lora":
         for split, texts in zip(("train", "test"), language_reference(), strict=True):
@@ -105,14 +109,18 @@ def runs_of(name: str, folder: Path) -> list[tuple[Case, Codec]]:
     return [(case, codec) for codec in FEW]
 
 
-def main(names: list[str]) -> None:
+def main(names: list[str], brief: bool) -> None:
     spawning = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as folder,
         concurrent.futures.ProcessPoolExecutor(None, spawning) as pool,
     ):
         started = {
-            name: [(run[0], pool.submit(simulate, *run)) for run in runs_of(name, Path(folder))]
+            name: [
+                (run[0], pool.submit(simulate, *run))
+                for run in runs_of(name, Path(folder))
+                if not brief or run[1] in (NONE, DEFAULT)
+            ]
             for name in names
         }
         for name, runs in started.items():
@@ -121,4 +129,6 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["mlp", "cnn", "skew"])
+    main(
+        [word for word in sys.argv[1:] if word != "--brief"] or ["mlp", "cnn", "skew"], "--brief" in sys.argv
+    )

@@ -60,7 +60,8 @@ def _frontier(axes: Axes, figures: dict[str, Any]) -> None:
         "PowerSGD": "C3^-",
     }.items():
         points = [(run["times_fewer"], run["scores"][-1]) for run in runs if run["codec"].split()[0] == name]
-        axes.plot(*zip(*points, strict=True), marker, label=name)
+        if points:
+            axes.plot(*zip(*points, strict=True), marker, label=name)
     axes.set(xscale="log", xlabel="times fewer bytes than float32", ylabel=figures["metric"])
     axes.legend()
 

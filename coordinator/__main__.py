@@ -3,7 +3,7 @@
 import os
 import sys
 
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ import math
 import time
 from collections.abc import Callable
 
+from google.protobuf.message import DecodeError
+
 from coordinator.components import Components
 from coordinator.registry.heartbeat import BEAT_SECONDS
 from coordinator.registry.postgres import DEPOSED
@@ -28,7 +30,7 @@ async def save_all(components: Components, earlier_too: bool = False) -> None:
     """A job whose state cannot be written keeps its log."""
     with contextlib.suppress(StorageError):
         for job in await asyncio.to_thread(components.registry.rounds.jobs_with_logs):
-            with contextlib.suppress(PotluckError, OSError):
+            with contextlib.suppress(PotluckError, OSError, ValueError, DecodeError):
                 await components.models.states.save(job, earlier_too)
 
 
@@ -38,14 +40,15 @@ async def _put_away_idle(components: Components) -> None:
     while True:
         with contextlib.suppress(StorageError, OSError):
             logged = await asyncio.to_thread(components.registry.rounds.jobs_with_logs)
+            broken -= {job.id for job in components.driver.view.jobs.values() if job.state.active}
             for job in {*logged, *states.aggregators.jobs} - broken:
                 live = components.driver.view.jobs.get(job)
                 idle = time.monotonic() - states.aggregators.idle_since(job) > _IDLE_SECONDS
                 if not (live and live.state.active) or (idle and not live.assignments):
                     try:
                         await states.put_away(job)
-                    except PotluckError as error:
-                        if error.passing:
+                    except (PotluckError, ValueError, DecodeError) as error:
+                        if getattr(error, "passing", False):
                             continue
                         broken.add(job)
                         log.warning(

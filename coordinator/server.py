@@ -17,6 +17,7 @@ from coordinator.states import Admission
 from coordinator.storage.backends import opened
 from potluck.coordinator_home import KEY_FILE, CoordinatorHome
 from potluck.errors import PotluckError, StorageError
+from potluck.garbage import collect_seldom
 from potluck.terminal import stop_signal
 from potluck.transport.address import Address
 from potluck.units import count
@@ -29,6 +30,7 @@ _SAVING_SECONDS = 20
 async def serve(home: CoordinatorHome, options: Options, http_socket: socket.socket) -> None:
     stop = stop_signal()
     _allow_many_connections()
+    collect_seldom()
     folder = (options.identity or home.identity).absolute()
     with opened(home, options.places) as (registry, store):
         identity = _trusted_identity(folder, registry, options.replace_key)

@@ -2,7 +2,7 @@
 
 import os
 
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 
 
 def main() -> None:

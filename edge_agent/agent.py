@@ -52,7 +52,7 @@ class Agent:
         self._data = LocalData(settings.data, home.cache / "fetched", nearby.file if nearby else None)
         self._offers, self._features = self._data.offers(settings.trust.owner_code), device_features(settings)
         self._cache = Cache(home.cache, settings.cache_size, nearby)
-        self._scripts = Scripts(home, self._cache, self._data, settings.name)
+        self._scripts = Scripts(home, self._cache, self._data)
         self._slots: list[Slot] = []
         self._hardware = Hardware()
         self._idle_reason = ""

@@ -36,7 +36,7 @@ class Running(contextlib.AbstractContextManager):
         self.place = prepare(self.recipe, file.data["code"][0], data, folder / "run", folder / "environments")
         machine = Machine(kinds.for_scripts() if sandbox is None else sandbox, "cpu", 1, 0, limits)
         self.process = Process(
-            self.recipe, self.place, machine, 1, self._output.extend, lambda: self.abandoned
+            self.recipe, self.place, machine, 3, self._output.extend, lambda: self.abandoned
         )
         self._script = None
 

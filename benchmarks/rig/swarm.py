@@ -20,6 +20,7 @@ from edge_agent.link.session import Session
 from potluck.codecs import int8, raw
 from potluck.codecs.delta import frame_delta
 from potluck.codecs.policy import Encoded, encode_parameters
+from potluck.garbage import collect_seldom
 from potluck.models.builtin import build_model
 from potluck.models.layout import Layout
 from potluck.transport.address import Address
@@ -147,6 +148,7 @@ async def swarm(
 ) -> AsyncIterator[list[LightDevice]]:
     """`invite` must be good for `count` uses."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    collect_seldom()
     logging.getLogger("edge_agent").setLevel(logging.ERROR)
     token, updates = Token.parse("invite", invite), Updates(model)
     devices = [LightDevice(f"light-{number}", address, token, updates) for number in range(count)]

@@ -2,7 +2,7 @@
 
 import os
 
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 from potluck.transport.worker import Parent
 
 parent = Parent()  # first, so that a server which dies while torch loads leaves no orphan

@@ -5,7 +5,7 @@ import contextlib
 import fnmatch
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +32,11 @@ _SECRETS = (
     "*credential*",
     "kaggle.json",
 )
+_DATA = """
+    .csv .tsv .jsonl .ndjson .parquet .arrow .feather .xlsx .xls .ods .npz .npy .pkl .pickle .h5 .hdf5 .mat
+    .db .sqlite .zip .tar .gz .jpg .jpeg .png .heic .tif .tiff .bmp .webp .dcm .nii
+    .wav .mp3 .flac .mp4 .mov .pdf .docx
+""".split()  # noqa: SIM905
 _LISTED = 40
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -40,11 +45,15 @@ _Rules = list[tuple[Path, GitIgnoreSpec]]
 class Bundle:
     folder: Path
     sizes: dict[Path, int] = field(default_factory=dict)
+    private: bool = False  # the job trains on devices' own data, so its owner's is not meant to travel
     left_out: dict[str, str] = field(default_factory=dict)  # by name, with the reason
 
     @classmethod
-    def of(cls, script: Path, job_file: Path, data: Collection[Path]) -> "Bundle":
-        bundle, named = cls(script.parent.resolve()), {path.resolve(): "data" for path in data}
+    def of(cls, script: Path, job_file: Path, data: Collection[Path], private: bool) -> "Bundle":
+        bundle, named = (
+            cls(script.parent.resolve(), private=private),
+            {path.resolve(): "data" for path in data},
+        )
         named[job_file.resolve()] = ""
         for path in bundle._walk(bundle.folder, _rules_above(bundle.folder), named):
             bundle.sizes[path] = path.stat().st_size
@@ -105,6 +114,8 @@ class Bundle:
         secret = path.suffix != ".py" and any(fnmatch.fnmatch(path.name.lower(), name) for name in _SECRETS)
         if secret and ignored is None:  # a "!" line in .gitignore vouches for it
             return "perhaps a secret"
+        if self.private and path.suffix.lower() in _DATA and ignored is None:
+            return "perhaps your own data"
         if path.is_file() and (is_export(path) or fnmatch.fnmatch(path.name, "*-results*.csv")):
             return "a result"
         return None
@@ -120,19 +131,40 @@ class Bundle:
         )
 
 
-def data_by_hand(script: Path) -> list[Path]:
-    """What the script gives to `potluck.data_path`. That is its owner's own data, and is not sent as code."""
+def data_by_hand(script: Path) -> list[Path] | None:
+    """What the script gives to `potluck.data_path`, which is not sent as code. None with no such call."""
     try:
         tree = ast.parse(script.read_bytes(), script.name)
     except (SyntaxError, ValueError) as error:
         raise PotluckError(f"{script} is not valid Python: {error}.") from None
-    calls = (
+    calls = [
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "data_path"
-    )
-    texts = (node.value for call in calls for node in ast.walk(call) if isinstance(node, ast.Constant))
-    return [script.parent / os.path.expanduser(text) for text in texts if isinstance(text, str) and text]
+    ]
+    # Where a name stands for the path: what is assigned to it, and the default of an option of that name.
+    names = {
+        getattr(node, "id", getattr(node, "attr", ""))
+        for call in calls
+        for one in call.args
+        for node in ast.walk(one)
+    }
+    sources: list[ast.AST] = [*calls]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and any(
+            getattr(target, "id", None) in names for target in node.targets
+        ):
+            sources.append(node.value)
+        elif isinstance(node, ast.Call) and names & {
+            t.lstrip("-").replace("-", "_") for t in _texts(node.args)
+        }:
+            sources += [keyword.value for keyword in node.keywords if keyword.arg == "default"]
+    return [script.parent / os.path.expanduser(text) for text in _texts(sources)] if calls else None
+
+
+def _texts(nodes: Sequence[ast.AST]) -> list[str]:
+    values = (node.value for one in nodes for node in ast.walk(one) if isinstance(node, ast.Constant))
+    return [value for value in values if isinstance(value, str) and value and value.isprintable()]
 
 
 def _rules_in(folder: Path) -> _Rules:

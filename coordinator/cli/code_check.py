@@ -18,7 +18,7 @@ from potluck.errors import PotluckError
 from potluck.files import delete
 from potluck.job.spec import JobSpec
 from potluck.models.starting import overlay
-from potluck.own_code.outlines import staying
+from potluck.own_code.outlines import require_finite, staying
 from potluck.own_code.process import Machine, Process
 from potluck.own_code.script import Script
 from potluck.own_code.watchdog import limits_for
@@ -49,11 +49,12 @@ def check_script(file: JobFile, given: str | None, console: Console) -> dict[str
             platformdirs.user_cache_path("potluck") / "environments",
         )
         machine = Machine(sandbox, None, psutil.cpu_count() or 1, 0, limits_for(recipe, _SCRATCH_BYTES))
-        process = Process(recipe, place, machine, spec.seed, _show, lambda: False)
+        process = Process(recipe, place, machine, spec.rounds, _show, lambda: False)
         try:
             script = Script(recipe, process)
             weights, notices = script.first_weights, staying(script.outline)
             notices += overlay(weights, files["weights"][0]) if "weights" in files else []
+            require_finite(script.layout, weights)
             config = (
                 {"proximal-mu": spec.strategy.args.get("proximal_mu", 0)}
                 if spec.strategy.name == "FedProx"

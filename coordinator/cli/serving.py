@@ -19,7 +19,7 @@ from coordinator.listening import Options, Places, bind
 from potluck.client.http import Client
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, err, out, set_log_format, setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
 

@@ -1,6 +1,7 @@
 """From a job file to a job."""
 
 import atexit
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -56,14 +57,14 @@ class JobFile:
             return cls(path, spec, data)
         (script,) = data["code"]
         try:
-            if (own := data_by_hand(script)) and not (spec.data.train or spec.data.local):
+            if (read := data_by_hand(script)) is not None and not (spec.data.train or spec.data.local):
                 raise PotluckError(
                     f"{script.name} calls potluck.data_path, and the job has no [data]. "
                     "Add its key local for the devices' own, or train to send them yours."
                 )
-            bundle = Bundle.of(
-                script, path, [*own, *private, *data.get("train", ()), *data.get("weights", ())]
-            )
+            own = [one for one in read or () if os.path.exists(one)]
+            named = [*own, *private, *data.get("train", ()), *data.get("weights", ())]
+            bundle = Bundle.of(script, path, named, bool(spec.data.local))
         except PotluckError as error:
             raise error.at(path) from None
         return cls(
@@ -71,7 +72,7 @@ class JobFile:
             spec,
             {**data, "code": [bundle.write(_downloads() / "code.tar")]},
             bundle,
-            next(filter(Path.exists, own), None),
+            next(iter(own), None),
         )
 
     @property

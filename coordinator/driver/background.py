@@ -24,7 +24,7 @@ from coordinator.storage.damage import Harm, damage_to, explained
 from coordinator.storage.outages import Storage
 from potluck.data.options import Options
 from potluck.data.survey import Survey
-from potluck.errors import Code, DivergedError, OutageError, PotluckError, first_line
+from potluck.errors import Code, DivergedError, OutageError, PotluckError, StorageError, first_line
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import JobSpec
 from potluck.transport.worker import WorkerError
@@ -58,6 +58,19 @@ class Background:
 
     def evaluate(self, job: str, number: int) -> None:
         self.start(job, lambda: self._evaluate(job, number))
+
+    def save(self, job: str) -> None:
+        """The log serves as well, so a disk with no room for a whole state holds up no round."""
+
+        async def work() -> None:
+            try:
+                await self._models.states.save(job)
+            except (OSError, StorageError) as error:
+                log.warning(
+                    "job %s keeps its log, since its model cannot be written: %s", job[:8], first_line(error)
+                )
+
+        self.start(job, work)
 
     def put_away(self, job: str, ended: bool) -> None:
         """If this fails, the job's log remains, and housekeeping tries again."""

@@ -11,7 +11,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
@@ -31,7 +31,7 @@ from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Assignment
 from coordinator.states import Admission, JobCode, JobState, Outcome
 from coordinator.storage.blobs import LostBlobError, Store
-from coordinator.storage.damage import Harm, damage_to
+from coordinator.storage.damage import Damage, Harm, damage_to
 from coordinator.storage.outages import Storage
 from potluck.errors import PotluckError
 from potluck.text import printable
@@ -40,6 +40,8 @@ from protos.v1 import device_pb2
 from protos.v1.device_pb2 import ConnectReply
 
 log = logging.getLogger(__name__)
+
+_MOST_TOGETHER = 200
 
 
 class Devices(Protocol):
@@ -66,6 +68,8 @@ class Driver:
         self._runs = models.states.runs
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self._traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        self._arrivals: list[dict[str, Any]] = []
+        self._losses: dict[tuple[str, str], asyncio.Task[Harm]] = {}
         self._released = asyncio.Event()
         self._scripted: defaultdict[str, set[str]] = defaultdict(
             set
@@ -135,28 +139,50 @@ class Driver:
 
     async def notice_loss(self, job: str, error: LostBlobError) -> Harm:
         """Returns once the job has stopped, if it must, so that no device is blamed for the loss."""
-        with contextlib.suppress(PotluckError, OSError):
-            await self._models.states.save(job)  # from memory, after which the log is not needed
-        damage = await asyncio.to_thread(damage_to, job, error, self._registry, self._store)
-        if damage.harm == Harm.STOP:
-            await self._mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
-        return damage.harm
+        if (key := (job, error.digest)) not in self._losses:
+            self._losses[key] = asyncio.create_task(self._meet_loss(job, error))
+            self._losses[key].add_done_callback(lambda _: self._losses.pop(key))
+        return await asyncio.shield(self._losses[key])  # a device that hangs up must not cut a rescue short
 
     async def run(self) -> None:
+        """Updates that arrive together are recorded together, and nothing that follows them goes first."""
+        waiting: list[Letter] = []
         try:
             while True:
-                letter = await self._next_letter()
+                waiting.append(letter := await self._next_letter())
                 if isinstance(letter.enclosure, Run):
                     self._runs[letter.enclosure.id] = letter.enclosure
                 if self._storage.take_news():
                     self._scheduler.excuse(time.monotonic())
                 for action in self._scheduler.handle(letter.event, time.monotonic()):
+                    if not isinstance(action, actions.Keep):
+                        await self._record_arrivals()
                     await self._perform(action, letter)
                 for job in self._runs.keys() - self._scheduler.jobs.keys():
                     del self._runs[job]
-                letter.handled.set()
+                if self._mailbox.letters.empty() or len(waiting) >= _MOST_TOGETHER:
+                    await self._record_arrivals()
+                    while waiting:
+                        waiting.pop().handled.set()
         finally:
             await self._background.stop()
+
+    async def _record_arrivals(self) -> None:
+        if arrivals := self._arrivals:
+            self._arrivals = []
+            await self._storage.insist(lambda: self._recorder.keep(arrivals))
+
+    async def _meet_loss(self, job: str, error: LostBlobError) -> Harm:
+        def harm() -> Damage:
+            found = damage_to(job, error, self._registry, self._store)
+            return found if self._store.lost([error.digest]) else found._replace(harm=Harm.NONE)
+
+        if (await asyncio.to_thread(harm)).harm:
+            with contextlib.suppress(PotluckError, OSError):
+                await self._models.states.rescue(job)
+        if (damage := await asyncio.to_thread(harm)).harm == Harm.STOP:
+            await self._mailbox.deliver(events.JobFailed(job, damage.message, JobCode.DAMAGED))
+        return damage.harm
 
     async def _next_letter(self) -> Letter:
         wait = self._scheduler.wake - time.monotonic()
@@ -181,8 +207,9 @@ class Driver:
             case actions.Hurry(assignment):
                 self._hurry(assignment)
             case actions.Keep(assignment):
-                traffic = self._traffic.pop(assignment.id, Counter())
-                await insist(lambda: self._recorder.keep(assignment.id, letter.enclosure, traffic))
+                self._arrivals.append(
+                    {"id": assignment.id, **letter.enclosure, **self._traffic.pop(assignment.id, {})}
+                )
             case actions.Settle(assignment):
                 traffic = self._traffic.pop(assignment.id, Counter())
                 await insist(lambda: self._recorder.settle(action, traffic))
@@ -198,7 +225,7 @@ class Driver:
                 devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
                 log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
                 if self._models.states.note_commit(run.id, letter.enclosure):
-                    self._background.start(run.id, lambda: self._models.states.save(run.id))
+                    self._background.save(run.id)
                 if action.score_due:
                     self._background.evaluate(action.job, action.round)
                 elif run.rules.holdout:

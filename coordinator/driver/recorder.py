@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from coordinator.driver.scores import holdout_columns
@@ -34,12 +35,13 @@ class Recorder:
         ]
         self._registry.assignments.add(rows)
 
-    def keep(self, assignment: int, arrival: dict[str, Any], traffic: Counter[str]) -> None:
-        values = {**arrival, **traffic, "outcome": Outcome.RECEIVED, "received_at": time.time()}
-        self._registry.assignments.change(assignment, values)
+    def keep(self, arrivals: Sequence[dict[str, Any]]) -> None:
+        """Each has an assignment's id, and its new columns."""
+        received = {"outcome": Outcome.RECEIVED, "received_at": time.time()}
+        self._registry.assignments.change([{**arrival, **received} for arrival in arrivals])
 
     def settle(self, action: Settle, traffic: Counter[str]) -> None:
-        self._registry.assignments.change(action.assignment.id, {**traffic, **_ending(action)})
+        self._registry.assignments.change([{"id": action.assignment.id, **traffic, **_ending(action)}])
 
     def commit(self, run: Run, action: Commit, step: Step) -> RoundRow:
         assert step.checkpoint

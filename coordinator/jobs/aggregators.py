@@ -54,6 +54,17 @@ class Aggregators:
 
     @contextlib.asynccontextmanager
     async def turn(self, job: str) -> AsyncIterator[Aggregator]:
+        while True:
+            async with (aggregator := self._for(job)).lock:
+                if self._by_job.get(job) is not aggregator and not aggregator.dismissed:
+                    continue  # it was released during the wait
+                if not aggregator.process.running:
+                    aggregator.opened = aggregator.held = None
+                aggregator.used_at = time.monotonic()
+                yield aggregator
+                return
+
+    def _for(self, job: str) -> Aggregator:
         if job not in self._by_job:
             crowded = len(self._by_job) >= _MOST_PROCESSES
             quiet = [other for other, one in self._by_job.items() if crowded and not one.lock.locked()]
@@ -61,12 +72,7 @@ class Aggregators:
                 self._by_job[job] = self._by_job.pop(min(quiet, key=self.idle_since))
             else:
                 self._by_job[job], self._spare = self._spare or Aggregator(), None
-        aggregator = self._by_job[job]
-        async with aggregator.lock:
-            if not aggregator.process.running:
-                aggregator.opened = aggregator.held = None
-            aggregator.used_at = time.monotonic()
-            yield aggregator
+        return self._by_job[job]
 
     def idle_since(self, job: str) -> float:
         return self._by_job[job].used_at if job in self._by_job else 0.0

@@ -18,7 +18,8 @@ from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.retention import KEPT_MASTERS
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, LoggedUpdateRow
-from coordinator.storage.blobs import Hold, Store
+from coordinator.states import JobCode
+from coordinator.storage.blobs import Hold, LostBlobError, Store
 from potluck.errors import NotFoundError
 from potluck.job.spec import JobSpec
 from potluck.transport.worker import WorkerError
@@ -142,7 +143,12 @@ class ModelStates:
 
         def find() -> CheckpointRow:
             with self._store.unswept():
-                kept = {v: row for v, row in self._registry.rounds.checkpoints(job).items() if row.exportable}
+                # After damage, the only models left may be older ones that the log was to start from.
+                rescue = self._registry.jobs.find(job).code == JobCode.DAMAGED
+                rows = self._registry.rounds.checkpoints(job).items()
+                kept = {
+                    v: row for v, row in rows if row.exportable or (rescue and (row.master or row.logged))
+                }
                 if version not in kept:
                     raise NotFoundError(
                         f"there is no model for round {version}. The last {KEPT_MASTERS} and the best are "
@@ -171,17 +177,28 @@ class ModelStates:
             earlier = [
                 v for v in sorted(rows)[:-1] if earlier_too and rows[v].exportable and not rows[v].master
             ]
-            self._burdens[job] = 0.0
+            self._burdens[job], lost = 0.0, None
             for version in [max(rows)] * rows[max(rows)].logged + earlier:
-                whole = version == max(rows)
-                # A commit may have ended the need for it meanwhile.
-                with self._store.holding() as hold, contextlib.suppress(NotFoundError):
-                    await self._bring(aggregator, run, rows[version], whole)
-                    blobs = await self._write(aggregator, whole, hold)
-                    await asyncio.to_thread(self._registry.rounds.add_blobs, job, version, blobs)
+                try:
+                    await self._save(aggregator, run, rows[version], version == max(rows))
+                except LostBlobError as error:  # the others may not need it
+                    lost = error
+            if lost:
+                raise lost
 
         if job in await asyncio.to_thread(self._registry.rounds.jobs_with_logs):
             await self._with(run := await self._run(job), write)
+
+    async def rescue(self, job: str) -> None:
+        """Writes what is in memory as the latest whole state, even if there is one. It then needs no log."""
+
+        async def write(aggregator: Aggregator) -> None:
+            latest = await self._latest(job)
+            if latest.logged or aggregator.held == Held(latest.version, latest.published_hash, True):
+                await self._save(aggregator, run, latest, True)
+
+        if (run := self.runs.get(job)) and job in self.aggregators.jobs:
+            await self._with(run, write)
 
     async def put_away(self, job: str) -> None:
         """For a job that is not at work."""
@@ -218,13 +235,21 @@ class ModelStates:
             wanted = Held(row.version, row.published_hash, with_published)
             await bring_to(aggregator, run.id, wanted, self._registry, hold)
 
+    async def _save(self, aggregator: Aggregator, run: Run, row: CheckpointRow, whole: bool) -> None:
+        # A commit may have ended the need for it meanwhile.
+        with self._store.holding() as hold, contextlib.suppress(NotFoundError):
+            await self._bring(aggregator, run, row, whole)
+            blobs = await self._write(aggregator, whole, hold)
+            await asyncio.to_thread(self._registry.rounds.add_blobs, run.id, row.version, blobs)
+
     async def _write(self, aggregator: Aggregator, whole: bool, hold: Hold) -> dict[str, str]:
         with self._folder() as folder:
             reply = await aggregator.ask(Request(write=messages.Write(folder=folder, whole=whole)))
             return await _adopt(reply.written, folder, hold)
 
     async def _latest(self, job: str) -> CheckpointRow:
-        rows = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
+        if not (rows := await asyncio.to_thread(self._registry.rounds.checkpoints, job)):
+            raise NotFoundError("the job has no model yet.")
         return rows[max(rows)]
 
     async def _run(self, job: str) -> Run:

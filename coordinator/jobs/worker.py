@@ -3,7 +3,7 @@
 import os
 
 from potluck.allocator import give_back_freed_memory
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 from potluck.transport.worker import Parent
 
 if __name__ == "__main__":

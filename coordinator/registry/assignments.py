@@ -29,9 +29,10 @@ class Assignments:
             if rows and session.get(AssignmentRow, rows[0]["id"]) is None:
                 session.add_all(AssignmentRow(**row, outcome=Outcome.WORKING) for row in rows)
 
-    def change(self, assignment: int, values: dict[str, Any]) -> None:
+    def change(self, rows: list[dict[str, Any]]) -> None:
+        """Each has an id, and the columns to set."""
         with self._database.writing() as session:
-            session.execute(update(AssignmentRow).filter_by(id=assignment).values(values))
+            session.execute(update(AssignmentRow), rows)
 
     def forget_counts(self, job: str, number: int) -> None:
         with self._database.writing() as session:

@@ -1,7 +1,8 @@
 """The devices, and which of them a job can use."""
 
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from coordinator.rounds.state import Device, Job, Standing, Worker
 from coordinator.states import Outcome
@@ -55,6 +56,13 @@ class Fleet:
         if record and now < record.retry_at:
             return f"about to try again ({record.trouble})"
         return None
+
+    def may_yet_work(self, job: Job) -> bool:
+        """Whether one is reconnecting, or is kept from the job only by its rest or by other work."""
+        unhindered = Fleet({id_: replace(device, resting="") for id_, device in self.devices.items()})
+        return bool(self.expected) or any(
+            not unhindered.obstacle(job, w, math.inf) for w in self.workers(job)
+        )
 
     def shortage(self, job: Job, missing: int, usable: int, obstacles: Counter[str]) -> str:
         parts = [f"{usable + obstacles.total()} online"]

@@ -172,7 +172,9 @@ class Planner:
         """For a job that no device can work on. One that may come back able to do so keeps it waiting."""
         records = job.records.values()
         causes = [record.trouble for record in records if record.declined and record.blames_job]
-        if failed := bool(causes and all(record.declined for record in records)):
+        if failed := bool(
+            causes and all(record.declined for record in records) and not self._fleet.may_yet_work(job)
+        ):
             reason = f"{causes[0]}. `coordinator submit --check` runs it here, and shows what it prints."
             self._ledger.move(job, JobState.FAILED, reason, JobCode.SCRIPT_FAILED)
         return failed

@@ -83,10 +83,9 @@ class Scheduler:
         for job in self.jobs.values():
             # It may be back with other data or a newer agent. And in a job that stands still, one more
             # device may make the shares small enough for those that declined theirs.
-            own = (Worker(device.id, slot) for slot in range(device.slots))
-            for worker in own if job.assignments else job.records:
-                if worker in job.records:
-                    job.records[worker].declined = False
+            own = (job.records.get(Worker(device.id, slot)) for slot in range(device.slots))
+            for record in filter(None, own if job.assignments else job.records.values()):
+                record.declined = False
         for assignment in self._ledger.of_device(device.id):
             if assignment.received:
                 continue
@@ -118,7 +117,8 @@ class Scheduler:
             case events.JobUnprepared():
                 job.preparing = False
                 for assignment in job.received:
-                    self._fail(assignment, Outcome.REJECTED, event.rejection, now)
+                    self._fail(assignment, Outcome.DECLINED, event.rejection, now)
+                    job.record(assignment.worker).blames_job = True
             case events.JobResumed():
                 self._resume(job, event, now)
             case events.JobPaused():

@@ -1,5 +1,6 @@
 """What the rest of the server may ask about the scheduler's state. Only events change it."""
 
+import itertools
 from collections.abc import Mapping
 
 from coordinator.rounds.ledger import Ledger
@@ -32,9 +33,24 @@ class View:
         return bool(self._ledger.of_device(device))
 
     def left_out(self, job: str, now: float) -> list[str]:
-        devices = list(self.online.values()) if job in self.jobs else []
-        obstacles = ((d.name, self._fleet.obstacle(self.jobs[job], Worker(d.id, 0), now)) for d in devices)
-        return [f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle][:_LISTED]
+        if not (live := self.jobs.get(job)):
+            return []
+        # This is asked every second, so thousands of devices that are fine get only a glance.
+        troubled = {worker.device for worker, record in live.records.items() if record.trouble}
+        features, local = live.rules.features, live.rules.local
+        doubtful = (
+            d
+            for d in self.online.values()
+            if d.quarantined
+            or d.resting
+            or d.id in troubled
+            or features - d.features
+            or (local and local not in d.offers)
+        )
+        obstacles = ((d.name, self._fleet.obstacle(live, Worker(d.id, 0), now)) for d in doubtful)
+        return list(
+            itertools.islice((f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle), _LISTED)
+        )
 
     def idle_reason(self, device: str, now: float) -> tuple[str, JobCode]:
         """What to tell a volunteer whose device has no work."""

@@ -67,7 +67,7 @@ def _damage(use: Use, store: str) -> Damage:
     if job.state == JobState.CANCELLED or use.kind == "update":
         harm = Harm.NONE
     elif earlier:
-        harm = Harm.LOSS if use.kind in ("master", "logged") else Harm.NONE
+        harm = Harm.LOSS if use.kind in ("master", "strategy_state", "logged") else Harm.NONE
     elif use.kind == "weights" and job.layout:  # the first model has been built from them
         harm = Harm.NONE
     what = _KINDS[use.kind] + ("" if use.round is None else f" of round {use.round}")

@@ -23,7 +23,7 @@ from edge_agent.machine.limits import parse_hours
 from edge_agent.settings import Amendment, Settings, parse_accelerators, parse_data, parse_exports
 from potluck.data.options import Options
 from potluck.errors import Code, PotluckError
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token

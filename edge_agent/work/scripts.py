@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from pathlib import Path
 from typing import Iterator
 
@@ -22,11 +21,12 @@ from protos.v1.worker_pb2 import Places
 
 
 class Scripts:
-    def __init__(self, home: AgentHome, cache: Cache, data: LocalData, device: str) -> None:
-        self._home, self._cache, self._data, self._device = home, cache, data, device
+    def __init__(self, home: AgentHome, cache: Cache, data: LocalData) -> None:
+        self._home, self._cache, self._data = home, cache, data
         self._running, self._environments = home.cache / "running", home.cache / "environments"
-        delete_named_like(self._running, CONTENTS["cache/running"])
-        delete_named_like(self._environments, LEFTOVER)
+        with contextlib.suppress(OSError):  # on Windows, a script that has yet to end holds its folder
+            delete_named_like(self._environments, LEFTOVER)
+            delete_named_like(self._running, CONTENTS["cache/running"])
 
     @contextlib.contextmanager
     def using(self, recipe: CodeRecipe) -> Iterator[None]:
@@ -63,7 +63,6 @@ class Scripts:
                 self._cache.make_room(size)
             data = [await self._cache.fetch(_blob(recipe.data), transfers, shard=True)]
         record = record_of(self._home, assignment.job, assignment.job_name, recipe, bundle)
-        seed = hashlib.sha256(repr((recipe.seed, self._device, assignment.slot)).encode()).digest()
         return bundle, Places(
             data=map(str, data),
             running=str(self._running / f"{assignment.job[:16]}-{assignment.slot}"),
@@ -71,7 +70,7 @@ class Scripts:
             record=str(record.folder),
             slot=assignment.slot,
             scratch_bytes=self._cache.limit // 2,
-            seed=int.from_bytes(seed[:4], "big"),
+            rounds=assignment.rounds,
         )
 
 

@@ -1,4 +1,4 @@
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 from potluck.transport.worker import Parent
 
 parent = Parent()  # first, so that an agent which dies while torch loads leaves no orphan

@@ -37,7 +37,7 @@ def start_script(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callab
         record.log(
             f"-- {time.strftime('%Y-%m-%d %H:%M:%S')}: started in {sandbox or 'no sandbox'}\n".encode()
         )
-    return Script(recipe, Process(recipe, place, machine, places.seed, record.log, abandoned))
+    return Script(recipe, Process(recipe, place, machine, places.rounds, record.log, abandoned))
 
 
 class ScriptTrainer(Trainer):
@@ -61,7 +61,7 @@ class ScriptTrainer(Trainer):
 
     def load(self, recipe: CodeRecipe, load: Load) -> None:
         """Before each assignment. The script starts again if it has ended, or its data is another."""
-        self._recipe = recipe
+        self._recipe, self._load = recipe, load
         if not load.HasField("places"):
             return
         try:
@@ -76,10 +76,18 @@ class ScriptTrainer(Trainer):
             raise
 
     def run(self, task: Train, go_on: GoOn) -> Report:
-        if task.assignment.round:
+        if not task.assignment.round:
+            outlines.write_first_model(Path(task.output), self._running.outline, self.replica.weights)
+            return Report()
+        try:
             return super().run(task, go_on)
-        outlines.write_first_model(Path(task.output), self._running.outline, self.replica.weights)
-        return Report()
+        except PotluckError as error:
+            # One that has trained and then ended well has used up its own count of steps, as a Trainer does
+            # when a round comes twice.
+            if not (error.passing and error.code == Code.SCRIPT_EXITED and not error.numbers[0]):
+                raise
+        self.load(self._recipe, self._load)
+        return super().run(task, go_on)
 
     def close(self) -> None:
         if self._script:

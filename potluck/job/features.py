@@ -24,7 +24,7 @@ def installed_features() -> list[str]:
 
 def lack(needed: Collection[str], present: Collection[str]) -> str | None:
     """How a device with the features `present` falls short, in words that follow "it is"."""
-    for feature in sorted(set(needed).difference(present)):
+    for feature in sorted(set(needed).difference(present)) if needed else ():
         if feature in _LACKS:
             return _LACKS[feature]
         module = feature.partition(":")[2]

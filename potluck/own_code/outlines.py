@@ -87,18 +87,21 @@ def read_first_model(path: Path) -> tuple[Outline, Weights]:
         weights = load_weights(path)
         outline = Outline.model_validate_json(bytes(bytes_of(weights.pop(_OUTLINE))))
     except (MalformedError, KeyError, ValidationError):
-        raise MalformedError("it is no first model", Code.OTHER_MODEL) from None
+        raise MalformedError("what it sent as the first model is none", Code.OTHER_MODEL) from None
     layout = layout_of(outline)
     floats = all(layout.entries[name].dtype_name == "float32" for name in layout.names("parameter"))
     if not (layout.fits(weights) and layout.parameter_count and floats):
-        raise MalformedError("its tensors are not those of its outline", Code.OTHER_MODEL)
-    for name, entry in layout.entries.items():
-        if not (entry.unbounded or weights[name].isfinite().all()):
-            raise MalformedError(f'its tensor "{printable(name, 100)}" is not finite', Code.OTHER_MODEL)
+        raise MalformedError("its first model does not fit its outline", Code.OTHER_MODEL)
     return outline, {
         name: weights[name] + (0.0 if e.dtype.is_floating_point else False)
         for name, e in layout.entries.items()
     }
+
+
+def require_finite(layout: Layout, weights: Weights) -> None:
+    for name, entry in layout.entries.items():
+        if not (entry.unbounded or weights[name].isfinite().all()):
+            raise PotluckError(f'"{printable(name, 100)}" of the first model is not finite', Code.OTHER_MODEL)
 
 
 def export_weights(

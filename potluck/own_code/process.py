@@ -40,7 +40,7 @@ class Process:
         recipe: CodeRecipe,
         place: Workplace,
         machine: Machine,
-        seed: int,
+        rounds: int,
         on_output: Callable[[bytes], None],
         abandoned: Callable[[], bool],
     ) -> None:
@@ -55,7 +55,7 @@ class Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=_variables(place, machine, recipe.code.network),
-            cwd=place.scratch / "work",
+            cwd=place.code,
             start_new_session=True,
         )
         assert self._popen.stdin and self._popen.stdout
@@ -73,7 +73,7 @@ class Process:
                 threads=machine.threads,
                 gpu_memory=machine.gpu_memory,
                 job_seed=recipe.seed,
-                seed=seed,
+                rounds=rounds,
             )
 
     @property

@@ -67,7 +67,8 @@ class Watchdog:
     def suspend(self) -> None:
         with self._looking:
             self._awake = False
-            self._each(psutil.Process.suspend)
+            if os.name == "posix":  # on Windows it must stay awake, to see its worker end
+                self._each(psutil.Process.suspend)
 
     def resume(self) -> None:
         with self._looking:

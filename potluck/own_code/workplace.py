@@ -25,7 +25,8 @@ class Workplace(NamedTuple):
 
     @property
     def code(self) -> Path:
-        return self.folder / "given" / "code"
+        """A fresh copy within the scratch, since scripts write beside themselves."""
+        return self.scratch / "code"
 
     @property
     def scratch(self) -> Path:
@@ -43,9 +44,8 @@ def prepare(
     packages = environment_for(recipe.code.requirements, environments)
     delete(folder := folder.resolve())
     place, given = Workplace(folder, packages and packages.resolve(), [], {}), folder / "given"
-    unpack(bundle, given)
-    # It starts in a copy, so that it finds its own files by relative paths, and can write beside them.
-    shutil.copytree(place.code, place.scratch / "work")
+    given.mkdir(parents=True)
+    unpack(bundle, place.scratch)
     for name in ("tmp", "home"):
         (place.scratch / name).mkdir()
     if data:

@@ -36,8 +36,9 @@ def available() -> tuple[str, ...]:
 
 
 def for_scripts() -> str:
-    """Empty if there is none. Seccomp alone hides no file from a process that may open some."""
-    return next((kind for kind in available() if kind != "seccomp"), "")
+    """Empty if there is none. Seccomp alone hides no file, and an early Landlock lets any be emptied."""
+    fit = ("bubblewrap", *["landlock"] * ("landlock" in available() and landlock.guards_truncation()))
+    return next((kind for kind in available() if kind in fit), "")
 
 
 def readable() -> list[str]:

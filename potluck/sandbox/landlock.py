@@ -40,6 +40,10 @@ def version() -> int:
         return 0
 
 
+def guards_truncation() -> bool:
+    return version() >= 3
+
+
 def scopes_signals() -> bool:
     return version() >= 6
 

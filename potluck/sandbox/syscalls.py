@@ -83,7 +83,9 @@ class Filter:
         def equal(place: int, value: int) -> Any:
             return seccomp.Arg(place, seccomp.EQ, value)
 
-        self._add(allow, _SCRIPTS + "kill tkill tgkill" * own_signals)
+        self._add(allow, _SCRIPTS + "tkill tgkill" * own_signals)
+        # A pool of processes copes with being told that one has ended already, and not with a refusal.
+        self._add(allow if own_signals else seccomp.ERRNO(errno.ESRCH), "kill")
         self._add(allow if namespaces else seccomp.ERRNO(0), _ATTRIBUTES)
         self._add(allow, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _NEW_NAMESPACES, 0))
         self._add(allow, "prlimit64 sched_setaffinity", equal(0, 0))

@@ -143,22 +143,22 @@ class Load(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ..., places: _Optional[_Union[Places, _Mapping]] = ...) -> None: ...
 
 class Places(_message.Message):
-    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "seed")
+    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "rounds")
     DATA_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     RECORD_FIELD_NUMBER: _ClassVar[int]
     SLOT_FIELD_NUMBER: _ClassVar[int]
     SCRATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
-    SEED_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
     data: _containers.RepeatedScalarFieldContainer[str]
     running: str
     environments: str
     record: str
     slot: int
     scratch_bytes: int
-    seed: int
-    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+    rounds: int
+    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("snapshot", "deltas", "version", "hash", "snapshot_version")

@@ -18,8 +18,8 @@ from tests.conftest import no_tracebacks
 RECORDER = "coordinator.driver.recorder"
 POINTS = {
     "assignments recorded, not sent": (RECORDER, "Recorder.assign", "after", 2),
-    "update stored, not recorded": (RECORDER, "Recorder.keep", "before", 3),
-    "update recorded, not acknowledged": (RECORDER, "Recorder.keep", "after", 4),
+    "update stored, not recorded": (RECORDER, "Recorder.keep", "before", 2),
+    "update recorded, not acknowledged": (RECORDER, "Recorder.keep", "after", 3),
     "a whole state written, not recorded": ("coordinator.registry.rounds", "Rounds.add_blobs", "before", 1),
     "all blobs written, not committed": (RECORDER, "Recorder.commit", "before", 2),
     "committed, nobody told": (RECORDER, "Recorder.commit", "after", 2),

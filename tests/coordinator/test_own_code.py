@@ -171,13 +171,13 @@ def test_a_killed_script_costs_its_part_of_one_round_and_a_slow_one_is_told_to_s
 
 
 @pytest.mark.slow
-def test_a_first_model_that_is_no_model_is_rejected_and_another_device_is_asked(fleet, tmp_path):
+def test_a_first_model_that_is_no_model_is_refused_and_another_device_is_asked(fleet, tmp_path):
     hello = {"features": ["owner-code", "owner-code-sandbox"]}
     with Puppet(fleet.address, "a-first", fleet.invite(), **hello) as puppet:
         puppet.next("welcome")
         job = fleet.submit({"name": "first", "rounds": 1, "code": {"run": str(write(tmp_path, COUNTING))}})
         puppet.upload(puppet.next("assignment"), b"no model")
-        assert puppet.next("outcome").outcome == "rejected"
+        assert puppet.next("outcome").outcome == "declined"
     assert fleet.finish(job)["state"] == "finished"
 
 

@@ -36,10 +36,13 @@ class LightningCallback(_Callback):  # type: ignore[misc]
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         """Before the optimisers are made, since a schedule may ask the Trainer for its length."""
         if link.current and stage == "fit":
+            trainer.fit_loop.max_epochs, trainer.num_sanity_val_steps = link.current.rounds, math.inf
+            trainer.check_val_every_n_epoch = 1
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if link.current:
             self._rounds = rounds(module, local=self._local)
             self._round, self._fresh = next(self._rounds), True
-            trainer.fit_loop.max_epochs, trainer.num_sanity_val_steps = self._round.total, math.inf
-            trainer.check_val_every_n_epoch = 1
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self._rounds:  # a round may be tried again, or the job be made longer
@@ -73,7 +76,7 @@ class LightningCallback(_Callback):  # type: ignore[misc]
         self._validated = 0
         if self._rounds and not trainer.sanity_checking and (self._ended or trainer.is_last_batch):
             with torch.inference_mode(False):
-                self._exchange()
+                self._exchange(trainer)
 
     def on_validation_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, *_: Any) -> None:
         self._validated += _batch_size(batch) if self._rounds else 0
@@ -88,11 +91,13 @@ class LightningCallback(_Callback):  # type: ignore[misc]
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         if self._rounds and not self._fresh:
-            self._exchange()
+            self._exchange(trainer)
 
-    def _exchange(self) -> None:
+    def _exchange(self, trainer: Any) -> None:
         assert self._rounds
         if not self._samples:
             raise PotluckError('training_step must return its loss, or log one with "loss" in its name.')
-        self._round.report(samples=self._samples, train_loss=self._loss / self._samples)
+        planned = self._round.share * trainer.num_training_batches  # of which it may have been stopped short
+        whole = max(1.0, planned / self._batches) if math.isfinite(planned) else 1.0
+        self._round.report(samples=round(whole * self._samples), train_loss=self._loss / self._samples)
         self._round, self._fresh = next(self._rounds), True

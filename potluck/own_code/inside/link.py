@@ -18,7 +18,7 @@ from potluck.sandbox.channel import Channel
 @dataclass
 class Link:
     channel: Channel
-    seed: int  # another on each device
+    rounds: int  # of the job
     process: int  # a DataLoader's workers are copies of this process, and must not use the pipe
     used: bool = False
 

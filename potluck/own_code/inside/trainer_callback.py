@@ -6,6 +6,7 @@ import contextlib
 import math
 from typing import Any, Iterator
 
+import torch
 import transformers
 
 from potluck.own_code.inside import link
@@ -27,21 +28,23 @@ class TrainerCallback(transformers.TrainerCallback):  # type: ignore[misc]
         self._loss, self._ending, self._fresh = 0.0, False, False
 
     def on_init_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if link.current:  # or all devices would draw the same batches of served data
-            args.seed = link.current.seed % 2**31
-            args.save_strategy = type(args.save_strategy)("no")  # the coordinator keeps the model
+        if link.current:  # the coordinator keeps the model
+            args.save_strategy = type(args.save_strategy)("no")
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **parts: Any) -> None:
         if link.current:
             self._rounds = rounds(model, local=self._local)
             args.eval_on_start = args.eval_strategy != "no"
             self._begin(state, parts["lr_scheduler"])
+            # Its sampler has a seed of its own, which would give each device and each start the same batches.
+            sampler = getattr(parts["train_dataloader"], "get_sampler", lambda: None)()
+            if hasattr(sampler, "initial_seed"):
+                sampler.initial_seed = torch.initial_seed()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._rounds:
             return
-        before, after = self._span(state)
-        due = math.ceil((after - before) * self._round.share)
+        due = self._due(state)
         self._fresh, self._ending = False, self._round.should_stop or state.global_step - self._began >= due
         control.should_log |= self._ending  # a log is the only way to the loss
         control.should_evaluate = self._ending and args.eval_on_start
@@ -56,7 +59,7 @@ class TrainerCallback(transformers.TrainerCallback):  # type: ignore[misc]
         self._loss += float(logs["loss"]) * (state.global_step - self._logged)
         self._logged, steps = state.global_step, state.global_step - self._began
         if self._ending:
-            samples = steps * args.train_batch_size * args.gradient_accumulation_steps
+            samples = self._due(state) * args.train_batch_size * args.gradient_accumulation_steps
             if self._round.share == 1:
                 samples = _length(parts["train_dataloader"]) or samples
             self._round.report(samples=samples, train_loss=self._loss / steps)
@@ -74,6 +77,10 @@ class TrainerCallback(transformers.TrainerCallback):  # type: ignore[misc]
         self._round, self._began, self._logged = next(self._rounds), state.global_step, state.global_step
         self._loss, self._ending, self._fresh = 0.0, False, True
         advance(scheduler, self._span(state)[0])
+
+    def _due(self, state: Any) -> int:
+        before, after = self._span(state)
+        return max(1, math.ceil((after - before) * self._round.share))
 
     def _span(self, state: Any) -> tuple[int, int]:
         """The steps of the whole schedule that belong to this round."""

@@ -28,11 +28,26 @@ def test_only_code_is_sent_and_the_rest_is_named(tmp_path):
     assert file.by_hand == script.parent / "photos"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "NOTES = 'notes.txt'\npotluck.data_path(NOTES)",
+        "parser.add_argument('--my-data', default='notes.txt')\npotluck.data_path(args.my_data)",
+    ],
+)
+def test_the_owners_own_data_stays_however_the_script_names_it(tmp_path, body):
+    script = write(tmp_path, body)
+    for name in ("notes.txt", "more/Patients.CSV"):
+        saved(script.parent, "x", name)
+    file = job_file(script, data={"local": "notes"})
+    assert [name for name, _ in members(file.data["code"][0])] == ["code/train.py"]
+
+
 @pytest.mark.parametrize(("size", "number"), [(11_000_000, 1), (1, 1001)])
 def test_a_stray_data_set_is_refused(tmp_path, size, number):
     script = write(tmp_path, "")
     for place in range(number):
-        saved(script.parent, bytes(size), f"scans/{place}.dcm")
+        saved(script.parent, bytes(size), f"scans/{place}.scan")
     with pytest.raises(PotluckError, match=r'10.* MB or 1,000 files .* "scans".*gitignore'):
         job_file(script)
 

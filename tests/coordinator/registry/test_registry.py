@@ -215,7 +215,7 @@ def test_ephemeral_devices_that_are_gone_leave_their_work_behind(registry):
     registry.devices.admit("quarantined", "quarantined")
     registry.assignments.add([assignment(1, job, "stopped"), assignment(2, job, "silent")])
     for number in (1, 2):
-        registry.assignments.change(number, {"outcome": "accepted", "trained": 5})
+        registry.assignments.change([{"id": number, "outcome": "accepted", "trained": 5}])
     assert sorted(registry.ephemeral.forget({"busy"})) == ["silent", "stopped"]
     assert registry.ephemeral.forget(()) == ["busy"]
     assert {row.id for row in registry.devices.all()} == {

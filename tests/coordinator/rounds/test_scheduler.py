@@ -215,9 +215,9 @@ def test_a_scripts_first_model_comes_from_one_device_at_a_time():
     stage.deliver("c")
     assert len(stage.seen(actions.Adopt)) == 2
     stage.send(events.JobPrepared("job", stage.job.rules))
-    assert stage.outcomes() == [("a", Outcome.LOST), ("b", Outcome.REJECTED), ("c", Outcome.ACCEPTED)]
-    stage.wait(1)
-    stage.deliver("bc", scored=False)
+    assert stage.outcomes() == [("a", Outcome.LOST), ("b", Outcome.DECLINED), ("c", Outcome.ACCEPTED)]
+    stage.online("a")
+    stage.deliver("ac", scored=False)
     stage.commit()
     assert stage.job.state == "finished"  # with no pass for scores that the script does not give
 
@@ -231,8 +231,12 @@ def test_a_script_fails_its_job_only_once_no_device_can_run_it():
     stage.send(events.DeviceOffline("c"))
     stage.wait(100)
     assert stage.job.state == "running"
+    stage.online("d", resting="it is hot")
     stage.online("c")
     for device in "abc":
         if work := stage.work(device):
             stage.send(events.AssignmentFailed(work.id, Outcome.DECLINED, "it raised", True))
+    assert stage.job.state == "running"
+    stage.send(events.DeviceResting("d", ""))
+    stage.send(events.AssignmentFailed(stage.work("d").id, Outcome.DECLINED, "it raised", True))
     assert (stage.job.state, stage.job.code) == ("failed", "script_failed")

@@ -111,9 +111,11 @@ def small_updates(puppet, rounds):
 def test_a_killed_server_replays_its_log_to_the_same_bits_or_names_the_update_that_is_damaged(federation):
     with Puppet(federation.serve().address, "first", federation.invite()) as puppet:
         job = federation.submit(
-            samples.job(9, strategy={"name": "FedAvgM", "args": {"server_momentum": 0.5}})
+            samples.job(19, strategy={"name": "FedAvgM", "args": {"server_momentum": 0.5}})
         )
         logged = federation.home / "blobs" / small_updates(puppet, 3)
+        second = federation.export(job, round=2).read_bytes()
+        small_updates(puppet, 6)
         puppet.next("assignment")
         before = federation.export(job).read_bytes()
         federation.server.kill()
@@ -121,6 +123,7 @@ def test_a_killed_server_replays_its_log_to_the_same_bits_or_names_the_update_th
     whole = logged.read_bytes()
     flip_a_bit(logged)
     stopped_for_damage(federation.serve(), job, "an update of round 3", "--round 2")
+    assert federation.export(job, round=2).read_bytes() == second
     logged.write_bytes(whole)
     assert federation.export(job).read_bytes() == before
 
@@ -135,3 +138,15 @@ def test_damage_to_the_log_of_a_running_job_is_mended_from_memory(served):
             puppet.download(assignment, assignment.delta.sha256)
         plan = puppet.stub.CatchUp(pb.CatchUpRequest(assignment=assignment.id), metadata=puppet.metadata)
         assert (plan.snapshot_version, len(plan.deltas), served.status(job)["state"]) == (2, 0, "running")
+
+
+def test_a_damaged_whole_state_of_a_running_job_is_written_again_from_memory(served):
+    with Puppet(served.address, "whole", served.invite()) as puppet:
+        job = served.submit(samples.job(9))
+        play(puppet, 0.001)  # as large as the model, so a whole state follows
+        assignment, digest = puppet.next("assignment"), until(lambda: checkpoint(served, job, 1).published)
+        flip_a_bit(served.home / "blobs" / digest)
+        with pytest.raises(grpc.RpcError):
+            puppet.download(assignment, bytes.fromhex(digest))
+        assert hashlib.sha256(puppet.download(assignment, bytes.fromhex(digest))).hexdigest() == digest
+        assert served.status(job)["state"] == "running"

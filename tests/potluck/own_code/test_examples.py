@@ -72,6 +72,7 @@ SCHEDULED = """
 import transformers
 class Net(torch.nn.Linear):
     def forward(self, x, labels):
+        print("ROW", int(x))
         return {"loss": self.bias.sum() + 0 * super().forward(x).sum()}
 trainer = transformers.Trainer(
     model := Net(1, 1),
@@ -79,7 +80,7 @@ trainer = transformers.Trainer(
         "out", max_steps=8, learning_rate=1, optim="sgd", max_grad_norm=0,
         per_device_train_batch_size=1, report_to="none"
     ),
-    train_dataset=[{"x": [1.0], "labels": 0}] * 3,
+    train_dataset=[{"x": [float(row)], "labels": 0} for row in range(1000)],
     callbacks=[potluck.TrainerCallback()],
 )
 trainer.train()
@@ -89,8 +90,13 @@ trainer.train()
 @pytest.mark.slow
 def test_a_trainers_schedule_runs_on_across_rounds_even_those_that_a_device_missed(tmp_path):
     with Running(tmp_path, write(tmp_path, SCHEDULED)) as running:
-        moves = [-running.round(number, rounds=4).changes["bias"].item() for number in (1, 2, 4)]
-    assert moves == pytest.approx([(8 + 7) / 8, (6 + 5) / 8, (2 + 1) / 8])
+        moves = [-running.round(number, rounds=4).changes["bias"].item() for number in (1, 2, 2, 4)]
+    assert moves == pytest.approx([(8 + 7) / 8, (6 + 5) / 8, (6 + 5) / 8, (2 + 1) / 8])
+
+    with Running(tmp_path, write(tmp_path, SCHEDULED)) as other:
+        other.round(rounds=4, seed=99)
+    first, second = (re.findall(r"ROW (\d+)", one.output)[:2] for one in (running, other))
+    assert first != second  # each device has batches of its own
 
 
 @pytest.mark.slow

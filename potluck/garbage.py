@@ -1,4 +1,4 @@
-"""Makes a program's large imports cheaper."""
+"""Keeps the garbage collector off what lasts: large imports, and a fleet's connections."""
 
 from __future__ import annotations
 
@@ -21,3 +21,8 @@ def lasting_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def collect_seldom() -> None:
+    """For a process with thousands of connections, where a full search for cycles takes most of a second."""
+    gc.set_threshold(50_000, 20, 20)

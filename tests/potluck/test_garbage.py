@@ -4,7 +4,7 @@ from benchmarks.rig.federation import run
 
 PROGRAM = """
 import contextlib, gc, weakref
-from potluck.importing import lasting_imports
+from potluck.garbage import lasting_imports
 
 with contextlib.suppress(ImportError), lasting_imports():
     import no_such_module
