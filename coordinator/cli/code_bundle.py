@@ -4,6 +4,7 @@ import ast
 import contextlib
 import fnmatch
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ _SECRETS = (
 _DATA = """
     .csv .tsv .jsonl .ndjson .parquet .arrow .feather .xlsx .xls .ods .npz .npy .pkl .pickle .h5 .hdf5 .mat
     .db .sqlite .zip .tar .gz .jpg .jpeg .png .heic .tif .tiff .bmp .webp .dcm .nii
-    .wav .mp3 .flac .mp4 .mov .pdf .docx
+    .wav .mp3 .flac .mp4 .mov .pdf .docx .pt .pth .ckpt .safetensors .bin
 """.split()  # noqa: SIM905
 _LISTED = 40
 _Rules = list[tuple[Path, GitIgnoreSpec]]
@@ -114,10 +115,12 @@ class Bundle:
         secret = path.suffix != ".py" and any(fnmatch.fnmatch(path.name.lower(), name) for name in _SECRETS)
         if secret and ignored is None:  # a "!" line in .gitignore vouches for it
             return "perhaps a secret"
-        if self.private and path.suffix.lower() in _DATA and ignored is None:
-            return "perhaps your own data"
+        if path.is_file() and path.suffix == ".toml" and re.search(rb"(?m)^\[code\]", path.read_bytes()):
+            return ""  # another job's file
         if path.is_file() and (is_export(path) or fnmatch.fnmatch(path.name, "*-results*.csv")):
             return "a result"
+        if self.private and path.suffix.lower() in _DATA and ignored is None:
+            return "perhaps your own data"
         return None
 
     def _too_large(self) -> PotluckError:

@@ -106,7 +106,7 @@ def demo(
         out.print(traffic_line(status["rounds"]))
         out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
         use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
-        use = "Your model's load_state_dict takes it." if spec.code else use
+        use = "Load it with your model's load_state_dict(..., strict=False)." if spec.code else use
         out.print(f"The model of round {number} is in {output.absolute()}. {use}")
         if dashboard:
             out.print("The dashboard stays up until Ctrl-C.")
@@ -191,7 +191,7 @@ def _arranged_for_script(
     if len(paths) > 1:
         own = spec.model_copy(update={"data": DataSpec(local=name)})
         return JobFile.of(path, own, {}, paths), [f"{name}={one}" for one in paths]
-    out.print("All agents get the same data, of which round.indices gives each a share.")
+    out.print("The demo serves this data to all agents. To give each its own, use --data 'parts/*'.")
     return JobFile.of(path, spec.model_copy(update={"data": DataSpec(train=str(paths[0]))}), {}), [
         "none"
     ] * agents

@@ -55,7 +55,7 @@ class Downloads:
 
     def _newest(self, job: JobRow) -> device_pb2.Assignment:
         newest = self._registry.rounds.checkpoint(job.id, job.committed)
-        if not (job.recipe and newest):
+        if not (job.recipe and newest and job.committed):
             return device_pb2.Assignment()
         script = script_of(job, self._store)
         return device_pb2.Assignment(

@@ -104,7 +104,7 @@ def script_reason(failure: Failure, recipe: CodeRecipe) -> str:
             what = "memory" if failure.code == Code.SCRIPT_MEMORY else "scratch folder"
             return f"the script filled its {what}, of {format_size(limit)}"
         case Code.NO_WHEEL, [place] if 0 <= place < len(wanted):
-            return f'the requirement "{wanted[place]}" has no wheel for it'
+            return f'the requirement "{wanted[place]}" does not exist, or has no wheel for it'
         case Code.OTHER_TORCH, [place] if 0 <= place < len(wanted):
             return f'the requirement "{wanted[place]}" needs another torch or NumPy than it has'
         case Code.OTHER_MODEL, [place] if 0 <= place < len(tensors):

@@ -9,7 +9,7 @@ from potluck.units import format_duration
 
 DEFAULT_QUORUM = 0.8
 FIRST_DEADLINE = 3600.0  # until a round has shown how long one takes
-_SHORTEST_DEADLINE = 60.0
+_SHORTEST_DEADLINE, _SCRIPT_START = 60.0, 120.0
 _GRACE_SHARE, _SHORTEST_GRACE, _SHORTEST_UPLOAD = 0.2, 1.0, 2.0
 
 
@@ -50,6 +50,10 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
         grace = max(_SHORTEST_GRACE, _GRACE_SHARE * (current.quorum_at - current.started))
         hurry_at = min(hurry_at, current.quorum_at + grace)
         close_at = min(close_at, current.quorum_at + grace + max(_SHORTEST_UPLOAD, grace))
+
+    # A script may take a minute to start, and a short job would be over before some had taken part.
+    starting = (a for a in awaited if job.rules.own_code and job.record(a.worker).loss is None)
+    close_at = min(current.deadline, max([close_at, *(a.issued + _SCRIPT_START for a in starting)]))
 
     full = not job.at_target and done >= (job.rules.round.max_devices or math.inf)
     if enough and (not awaited or now >= close_at or full):

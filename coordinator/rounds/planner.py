@@ -104,6 +104,24 @@ class Planner:
             w in taken and not self._fleet.obstacle(job, w, self._now) for w in self._fleet.workers(job)
         )
 
+    def _data_is_away(self, job: Job, free: list[Worker]) -> bool:
+        """Scripts start on one device, so two jobs would part the fleet for good, each with half the data."""
+        if not (job.rules.own_code and job.rules.local) or len(free) >= (
+            job.rules.round.max_devices or math.inf
+        ):
+            return False
+        others = (
+            other
+            for other in self._ledger.jobs.values()
+            if other.state.active
+            and other.rules.round.mode == "sync"
+            and (self._in_round(other) or not other.prepared)
+        )
+        taken = {
+            a.worker for other in others for a in self._live(other) if a.worker.device in self._fleet.devices
+        }
+        return any(not self._fleet.obstacle(job, worker, self._now) for worker in taken)
+
     def _live(self, job: Job) -> list[Assignment]:
         return [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
 
@@ -251,7 +269,7 @@ class Planner:
         elsewhere = {
             a.worker for other in self._ledger.jobs.values() if other is not job for a in other.working
         }
-        if not live and (not free or len(taking_part - elsewhere) < needed):
+        if not live and (not free or len(taking_part - elsewhere) < needed or self._data_is_away(job, free)):
             return _ELSEWHERE
         # The last score covers every device, so that there is one to trust.
         size = cohort_size(job, self._fleet, free) if free and not job.at_target else len(free)

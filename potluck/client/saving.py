@@ -17,7 +17,7 @@ _FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
 
 def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
     if own_code and output.suffix.lower() != ".safetensors":
-        raise PotluckError(f"a script's model is exported as weights. End {output} in .safetensors.")
+        raise PotluckError("a script's model is exported as weights. Give a name that ends in .safetensors.")
     if output.suffix.lower() in _FORMATS:
         check_replaceable(output)
     elif not from_hub:

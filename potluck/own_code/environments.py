@@ -88,7 +88,7 @@ class _Build:
 
     def _explain(self, requirements: Sequence[str], failed: subprocess.CompletedProcess[str]) -> PotluckError:
         """By trying them one at a time. uv's own words are for this device's log."""
-        said = printable(re.sub(r"\s+", " ", failed.stderr), 1500)
+        said = printable(re.sub(r"^error: |\s+", " ", failed.stderr), 1500)
         if failed.returncode != _NO_SOLUTION:
             return PassingError(f"cannot fetch the job's requirements: {said}", Code.INDEX_UNREACHABLE)
         alone = (self._uv([text], self._pins, "--dry-run").returncode for text in requirements)
@@ -105,7 +105,7 @@ class _Build:
                 place,
             )
         return PotluckError(
-            f'the requirement "{text}" has no wheel for this machine: {said}', Code.NO_WHEEL, place
+            f'the requirement "{text}" does not exist, or has no wheel here ({said})', Code.NO_WHEEL, place
         )
 
     def _wants_other_torch(self, text: str) -> bool:

@@ -240,3 +240,20 @@ def test_a_script_fails_its_job_only_once_no_device_can_run_it():
     stage.send(events.DeviceResting("d", ""))
     stage.send(events.AssignmentFailed(stage.work("d").id, Outcome.DECLINED, "it raised", True))
     assert (stage.job.state, stage.job.code) == ("failed", "script_failed")
+
+
+def test_scripts_on_local_data_each_get_every_device_even_one_that_is_slow_to_start():
+    rules = {"own_code": True, "local": "x"}
+    stage = Stage(rules=rules, prepared=False)
+    other = stage.add("other", rules=rules, prepared=False)
+    for device in "ab":
+        stage.online(device, offers=frozenset("x"))
+    stage.deliver("a")
+    stage.send(events.JobPrepared("job", stage.job.rules))
+    assert not stage.job.assignments
+    stage.send(events.UpdateArrived(other.working[0].id))
+    stage.send(events.JobPrepared("other", other.rules))
+    stage.deliver("a")
+    stage.wait(60)
+    stage.deliver("b")
+    assert stage.commit() == "ab" and len(other.working) == 2
