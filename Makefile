@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS_OUT ?= .
 IMAGES ?= build/images
 FOREIGN ?= build/foreign
-BENCH ?= local_speed round_time time_to_accuracy compression frontier utilisation waits coordinator_memory fleet large_model niid
+BENCH ?= local_speed round_time time_to_accuracy compression frontier utilisation waits coordinator_memory fleet large_model niid flower_apps
 
 .PHONY: bench bench-quick demo test test-slow test-deploy install lint protos
 .DEFAULT_GOAL := install

@@ -1,5 +1,6 @@
 """The parts of a running coordinator, wired together."""
 
+from coordinator.apps.runners import Runners
 from coordinator.devices.downloads import Downloads
 from coordinator.devices.links import Links
 from coordinator.devices.roster import Roster
@@ -18,7 +19,6 @@ from coordinator.storage.backends import spare_if_out_of_step
 from coordinator.storage.blobs import Store
 from coordinator.storage.outages import Storage
 from potluck.coordinator_home import CoordinatorHome
-from protos.v1.worker_pb2 import Trust
 
 
 class Components:
@@ -32,15 +32,11 @@ class Components:
         upgrade_recipes(registry, store)
         upgrade_hashes(registry, store)
         self.uploads = Uploads(home.scratch)
-        trust = Trust(code=options.allowed_code, unsandboxed_models=options.unsandboxed_models)
-        self.models = Models(self.registry, self.store, home.scratch, trust)
+        self.models = Models(self.registry, self.store, home.scratch, options.trust)
         self.links, self.storage, self.counters = Links(), Storage(), Counters()
-        self.driver = Driver(
-            registry, store, self.storage, self.models, self.links, self.counters, options.allowed_code
-        )
-        self.submissions = Submissions(
-            registry, store, self.storage, self.uploads, self.models, options.allowed_code
-        )
+        self.driver = Driver(registry, store, self.storage, self.models, self.links, self.counters)
+        self.submissions = Submissions(registry, store, self.storage, self.uploads, self.models)
+        self.apps = Runners(self.driver, registry, store, self.storage, self.models, home.environments)
         self.roster = Roster(
             registry, self.storage, self.driver, self.links, identity.certificate.pin, options.auto_approve
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from coordinator.states import JobState
+from potluck.job.flower_app import is_app
 from potluck.units import count
 
 # So many devices are a fair sample of a fleet, whichever they are.
@@ -30,7 +31,9 @@ def breadth(devices: int | None) -> int:
 
 def devices_score(settings: Mapping[str, Any]) -> bool:
     """Then a round's score comes with the next round."""
-    return "code" in settings or ("holdout" in settings["evaluate"] and "local" in settings["data"])
+    if "code" in settings:
+        return not is_app(settings)
+    return "holdout" in settings["evaluate"] and "local" in settings["data"]
 
 
 def is_scored(row: Scored) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from potluck.errors import PotluckError, first_line
 from potluck.transport.address import Address
+from protos.v1.worker_pb2 import Trust
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,7 @@ class Options:
     replace_key: bool
     auto_approve: bool
     http_auth: bool
-    allowed_code: list[str]
-    unsandboxed_models: bool
+    trust: Trust
     share_shards: bool
     places: Places
 

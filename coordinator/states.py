@@ -26,6 +26,7 @@ class JobCode(StrEnum):
 
     NONE = ""
     WAITING = "waiting"  # for devices that can take part
+    APP_WAITING = "app_waiting"  # a Flower app wants more nodes than it has
     MID_ROUND = "mid_round"
     STOPPED_EARLY = "stopped_early"
     SCRIPT_FAILED = "script_failed"

@@ -13,6 +13,7 @@ from coordinator.registry.tables import JobRow
 from dashboard.live import Live
 from potluck.client.http import Client, job_path
 from potluck.errors import DamagedError
+from potluck.job.flower_app import is_app
 
 
 def model_bytes(live: Live, job: JobRow) -> bytes:
@@ -23,7 +24,9 @@ def model_bytes(live: Live, job: JobRow) -> bytes:
         return content
     client = Client.find(live.home.path, os.environ.get("POTLUCK_URL"), os.environ.get("POTLUCK_TOKEN"))
     with contextlib.closing(client), tempfile.TemporaryDirectory() as folder:
-        client.download(job_path(job.id, "model"), path := Path(folder) / "model")
+        client.download(
+            job_path(job.id, "files" if is_app(job.settings) else "model"), path := Path(folder) / "model"
+        )
         return path.read_bytes()
 
 
@@ -41,10 +44,11 @@ def _within_reach(live: Live, job: JobRow) -> bool:
 
 
 def download_button(live: Live, job: JobRow) -> None:
+    app = is_app(job.settings)
     st.download_button(
-        "Download model" if live.heartbeat.running else "Download weights",
+        "Download files" if app else "Download model" if live.heartbeat.running else "Download weights",
         lambda: model_bytes(live, job),
-        re.sub(r"[^\w-]+", "-", job.name) + ".safetensors",
+        re.sub(r"[^\w-]+", "-", job.name) + (".tar" if app else ".safetensors"),
         "application/octet-stream",
         key="download",
         on_click="ignore",

@@ -52,7 +52,7 @@ class Agent:
         self._data = LocalData(settings.data, home.cache / "fetched", nearby.file if nearby else None)
         self._offers, self._features = self._data.offers(settings.trust.owner_code), device_features(settings)
         self._cache = Cache(home.cache, settings.cache_size, nearby)
-        self._scripts = Scripts(home, self._cache, self._data)
+        self._scripts = Scripts(home, self._cache, self._data, settings.node_config)
         self._slots: list[Slot] = []
         self._hardware = Hardware()
         self._idle_reason = ""
@@ -106,7 +106,12 @@ class Agent:
         losses = {
             number: work.loss for number, work in self._assignments.held.items() if work.loss is not None
         }
-        return Heartbeat(resting=self._rest.reason, temperature=self._readings.temperature, losses=losses)
+        return Heartbeat(
+            resting=self._rest.reason,
+            temperature=self._readings.temperature,
+            losses=losses,
+            starting=[number for number, work in self._assignments.held.items() if work.starting],
+        )
 
     def on_known(self, pin: bytes) -> None:
         self._settings.pin = pin.hex()
@@ -212,7 +217,7 @@ class Agent:
     async def _tell_losses(self) -> None:
         while True:
             await asyncio.sleep(_LOSS_SECONDS)
-            if any(work.stage == "training" for work in self._assignments.held.values()):
+            if any(work.stage == "training" or work.starting for work in self._assignments.held.values()):
                 self._connection.beat()
 
     async def _describe_data(self) -> None:

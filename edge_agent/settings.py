@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Callable, Dict, List, Mapping, NamedTuple, Optional
@@ -13,6 +14,7 @@ from potluck.data.locating import named_by
 from potluck.data.remote import is_url
 from potluck.errors import PotluckError
 from potluck.export_files import check_replaceable
+from potluck.job.flower_app import Config, parse_config
 from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
 from protos.v1.worker_pb2 import Trust
@@ -38,6 +40,7 @@ class Settings(BaseModel):
     allow_unsandboxed_models: bool = False
     allow_owner_code: bool = False
     allow_unsandboxed_code: bool = False
+    node_config: Config = Field(default_factory=dict)
     data_cache: str = ""
     ephemeral: bool = False
 
@@ -90,6 +93,20 @@ def parse_data(offers: list[str]) -> dict[str, str]:
             source = str(Path(source).expanduser().absolute() if re.search(r"[*?{\[]", source) else first)
         data[name] = source
     return data
+
+
+def parse_node_config(texts: list[str]) -> Config:
+    config = {} if texts == ["none"] else parse_config(texts, "--node-config")
+    for key, path in paths_in(config).items():
+        log.info("Flower apps may read %s", path)
+        config[key] = str(path)
+    return config
+
+
+def paths_in(node_config: Config) -> dict[str, Path]:
+    """Its values that name a file or a folder. A bare word is not taken for one."""
+    texts = {k: os.path.expanduser(v) for k, v in node_config.items() if isinstance(v, str)}
+    return {k: Path(t).resolve() for k, t in texts.items() if re.search(r"[/\\]", t) and os.path.exists(t)}
 
 
 def parse_exports(wishes: list[str]) -> dict[str, str]:

@@ -49,6 +49,11 @@ class CoordinatorHome(Home):
         """It is emptied at every start, so it has a name that no folder of the user's has."""
         return self.path / "potluck-scratch"
 
+    @property
+    def environments(self) -> Path:
+        """The requirements of Flower apps. They are installed again if they are lost."""
+        return self.path / "potluck-environments"
+
     def empty_scratch(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()

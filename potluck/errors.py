@@ -33,6 +33,7 @@ class Code(str, enum.Enum):
     UNLOADABLE_MODEL = "unloadable_model"
     # An owner's script.
     SCRIPT_RAISED = "script_raised"  # the file's place among the job's, or -1, and the line
+    SCRIPT_OFFLINE = "script_offline"  # the same, for one that wanted the network
     SCRIPT_EXITED = "script_exited"  # its status, and 1 if it had reached its rounds
     SCRIPT_HUNG = "script_hung"  # the seconds, and 1 if it was idle
     SCRIPT_KILLED = "script_killed"

@@ -7,6 +7,7 @@ import io
 import json
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -21,6 +22,7 @@ from rich.text import Text
 from potluck import __version__
 from potluck.errors import PotluckError, in_plain_words
 from potluck.standard_input import take_input
+from potluck.text import printable
 
 # A parent sets this and keeps our standard input open. Then we stop with it, even if it is killed.
 EXIT_WITH_INPUT = "_POTLUCK_EXIT_WITH_INPUT"
@@ -78,6 +80,14 @@ def run(app: typer.Typer) -> None:
             logging.getLogger("potluck").error("%s", message)
         err.print(Text.assemble(("error: ", "bold red"), message))
         sys.exit(1)
+
+
+def print_output(output: bytes, last_lines: int | None = None) -> None:
+    """Of a script. A progress bar shows as it would on a terminal, but nothing can drive one."""
+    lines = output.decode(errors="replace").replace("\r\n", "\n").rstrip("\n").split("\n")
+    for line in lines[-(last_lines or 0) :]:
+        last = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line).rpartition("\r")[2].expandtabs()
+        out.print(printable(f"|{last}", 10_000)[1:])
 
 
 def print_json(document: Any) -> None:

@@ -17,7 +17,7 @@ import tomli_w
 
 from benchmarks.rig import fashion
 from benchmarks.rig.federation import Federation, free_port
-from benchmarks.rig.process import until
+from benchmarks.rig.process import Process, until
 from benchmarks.rig.proxy import Link, Proxy
 
 _PATIENCE, _PAUSE = 3000.0, 0.25
@@ -86,27 +86,9 @@ class Contest:
 
     def superlink(self) -> list[Mark]:
         with self._running() as (running, addresses):
-            folder, port = running.folder, free_port()
-            variables = {
-                **self._prepare(folder),
-                **KEEP_MEMORY,
-                "FLWR_HOME": str(folder),
-                "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-                "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
-            }
-            _write_app(folder, port)
-            started = time.time()
-            server = running.start(
-                _BIN / "flower-superlink", "--insecure", "--port", port, variables=variables
-            )
-            until(
-                lambda: any(c.status == "LISTEN" for c in psutil.Process(server.popen.pid).net_connections())
-            )
-            for part, address in zip(self.parts, addresses(f"127.0.0.1:{port}"), strict=True):
-                options = "--superlink", address, "--port", free_port(), "--node-config", f'part="{part}"'
-                own_home = {**variables, "FLWR_HOME": str(folder / part.stem)}
-                running.start(_BIN / "flower-supernode", "--insecure", *options, variables=own_home)
-            running.start(_BIN / "flwr", "run", folder / "app", "--stream", variables=variables)
+            variables, started = self._prepare(running.folder), time.time()
+            configs = [f'part="{part}"' for part in self.parts]
+            run_on_superlink(running, addresses, _write_app(running.folder), configs, variables)
             marks = self._follow(running, started)
             assert not any("attempt failed" in node.output for node in running.processes[1:-1]), (
                 "it had to resend"
@@ -122,7 +104,7 @@ class Contest:
             running = stack.enter_context(
                 Federation(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             )
-            stack.callback(_end_descendants, running)
+            stack.callback(end_descendants, running)
 
             def addresses(target: str) -> list[str]:
                 """Each device has a link of its own."""
@@ -140,9 +122,6 @@ class Contest:
         np.savez(folder / "test.npz", x=test.x, y=test.y)
         return {
             "FLOWER_FOLDER": str(folder),
-            "FLWR_TELEMETRY_ENABLED": "0",
-            "FLWR_DISABLE_UPDATE_CHECK": "1",
-            "PATH": f"{_BIN}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
 
@@ -157,7 +136,40 @@ class Contest:
         return until(ended, _PATIENCE, _PAUSE)
 
 
-def _write_app(folder: Path, port: int) -> None:
+def run_on_superlink(
+    running: Federation,
+    addresses: Callable[[str], list[str]],
+    app: Path,
+    node_configs: list[str],
+    given: dict[str, str],
+    *options: str,
+) -> Process:
+    """Gives the process of `flwr run`, which prints the ServerApp's output."""
+    folder, port = running.folder, free_port()
+    variables = {
+        **given,
+        **KEEP_MEMORY,
+        "PATH": f"{_BIN}{os.pathsep}{os.environ['PATH']}",
+        "FLWR_HOME": str(folder),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
+    }
+    connections = {"default": "contest", "contest": {"address": f"127.0.0.1:{port}", "insecure": True}}
+    (folder / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
+    server = running.start(_BIN / "flower-superlink", "--insecure", "--port", port, variables=variables)
+    until(lambda: any(c.status == "LISTEN" for c in psutil.Process(server.popen.pid).net_connections()))
+    for number, (config, address) in enumerate(
+        zip(node_configs, addresses(f"127.0.0.1:{port}"), strict=True)
+    ):
+        node = "--insecure", "--superlink", address, "--port", free_port(), "--node-config", config
+        own_home = {**variables, "FLWR_HOME": str(folder / f"node-{number}")}
+        running.start(_BIN / "flower-supernode", *node, variables=own_home)
+    return running.start(_BIN / "flwr", "run", app, "--stream", *options, variables=variables)
+
+
+def _write_app(folder: Path) -> Path:
     (folder / "app").mkdir()
     (folder / "app" / "contest.py").write_text(
         "from benchmarks.rig.flower.superlink import client, server\n__all__ = ['client', 'server']\n"
@@ -168,11 +180,10 @@ def _write_app(folder: Path, port: int) -> None:
     }
     project = {"project": {"name": "contest", "version": "1.0.0"}, "tool": {"flwr": {"app": app}}}
     (folder / "app" / "pyproject.toml").write_text(tomli_w.dumps(project))
-    connections = {"default": "contest", "contest": {"address": f"127.0.0.1:{port}", "insecure": True}}
-    (folder / "config.toml").write_text(tomli_w.dumps({"superlink": connections}))
+    return folder / "app"
 
 
-def _end_descendants(running: Federation) -> None:
+def end_descendants(running: Federation) -> None:
     """Flower's helper processes outlive a parent that is killed."""
     for process in running.processes:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -55,7 +55,7 @@ class Bundle:
             cls(script.parent.resolve(), private=private),
             {path.resolve(): "data" for path in data},
         )
-        named[job_file.resolve()] = ""
+        named |= {job_file.resolve(): ""} if job_file.resolve() != script.resolve() else {}
         for path in bundle._walk(bundle.folder, _rules_above(bundle.folder), named):
             bundle.sizes[path] = path.stat().st_size
             if len(bundle.sizes) > MOST_FILES or sum(bundle.sizes.values()) > LARGEST_BUNDLE:

@@ -1,7 +1,9 @@
 """A whole federation on this machine: a real coordinator, and real agents over TLS."""
 
 import contextlib
+import itertools
 import os
+import re
 import signal
 import tempfile
 import time
@@ -10,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from coordinator.cli import apps
 from coordinator.cli.children import Children
 from coordinator.cli.partitioning import DirichletOption, share_out
 from coordinator.cli.submitting import JobFile, describe
@@ -21,8 +24,8 @@ from potluck.client.saving import check_output, save_model
 from potluck.coordinator_home import CoordinatorHome
 from potluck.data.locating import locate, named_by
 from potluck.errors import PotluckError
-from potluck.job.file import read_job_file
-from potluck.job.spec import DataSpec, JobSpec
+from potluck.job.flower_app import parse_config
+from potluck.job.spec import DataSpec, JobSpec, RoundSpec
 from potluck.terminal import err, out
 from potluck.training.fitting import Fitter
 from potluck.units import count
@@ -33,7 +36,10 @@ SAMPLE = Path(__file__).parent.parent / "sample"
 
 def demo(
     job: Annotated[
-        Path | None, typer.Argument(metavar="[JOB.toml]", help="By default, an MLP on bundled data.")
+        Path | None,
+        typer.Argument(
+            metavar="[JOB]", help="A job file or a Flower app. By default, an MLP on bundled data."
+        ),
     ] = None,
     agents: Annotated[int, typer.Option(min=1, max=64, help="How many agents to start.")] = 3,
     data: Annotated[
@@ -45,40 +51,44 @@ def demo(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="A .pt or .safetensors file, or a folder for a model from the Hub."
+            "--output", "-o", help="A .pt or .safetensors file; a folder for a Hub model or a Flower app."
         ),
     ] = None,
     allow_code: Annotated[
         list[str] | None, typer.Option(metavar="PACKAGE", help="Let the job run this installed package.")
     ] = None,
+    run_config: apps.RunConfigOption = None,
+    node_config: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="'KEY=VALUE ...'", help="For a Flower app: once for all agents, or once for each."
+        ),
+    ] = None,
+    codec: apps.CodecOption = None,
     dashboard: Annotated[
         bool, typer.Option("--dashboard", help="Show it in the dashboard, until Ctrl-C.")
     ] = False,
     home: Annotated[Path | None, typer.Option(help="Keep the demo's state in this folder.")] = None,
 ) -> None:
     """Train a job with a real coordinator and real agents, all on this machine."""
-    started, path = time.monotonic(), job or SAMPLE / "job.toml"
-    spec = read_job_file(path)
-    from_hub, plain = spec.model.kind == "hf", spec.model.kind == "python" or spec.code
-    output = output or Path(
-        f"{job.stem}-model{'' if from_hub else '.safetensors' if plain else '.pt'}"
-        if job
-        else "potluck-demo.pt"
-    )
-    check_output(output, from_hub, bool(spec.code))
+    started, (path, spec) = time.monotonic(), apps.read_job(job or SAMPLE / "job.toml", run_config, codec)
+    output = _output(spec, job, output)
+    nodes = _node_options(spec, node_config or [], agents)
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, signal.default_int_handler)  # so that the children are stopped too
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="potluck-demo-")))
-        arrange = _arranged_for_script if spec.code else _arranged
+        arrange = _arranged_for_app if spec.is_app else _arranged_for_script if spec.code else _arranged
         file, offers = arrange(path, _for_demo(spec, agents, rounds), data, dirichlet, agents, scratch)
         children = stack.enter_context(Children(home or scratch).running())
         allowed = [word for package in allow_code or () for word in ("--allow-code", package)]
+        # The code is the owner's own, on the owner's machine. It still gets a sandbox if there is one.
+        allowed += ["--allow-unsandboxed-code"] * bool(spec.code)
         state = CoordinatorHome((home or scratch) / "coordinator")
         for line in file.sending:
             out.print(line)
-        # The script is the owner's own, on the owner's machine. It still gets a sandbox if there is one.
-        _start(children, state, offers, allowed, ["--allow-unsandboxed-code"] * bool(spec.code), dashboard)
+        own = [["--data", "none", "--data", offer, *node] for offer, node in zip(offers, nodes, strict=True)]
+        _start(children, state, own, allowed, dashboard)
         client = Client.find(state.path)
         submitted = file.submit(client)
         out.print(
@@ -96,18 +106,25 @@ def demo(
                 lambda: _check(children, client, submitted["id"]),
             )
         except PotluckError:
-            for log in sorted((home or scratch).glob("agent-*/own-code/*/output.log"), key=os.path.getmtime)[
-                -1:
-            ]:
+            logs = sorted((home or scratch).glob("agent-*/own-code/*/output.log"), key=os.path.getmtime)
+            if spec.is_app:
+                apps.print_log(client, submitted["id"], _SHOWN_LINES)
+            for log in logs[-1:]:
                 err.print("\n".join(log.read_text(errors="replace").splitlines()[-_SHOWN_LINES:]))
             raise
         status = client.get(job_path(submitted["id"]))
-        number = save_model(client, status, output, best=bool(job and status["best_round"]))
-        out.print(traffic_line(status["rounds"]))
-        out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
-        use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
-        use = "Load it with your model's load_state_dict(..., strict=False)." if spec.code else use
-        out.print(f"The model of round {number} is in {output.absolute()}. {use}")
+        if spec.is_app:
+            apps.print_log(client, status["id"], _SHOWN_LINES)
+            out.print(traffic_line(status["rounds"]))
+            names = apps.save_files(client, status["id"], output)
+            out.print(apps.describe_files(names, output) if names else "The ServerApp has written no files.")
+        else:
+            number = save_model(client, status, output, best=bool(job and status["best_round"]))
+            out.print(traffic_line(status["rounds"]))
+            out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
+            use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
+            use = "Load it with your model's load_state_dict(..., strict=False)." if spec.code else use
+            out.print(f"The model of round {number} is in {output.absolute()}. {use}")
         if dashboard:
             out.print("The dashboard stays up until Ctrl-C.")
             with contextlib.suppress(KeyboardInterrupt):
@@ -116,8 +133,38 @@ def demo(
                     time.sleep(0.5)
 
 
+def _output(spec: JobSpec, job: Path | None, given: Path | None) -> Path:
+    if spec.is_app:
+        stem = re.sub(r"[^\w-]+", "-", spec.name) + "-results"
+        fresh = (Path(stem + f"-{number}" * (number > 1)) for number in itertools.count(1))
+        apps.check_folder(output := given or next(path for path in fresh if not path.exists()))
+        if output.exists() and any(output.iterdir()):
+            raise PotluckError(f"{output} is not empty. Give a new folder.")
+        return output
+    from_hub, plain = spec.model.kind == "hf", spec.model.kind == "python" or spec.code
+    suffix = "" if from_hub else ".safetensors" if plain else ".pt"
+    output = given or Path(f"{job.stem}-model{suffix}" if job else "potluck-demo.pt")
+    check_output(output, from_hub, bool(spec.code))
+    return output
+
+
+def _node_options(spec: JobSpec, configs: list[str], agents: int) -> list[list[str]]:
+    if configs and not spec.is_app:
+        raise PotluckError("--node-config is for a Flower app. Remove it.")
+    if len(configs) not in (0, 1, agents):
+        raise PotluckError(f"give --node-config once, or once for each of the {agents} --agents.")
+    parse_config(configs, "--node-config")
+    return [
+        ["--node-config", configs[number % len(configs)] if configs else "none"] for number in range(agents)
+    ]
+
+
 def _for_demo(spec: JobSpec, agents: int, rounds: int | None) -> JobSpec:
     """Every round waits for all the agents. A private job's noise is sized for its own number of them."""
+    if spec.is_app:
+        if rounds:
+            raise PotluckError("a Flower app decides its own rounds. Give them in --run-config.")
+        return spec.model_copy(update={"round": RoundSpec(min_devices=agents)})
     if spec.privacy and spec.round.min_devices > agents:
         raise PotluckError(f"[privacy] is for {spec.round.min_devices} devices. Give so many --agents.")
     everyone = spec.round.min_devices if spec.privacy else min(agents, spec.round.max_devices or agents)
@@ -197,17 +244,28 @@ def _arranged_for_script(
     ] * agents
 
 
+def _arranged_for_app(
+    path: Path, spec: JobSpec, data: str | None, dirichlet: float | None, agents: int, _scratch: Path
+) -> tuple[JobFile, list[str]]:
+    """All agents may read the same data. Their node's config says which part is whose."""
+    name = spec.data.local or "data"
+    if dirichlet is not None:
+        raise PotluckError(
+            "--dirichlet cannot split an app's data. Make parts, and name them in --node-config."
+        )
+    if spec.data.local and not data:
+        raise PotluckError(f"{path} runs on the devices' own data. Give some, with --data PATH.")
+    offer = f"{name}={data.removeprefix(f'{name}=')}" if data else "none"
+    return JobFile.of(path, spec, {}, [Path(data)] if data else []), [offer] * agents
+
+
 def _start(
-    children: Children,
-    home: CoordinatorHome,
-    offers: list[str],
-    allowed: list[str],
-    consent: list[str],
-    dashboard: bool,
+    children: Children, home: CoordinatorHome, agents: list[list[str]], allowed: list[str], dashboard: bool
 ) -> None:
+    """Each agent comes with its own options."""
     if home.in_use:
         raise PotluckError(f"another demo is running in {home.path.parent}. Give another --home.")
-    out.print(f"Starting a coordinator and {count(len(offers), 'agent')} on this machine.")
+    out.print(f"Starting a coordinator and {count(len(agents), 'agent')} on this machine.")
     with home.occupied():
         (home.path / home.SERVER).unlink(missing_ok=True)
     children.start(
@@ -220,9 +278,9 @@ def _start(
         children.wait_until(lambda: "\n" in log.read_text())
         out.print(log.read_text().splitlines()[0])
     with contextlib.closing(Client.find(home.path)) as client:
-        invite = client.post("invites", uses=len(offers))
-    threads = str(max(1, (os.cpu_count() or 1) // len(offers)))
-    for number, offer in enumerate(offers, start=1):
+        invite = client.post("invites", uses=len(agents))
+    threads = str(max(1, (os.cpu_count() or 1) // len(agents)))
+    for number, own in enumerate(agents, start=1):
         options = [
             "--coordinator",
             invite["address"],
@@ -231,9 +289,8 @@ def _start(
             "--threads",
             threads,
             *allowed,
-            *consent,
+            *own,
         ]
-        options += ["--data", "none", "--data", offer]
         options += ["--on-battery", "--max-temperature", "150"]  # somebody is watching this short run
         children.start(f"agent-{number}", "edge_agent", "join", *options, POTLUCK_INVITE=invite["invite"])
 
@@ -242,7 +299,9 @@ def _check(children: Children, client: Client, job: str) -> None:
     """No other device will come, so a job that the agents cannot do must not wait for one."""
     children.check()
     status = client.get(job_path(job), since=2**30)
-    if status["left_out"] and status["code"] == JobCode.WAITING:
+    if status["code"] == JobCode.APP_WAITING and not status["left_out"]:
+        raise PotluckError(f"{status['reason']}. Give more --agents.")
+    if status["left_out"] and status["code"] in (JobCode.WAITING, JobCode.APP_WAITING):
         logs = (children.log(name).read_text(errors="replace") for name in children.names)
         warnings = [line for log in logs for line in log.splitlines() if " warning: " in line]
         raise PotluckError(warnings[-1].partition(" warning: ")[2] if warnings else status["left_out"][0])

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from coordinator.cli.apps import describe_files, save_files
 from coordinator.cli.jobs import choose_job
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from potluck.client.http import Client, job_path
 from potluck.client.saving import save_model
 from potluck.errors import PotluckError
+from potluck.job.flower_app import is_app
 from potluck.terminal import out, print_json
 
 
@@ -19,7 +21,7 @@ def export(
         typer.Option(
             "--output",
             "-o",
-            help="A .safetensors or a .pt (TorchScript) file, or a folder for a model from the Hub.",
+            help="A .safetensors or a .pt (TorchScript) file; a folder for a Hub model or a Flower app.",
         ),
     ],
     job: JobArgument = None,
@@ -38,6 +40,14 @@ def export(
     client = Client.find(home, url, token)
     query: dict[str, Any] = {"best": best} if round_ is None else {"round": round_}
     status = client.get(job_path(choose_job(client, job)))
+    if is_app(status["settings"]):
+        if best or round_ is not None:
+            raise PotluckError("a Flower app keeps what rounds it likes. Remove --round and --best.")
+        names = save_files(client, status["id"], output)
+        print_json({"path": str(output), "files": names}) if as_json else out.print(
+            describe_files(names, output)
+        )
+        return
     if not status["rounds_done"] and round_ is None:
         raise PotluckError(_untrained(status, client.get("jobs")))
     number = save_model(client, status, output, **query)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from coordinator.cli.apps import CodecOption, RunConfigOption, print_log, read_job
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
 from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
@@ -15,7 +16,7 @@ from coordinator.cli.watching import watch
 from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
-from potluck.job.file import read_job_file
+from potluck.job.flower_app import PROJECT_FILE, is_app
 from potluck.terminal import err, out, print_json
 
 _SHOWN_ROUNDS = 10
@@ -35,6 +36,8 @@ def start_round(
     token: TokenOption = None,
 ) -> None:
     """Run more rounds of a job. A job file is submitted first if it is new."""
+    if job and (Path(job) / PROJECT_FILE).is_file():
+        raise PotluckError(f"a Flower app decides its own rounds. Run `coordinator submit {job}`.")
     file = JobFile.read(Path(job)) if job and job.lower().endswith(".toml") else None
     if new and not file:
         raise PotluckError("--new needs a job file, such as `coordinator start-round job.toml --new`.")
@@ -62,7 +65,7 @@ def start_round(
 
 
 def submit(
-    file: Annotated[Path, typer.Argument(help="A job file.")],
+    file: Annotated[Path, typer.Argument(help="A job file, or a Flower app's folder.")],
     wait: Annotated[bool, typer.Option("--wait", help="Show the rounds as they come.")] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Only check the job. A script runs for one round.")
@@ -70,13 +73,16 @@ def submit(
     data: Annotated[
         str | None, typer.Option(metavar="PATH", help="For --check, in place of a device's own data.")
     ] = None,
+    run_config: RunConfigOption = None,
+    codec: CodecOption = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
     """Queue a new job for all of its rounds."""
-    job_file = JobFile.of(file, read_job_file(file), {}, [Path(data.rpartition("=")[2])] if data else [])
+    private = [Path(data.rpartition("=")[2])] if data else []
+    job_file = JobFile.of(*read_job(file, run_config, codec), {}, private)
     connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
     if data and not (check and job_file.spec.code and job_file.spec.data.local):
         raise PotluckError(
@@ -85,7 +91,7 @@ def submit(
     if check:
         _print_all(job_file.sending, console)
         tried = {}
-        if job_file.spec.code:
+        if job_file.spec.code and not job_file.spec.is_app:
             from coordinator.cli.code_check import check_script  # loads torch
 
             tried = check_script(job_file, data, console)
@@ -134,6 +140,14 @@ def status(
             print_classes(round_["details"])
 
 
+def logs(
+    job: JobArgument = None, home: HomeOption = None, url: UrlOption = None, token: TokenOption = None
+) -> None:
+    """Show what a Flower app's ServerApp has printed."""
+    client = Client.find(home, url, token)
+    print_log(client, choose_job(client, job))
+
+
 def jobs(
     as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None, token: TokenOption = None
 ) -> None:
@@ -168,7 +182,7 @@ def _changing(action: str, summary: str) -> Callable[..., None]:
 
 
 COMMANDS: tuple[Callable[..., None], ...] = (
-    *(start_round, submit, status, jobs),
+    *(start_round, submit, status, logs, jobs),
     _changing("pause", "Stop a job for now. Updates that are on their way are kept."),
     _changing("resume", "Run the rest of a paused job, or try a failed one again."),
     _changing("cancel", "End a job for good. Its model can still be exported."),
@@ -236,6 +250,9 @@ def _follow(
         raise typer.Exit(130) from None
     final = connect().get(job_path(job), since=first)
     console.print(traffic_line(final["rounds"]))
+    if is_app(final["settings"]):
+        console.print(f"{_headline(final)}. Save its files with: coordinator export {job[:8]} -o FOLDER")
+        return
     if final["code"] == JobCode.STOPPED_EARLY:
         console.print(f"{final['reason']}. `export --best` gives that round.")
     elif final["best_round"] and final["rounds"] and final["rounds"][-1]["short"]:

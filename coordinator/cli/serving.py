@@ -22,6 +22,7 @@ from potluck.errors import PotluckError
 from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, err, out, set_log_format, setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
+from protos.v1.worker_pb2 import Trust
 
 _HTTP_PORT = 7451
 
@@ -51,6 +52,10 @@ def serve(
     allow_unsandboxed_models: bool = setting(
         "allow-unsandboxed-models", False, "Run TorchScript even where no sandbox works."
     ),
+    allow_owner_code: bool = setting("allow-owner-code", False, "Run Flower apps' ServerApps, in a sandbox."),
+    allow_unsandboxed_code: bool = setting(
+        "allow-unsandboxed-code", False, "Run them even with no sandbox, or with the network."
+    ),
     log_format: str = LOG_FORMAT,
     home: HomeOption = None,
 ) -> None:
@@ -65,8 +70,12 @@ def serve(
         replace_key,
         auto_approve,
         not no_http_auth,
-        split_commas(allow_code, "allow-code"),
-        allow_unsandboxed_models,
+        Trust(
+            code=split_commas(allow_code, "allow-code"),
+            unsandboxed_models=allow_unsandboxed_models,
+            owner_code=allow_owner_code,
+            unsandboxed_code=allow_unsandboxed_code,
+        ),
         share_shards,
         Places(database or None, store or None),
     )

@@ -17,6 +17,7 @@ from potluck.data.names import listed
 from potluck.data.remote import is_url
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file
+from potluck.job.flower_app import read_app
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import FILE_KEYS, JobSpec
 from potluck.transport.pinning import UnreachableError
@@ -57,14 +58,17 @@ class JobFile:
             return cls(path, spec, data)
         (script,) = data["code"]
         try:
-            if (read := data_by_hand(script)) is not None and not (spec.data.train or spec.data.local):
+            if spec.is_app:
+                read_app(script.read_bytes(), spec.code.config)
+            read = None if spec.is_app else data_by_hand(script)
+            if read is not None and not (spec.data.train or spec.data.local):
                 raise PotluckError(
                     f"{script.name} calls potluck.data_path, and the job has no [data]. "
                     "Add its key local for the devices' own, or train to send them yours."
                 )
             own = [one for one in read or () if os.path.exists(one)]
             named = [*own, *private, *data.get("train", ()), *data.get("weights", ())]
-            bundle = Bundle.of(script, path, named, bool(spec.data.local))
+            bundle = Bundle.of(script, path, named, bool(spec.data.local or spec.is_app))
         except PotluckError as error:
             raise error.at(path) from None
         return cls(

@@ -33,7 +33,7 @@ def round_line(round_: dict[str, Any]) -> str:
     line = _ROUND_COLUMNS.format(
         round_["number"],
         round_["devices"],
-        _loss(round_["train_loss"]),
+        "-" if round_["train_loss"] is None else _loss(round_["train_loss"]),
         absent if round_["test_loss"] is None else _loss(round_["test_loss"]),
         absent if round_["test_accuracy"] is None else f"{round_['test_accuracy']:.2%}",
         format_size(round_["bytes_up"]),

@@ -73,6 +73,8 @@ class Downloads:
             await self._own_job(link, job)
         else:
             assignment = self._assignment(link, request.assignment)
+            if assignment.message:
+                return _links_after(request.have_hash.hex(), [Blob(*b) for b in assignment.message.blobs[1:]])
             job, version = assignment.job, assignment.round - 1
         kept = await self.checkpoints(job, lambda rows: version in rows)
         if (start := snapshot_before(kept, version)) is None:
@@ -162,6 +164,8 @@ class Downloads:
 
     async def _column(self, assignment: Assignment, digest: str) -> str:
         """Under which heading the bytes are counted."""
+        if assignment.message and any(digest == own for own, _ in assignment.message.blobs):
+            return "bytes_down"
         data = self._runs[assignment.job].blobs_for(assignment)
         return "bytes_data" if digest in data else await self._model_part(assignment.job, digest)
 
@@ -176,3 +180,10 @@ class Downloads:
         if not published(await self.checkpoints(job, published)):
             raise Refusal(StatusCode.NOT_FOUND, _GONE)
         return "bytes_down"
+
+
+def _links_after(have: str, chain: list[Blob]) -> CatchUpReply:
+    """Of a Flower app's model."""
+    start = next((place + 1 for place, link in enumerate(chain) if link.digest == have), 0)
+    snapshot = chain[0].to_wire() if chain and not start else None
+    return CatchUpReply(snapshot=snapshot, deltas=[link.to_wire() for link in chain[start or 1 :]])

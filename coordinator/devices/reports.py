@@ -1,7 +1,9 @@
 """Checks what a device says of its work."""
 
 import math
+from typing import Any
 
+from coordinator.driver.scores import device_columns
 from potluck.errors import DivergedError, MalformedError
 from potluck.job.recipe import AnyRecipe, CodeRecipe
 from protos.v1.device_pb2 import Report
@@ -42,3 +44,17 @@ def check_report(report: Report, recipe: AnyRecipe, assigned: int | None, evalua
         raise MalformedError("it claims more training than was assigned")
     if assigned is not None and report.samples != assigned:
         raise MalformedError(f"it claims {report.samples:,} samples, and {assigned:,} were assigned")
+
+
+def reply_columns(report: Report, recipe: AnyRecipe) -> dict[str, Any]:
+    """Of a Flower app's reply, whose figures are only ever shown."""
+    check_report(report, recipe, None, evaluate_only=True)
+    if report.plain_bytes > _LARGEST_COUNT:
+        raise MalformedError("its report holds impossible figures")
+    scores = device_columns(recipe, report.holdout)
+    return {
+        **scores,
+        **dict.fromkeys(("samples", "trained"), report.holdout.samples),
+        **{key: getattr(report, key) for key in ("download_seconds", "train_seconds", "plain_bytes")},
+        "train_loss": scores["holdout_metrics"].get("loss", 0.0),
+    }

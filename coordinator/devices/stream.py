@@ -17,8 +17,9 @@ from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.ephemeral import SAID_GOODBYE
 from coordinator.rounds import events
-from coordinator.states import JobCode
+from coordinator.states import JobCode, Outcome
 from coordinator.storage.outages import Storage
+from potluck.errors import Code
 from potluck.job.recipe import CodeRecipe
 from potluck.text import printable
 from potluck.transport import protocol
@@ -108,9 +109,10 @@ class Streams:
                 reason, blames = script_reason(failure, recipe), blames_job(failure)
             else:
                 reason, blames = reason_of(failure, recipe.inputs.column_names), False
-            await self._driver.deliver(
-                events.AssignmentFailed(assignment.id, outcome_of(failure), reason, blames)
-            )
+            # As under Flower, a node that raises gives an error reply, and stays.
+            stays = assignment.message and failure.code == Code.SCRIPT_RAISED
+            outcome = Outcome.FAILED if stays else outcome_of(failure)
+            await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome, reason, blames))
 
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)
@@ -119,6 +121,9 @@ class Streams:
         if (resting := printable(heartbeat.resting, 100)) != link.resting:
             link.resting = resting
             self._driver.post(events.DeviceResting(link.device.id, resting))
+        for number in heartbeat.starting[: protocol.MAX_SLOTS]:
+            if (assignment := self._driver.view.awaited_from(link.device.id, number)) and assignment.message:
+                self._driver.post(events.AppStarting(assignment.job, number))
         if link.outbox.empty():  # a device that never reads must not fill our memory
             reason, code = self._driver.view.idle_reason(link.device.id, time.monotonic())
             trouble = self._storage.trouble

@@ -9,7 +9,7 @@ from grpc import StatusCode
 
 from coordinator.devices.downloads import Downloads
 from coordinator.devices.links import Link, Refusal
-from coordinator.devices.reports import check_report
+from coordinator.devices.reports import check_report, reply_columns
 from coordinator.driver.loop import Driver
 from coordinator.driver.scores import device_columns
 from coordinator.jobs.aggregators import AggregatorError
@@ -21,6 +21,7 @@ from coordinator.states import JobCode, Outcome
 from coordinator.storage.blobs import Store
 from potluck.errors import Code, DivergedError, MalformedError
 from potluck.files import hash_file, named_like
+from potluck.job.flower_app import LARGEST_MESSAGE
 from potluck.memory import memory_limit
 from potluck.transport.worker import WorkerError
 from potluck.units import format_size
@@ -58,7 +59,13 @@ class Updates:
             await self._driver.deliver(events.Tick())
             return
         run = self._states.runs[assignment.job]
-        if assignment.round and header.update.size > run.prepared.layout.largest_delta:
+        if assignment.message:
+            if header.update.size > (most := min(LARGEST_MESSAGE, memory_limit() // _COPIES_OF_A_MODEL)):
+                await self._refuse(
+                    assignment, Outcome.FAILED, f"its reply is larger than {format_size(most)}"
+                )
+                return
+        elif assignment.round and header.update.size > run.prepared.layout.largest_delta:
             await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
             return
         if not assignment.round and header.update.size > (most := memory_limit() // _COPIES_OF_A_MODEL):
@@ -126,8 +133,16 @@ class Updates:
             partial.unlink()
             await self._refuse(assignment, Outcome.FAILED, "the update does not match its hash")
             return
-        if not assignment.round:  # a first model, which is checked as it is adopted
-            arrival = {"update_blob": digest, "bytes_up": header.update.size}
+        arrival: dict[str, Any] = {"update_blob": digest, "bytes_up": header.update.size}
+        if assignment.message:  # only the app reads it, in its sandbox
+            try:
+                arrival |= reply_columns(report, run.prepared.recipe)
+            except (MalformedError, DivergedError) as error:
+                partial.unlink()
+                await self._refuse(assignment, Outcome.FAILED, str(error))
+                return
+            arrival["trained"] *= not assignment.evaluate_only
+        if assignment.message or not assignment.round:  # a first model is checked as it is adopted
             await self._keep(partial, digest, events.UpdateArrived(assignment.id), arrival)
             return
         if run.rules.equal_work and 0 < report.completed < 1:
@@ -165,11 +180,9 @@ class Updates:
             "download_seconds",
             "train_seconds",
         )
-        arrival = {
+        arrival |= {
             **{column: getattr(report, column) for column in columns},
             **scores,
-            "update_blob": digest,
-            "bytes_up": header.update.size,
             "norm": norm,
             "buffer_norm": buffer_norm,
             "replica_hash": report.model_hash.hex(),

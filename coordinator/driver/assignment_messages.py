@@ -59,6 +59,30 @@ def messages_for(
     ], len(cohort)
 
 
+def app_message(run: Run, assignment: Assignment, name: str, registry: Registry) -> device_pb2.Assignment:
+    message = assignment.message
+    assert message
+    content, *links = (Blob(*blob).to_wire() for blob in message.blobs)
+    fields = "type", "group", "ttl", "node", "partition", "partitions", "lossy"
+    return device_pb2.Assignment(
+        id=assignment.id,
+        job=run.id,
+        job_name=run.spec.name,
+        round=assignment.round,
+        recipe=run.prepared.recipe_blob.to_wire(),
+        # Two messages of one round get two seeds, unless they are the same.
+        seed=seed_for(run.spec.seed, assignment.round, name, message.type, message.fingerprint),
+        residual_from=registry.assignments.residual_sources(run.id, assignment.round, [assignment.worker])[0],
+        evaluate_only=assignment.evaluate_only,
+        message=device_pb2.AppMessage(
+            content=content,
+            link=links[-1] if links else None,
+            previous=links[-2].sha256 if links[1:] else b"",
+            **{key: getattr(message, key) for key in fields},
+        ),
+    )
+
+
 def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     """Epochs over unequal local data would give deltas of unequal length. All take the median's steps."""
     if isinstance(recipe := run.prepared.recipe, CodeRecipe):

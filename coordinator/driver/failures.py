@@ -18,6 +18,7 @@ _OUTCOMES = {
 _SCRIPTS_FAULTS = (
     *MISTAKES,
     Code.SCRIPT_RAISED,
+    Code.SCRIPT_OFFLINE,
     Code.SCRIPT_EXITED,
     Code.SCRIPT_HUNG,
     Code.SCRIPT_MEMORY,
@@ -91,10 +92,15 @@ def blames_job(failure: Failure) -> bool:
 
 
 def script_reason(failure: Failure, recipe: CodeRecipe) -> str:
+    reason = _script_reason(failure, recipe)
+    return reason.replace("the script", "the ClientApp", 1) if recipe.app else reason
+
+
+def _script_reason(failure: Failure, recipe: CodeRecipe) -> str:
     wanted, tensors = recipe.code.requirements, list(recipe.outline.tensors if recipe.outline else ())
     match failure.code, list(failure.numbers[:8]):
-        case Code.SCRIPT_RAISED, [place, line]:
-            return describe_raise(failure.exception, recipe.files, place, line)
+        case Code.SCRIPT_RAISED | Code.SCRIPT_OFFLINE, [place, line]:
+            return describe_raise(failure.code, failure.exception, recipe.files, place, line)
         case Code.SCRIPT_EXITED, [status, in_rounds]:
             return describe_exit(status, bool(in_rounds))
         case Code.SCRIPT_HUNG, [seconds, idle] if seconds >= 0:

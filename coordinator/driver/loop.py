@@ -16,16 +16,16 @@ from typing import Any, Protocol
 from google.protobuf.message import DecodeError
 
 from coordinator.aggregation.strategies import is_own
-from coordinator.driver.assignment_messages import messages_for
+from coordinator.driver.assignment_messages import app_message, messages_for
 from coordinator.driver.background import Background
 from coordinator.driver.counters import Counters
-from coordinator.driver.mailbox import Letter, Mailbox
+from coordinator.driver.mailbox import Letter, Mailbox, Push
 from coordinator.driver.recorder import Recorder
 from coordinator.jobs.models import Models
 from coordinator.jobs.run import Run, check_state, restore_job
 from coordinator.jobs.submission import check_code
 from coordinator.registry import Registry
-from coordinator.registry.tables import JobRow
+from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.rounds import actions, events
 from coordinator.rounds.scheduler import Scheduler
 from coordinator.rounds.state import Assignment
@@ -60,20 +60,17 @@ class Driver:
         models: Models,
         devices: Devices,
         counters: Counters,
-        allowed_code: Sequence[str],
     ) -> None:
         self._registry, self._store, self._storage, self._send = registry, store, storage, devices.send
-        self._allowed_code, self._models, self._counters = allowed_code, models, counters
+        self._models, self._counters = models, counters
         self._scheduler, self._mailbox = Scheduler(registry.assignments.next_id()), Mailbox()
         self._runs = models.states.runs
         # Bytes sent for each assignment that is still being worked on, by the registry's column.
         self._traffic: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._arrivals: list[dict[str, Any]] = []
         self._losses: dict[tuple[str, str], asyncio.Task[Harm]] = {}
-        self._released = asyncio.Event()
-        self._scripted: defaultdict[str, set[str]] = defaultdict(
-            set
-        )  # the devices that may hold a job's script
+        self._released, self._turned = asyncio.Event(), asyncio.Event()
+        self._scripted = defaultdict[str, set[str]](set)  # the devices that may hold a job's script
         self._recorder = Recorder(registry)
         self._background = Background(registry, store, storage, models, self._mailbox, devices.ask)
         self.view = self._scheduler.view
@@ -92,6 +89,15 @@ class Driver:
         """Returns once some may have fallen out of use."""
         await self._released.wait()
         self._released.clear()
+
+    async def next_turn(self, longest: float = math.inf) -> None:
+        """Returns once `view` may have changed."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(longest if math.isfinite(longest) else None):
+                await self._turned.wait()
+
+    async def fail(self, job: str, error: Exception) -> None:
+        await self._background.fail(job, error)
 
     async def restore(self) -> None:
         """Queues everything that was going on when the coordinator last ran."""
@@ -123,7 +129,7 @@ class Driver:
         await self._storage.insist(lambda: check_state(row.id, self._registry, self._store))
         job = await self._storage.insist(lambda: restore_job(row, run, self._registry, time.monotonic()))
         try:
-            await check_code(run.spec, self._allowed_code, self._models)
+            await check_code(run.spec, self._models)
         except PotluckError as error:  # its code was allowed when it was submitted, and is not now
             job.state = JobState.PAUSED
             job.explain(f"{error} Then resume the job.")
@@ -164,6 +170,8 @@ class Driver:
                     await self._record_arrivals()
                     while waiting:
                         waiting.pop().handled.set()
+                    self._turned.set()
+                    self._turned = asyncio.Event()
         finally:
             await self._background.stop()
 
@@ -202,8 +210,15 @@ class Driver:
             case actions.Assign():
                 await insist(lambda: self._recorder.assign(action))
                 self._send_assignments(action.assignments)
-            case actions.Resend():
-                self._send_assignments([action.assignment])
+            case actions.Enqueue():
+                await self._enqueue(action, letter.enclosure)
+            case actions.Summarise():
+                run = self._runs[action.job]
+                self._note_round(run, await insist(lambda: self._recorder.summarise(run, action)))
+            case actions.Send(assignment) if assignment.message:
+                await self._send_message(assignment)
+            case actions.Send(assignment):
+                self._send_assignments([assignment])
             case actions.Hurry(assignment):
                 self._hurry(assignment)
             case actions.Keep(assignment):
@@ -218,12 +233,9 @@ class Driver:
                 self._background.aggregate(self._runs[action.job], action)
             case actions.Commit():
                 run = self._runs[action.job]
-                row = await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
-                self._storage.note_progress()
-                self._counters.round(row)
-                took = format_duration(row.seconds)
-                devices = count(row.devices, "device") + ", fewer than min_devices" * row.short
-                log.info("%s: round %d took %s on %s", run.spec.name, row.number, took, devices)
+                self._note_round(
+                    run, await insist(lambda: self._recorder.commit(run, action, letter.enclosure))
+                )
                 if self._models.states.note_commit(run.id, letter.enclosure):
                     self._background.save(run.id)
                 if action.score_due:
@@ -241,7 +253,7 @@ class Driver:
                 log.info("%s: %s%s", self._runs[job].spec.name, state, f" ({reason})" if reason else "")
                 for device in self._scripted.pop(job, ()) if state.ended else ():
                     self._send(device, ConnectReply(job_ended=job))
-                if not state.active:
+                if not (state.active or self._runs[job].rules.app):
                     # An owner's strategy may be stuck. Any other step is worth its end.
                     self._background.put_away(job, state.ended and is_own(self._runs[job].spec))
                 self._released.set()
@@ -250,6 +262,27 @@ class Driver:
                     lambda: self._registry.devices.admit(worker.device, Admission.QUARANTINED, reason)
                 )
                 log.warning("%s is quarantined: %s", self._scheduler.fleet.name(worker), reason)
+
+    def _note_round(self, run: Run, row: RoundRow) -> None:
+        self._storage.note_progress()
+        self._counters.round(row)
+        devices = count(row.devices, "device") + ", fewer than min_devices" * bool(row.short)
+        log.info(
+            "%s: round %d took %s on %s", run.spec.name, row.number, format_duration(row.seconds), devices
+        )
+
+    async def _enqueue(self, action: actions.Enqueue, push: Push) -> None:
+        job = self._scheduler.jobs.get(action.job)
+        open_ = [*(job.assignments.values() if job else ()), *action.assignments]
+        push.kept = {digest for a in open_ if a.message for digest, _ in a.message.blobs}
+        await self._storage.insist(lambda: self._recorder.enqueue(action, push.answers, push.kept))
+        push.numbers = [assignment.id for assignment in action.assignments]
+
+    async def _send_message(self, assignment: Assignment) -> None:
+        run, name = self._runs[assignment.job], self._scheduler.fleet.name(assignment.worker)
+        self._scripted[run.id].add(assignment.worker.device)
+        message = await self._storage.insist(lambda: app_message(run, assignment, name, self._registry))
+        self._send(assignment.worker.device, ConnectReply(assignment=message))
 
     def _send_assignments(self, assignments: Sequence[Assignment]) -> None:
         """In the background, since an owner's strategy has a say in them."""

@@ -15,6 +15,16 @@ class Letter:
     handled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass
+class Push:
+    """The enclosure of a Flower app's messages."""
+
+    answers: dict[str, Any]
+    # Filled in as they are recorded.
+    numbers: list[int] = field(default_factory=list)
+    kept: set[str] = field(default_factory=set)
+
+
 class Mailbox:
     def __init__(self) -> None:
         self.letters: asyncio.Queue[Letter] = asyncio.Queue()

@@ -1,17 +1,20 @@
 """Writes the scheduler's decisions into the registry. Every method blocks."""
 
+import dataclasses
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from coordinator.driver.app_rounds import round_of
 from coordinator.driver.scores import holdout_columns
 from coordinator.jobs.model_states import Step
 from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, RoundRow
-from coordinator.rounds.actions import Assign, Commit, RecordScores, Settle
+from coordinator.rounds.actions import Assign, Commit, Enqueue, RecordScores, Settle, Summarise
+from coordinator.rounds.state import Assignment
 from coordinator.states import Outcome
 from potluck.job.recipe import Recipe
 
@@ -21,19 +24,19 @@ class Recorder:
         self._registry = registry
 
     def assign(self, action: Assign) -> None:
+        self._registry.assignments.add([*map(_row, action.assignments)])
+
+    def enqueue(self, action: Enqueue, answers: dict[str, Any], blobs: Collection[str]) -> None:
+        """What the app was told goes in with the messages that followed from it."""
         rows = [
-            {
-                "id": a.id,
-                "job_id": a.job,
-                "round": a.round,
-                "device_id": a.worker.device,
-                "slot": a.worker.slot,
-                "shards": list(a.shards),
-                "evaluate_only": a.evaluate_only,
-            }
-            for a in action.assignments
+            {**_row(a), "message": a.message and dataclasses.asdict(a.message)} for a in action.assignments
         ]
-        self._registry.assignments.add(rows)
+        self._registry.apps.add(action.job, [{**rows[0], "answers": answers}, *rows[1:]], blobs)
+
+    def summarise(self, run: Run, action: Summarise) -> RoundRow:
+        round_ = round_of(run, action.round, self._registry.assignments.of_round(run.id, action.round))
+        self._registry.apps.commit(round_, action.rounds)
+        return round_
 
     def keep(self, arrivals: Sequence[dict[str, Any]]) -> None:
         """Each has an assignment's id, and its new columns."""
@@ -41,7 +44,12 @@ class Recorder:
         self._registry.assignments.change([{**arrival, **received} for arrival in arrivals])
 
     def settle(self, action: Settle, traffic: Counter[str]) -> None:
-        self._registry.assignments.change([{"id": action.assignment.id, **traffic, **_ending(action)}])
+        assignment, columns = action.assignment, {**traffic, **_ending(action)}
+        if assignment.message:
+            counted = assignment.round if action.outcome == Outcome.ACCEPTED else None
+            self._registry.apps.end(assignment.id, {**columns, "counted_in": counted})
+        else:
+            self._registry.assignments.change([{"id": assignment.id, **columns}])
 
     def commit(self, run: Run, action: Commit, step: Step) -> RoundRow:
         assert step.checkpoint
@@ -91,6 +99,18 @@ class Recorder:
                 self._registry.rounds.score(
                     run.id, number - 1, holdout_columns(run.spec, run.prepared.recipe, rows)
                 )
+
+
+def _row(assignment: Assignment) -> dict[str, Any]:
+    return {
+        "id": assignment.id,
+        "job_id": assignment.job,
+        "round": assignment.round,
+        "device_id": assignment.worker.device,
+        "slot": assignment.worker.slot,
+        "shards": list(assignment.shards),
+        "evaluate_only": assignment.evaluate_only,
+    }
 
 
 def _ending(action: Settle) -> dict[str, Any]:

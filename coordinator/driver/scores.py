@@ -53,12 +53,8 @@ def device_columns(recipe: AnyRecipe, score: Score) -> dict[str, Any]:
 
 def holdout_columns(spec: JobSpec, recipe: AnyRecipe, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
     """From one assignment of each device that has scored the model."""
-    cover = {
-        "scored_devices": len(rows),
-        "scored_by": sorted(r.device_id for r in rows) if len(rows) < CROWD else None,
-    }
     if isinstance(recipe, CodeRecipe):
-        return {**_script_columns(spec, rows), **cover}
+        return script_columns(spec, rows)
     classifies = "accuracy" in recipe.task.metrics
     scores = [
         Score(
@@ -73,14 +69,21 @@ def holdout_columns(spec: JobSpec, recipe: AnyRecipe, rows: Sequence[AssignmentR
         )
         for row in rows
     ]
-    return {**score_columns(spec, recipe, scores), **cover}
+    return {**score_columns(spec, recipe, scores), **_cover(rows)}
 
 
-def _script_columns(spec: JobSpec, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
+def _cover(rows: Sequence[AssignmentRow]) -> dict[str, Any]:
+    devices = sorted(row.device_id for row in rows)
+    return {"scored_devices": len(rows), "scored_by": devices if len(rows) < CROWD else None}
+
+
+def script_columns(spec: JobSpec, rows: Sequence[AssignmentRow]) -> dict[str, Any]:
     """A script gives means and no counts, so its scores can only be averaged."""
     each, samples = [row.holdout_metrics or {} for row in rows], [row.holdout_samples for row in rows]
     shared = sorted(name for name in each[0] if all(name in one for one in each))
-    means = {name: statistics.fmean([one[name] for one in each], samples) for name in shared}
+    means = {
+        name: statistics.fmean([one[name] for one in each], [n or 1 for n in samples]) for name in shared
+    }
     metric = spec.evaluate.metric or next(
         (name for name in ("accuracy", "loss", *shared) if name in means), ""
     )
@@ -91,4 +94,5 @@ def _script_columns(spec: JobSpec, rows: Sequence[AssignmentRow]) -> dict[str, A
         "metrics": means,
         "merit": value if value is None or spec.evaluate.goal_for(metric) == "max" else -value,
         "scored_samples": sum(samples),
+        **_cover(rows),
     }

@@ -4,6 +4,8 @@ import asyncio
 import secrets
 import statistics
 import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
@@ -15,6 +17,8 @@ from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
 from coordinator.storage.blobs import LostBlobError
 from coordinator.storage.damage import explained
+from potluck.errors import PotluckError
+from potluck.job.flower_app import is_app
 
 
 async def submit_job(components: Components, submission: Submission) -> Submitted:
@@ -28,6 +32,8 @@ async def latest_loss(components: Components, job: JobRow) -> float | None:
     live, losses = components.driver.view.jobs.get(job.id), []
     for assignment in live.assignments.values() if live else ():
         link = components.links.by_device.get(assignment.worker.device)
+        if assignment.message:
+            continue
         if assignment.loss is not None and not assignment.evaluate_only:
             losses.append(assignment.loss)
         elif link and assignment.id in link.losses:
@@ -59,9 +65,25 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
 
 
 async def model_file(components: Components, job: JobRow, number: int, torchscript: bool) -> FileResponse:
+    if is_app(job.settings):
+        raise PotluckError(
+            "a Flower app saves its own model. `coordinator export -o FOLDER` gives its files."
+        )
+    return await _export(
+        components, job, number, lambda to: components.models.export(job, number, torchscript, to)
+    )
+
+
+async def app_files(components: Components, job: JobRow) -> FileResponse:
+    return await _export(components, job, job.committed, lambda to: components.apps.pack_files(job.id, to))
+
+
+async def _export(
+    components: Components, job: JobRow, number: int, write: Callable[[Path], Awaitable[None]]
+) -> FileResponse:
     output = components.home.scratch / f"export-{secrets.token_hex(8)}"
     try:
-        await components.models.export(job, number, torchscript, output)
+        await write(output)
     except LostBlobError as error:
         raise await asyncio.to_thread(
             explained, job.id, error, components.registry, components.store

@@ -4,17 +4,18 @@ import asyncio
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.components import Components
-from coordinator.http.job_requests import has_lost_blobs, job_status, model_file, submit_job
+from coordinator.http.job_requests import app_files, has_lost_blobs, job_status, model_file, submit_job
 from coordinator.http.views import AssignmentView, JobStatus, JobSummary, Submitted
-from coordinator.jobs.submission import Submission, check_code
+from coordinator.jobs.submission import APP_RUNS_WHOLE, Submission, check_code
 from coordinator.registry.tables import JobRow
 from coordinator.rounds import events
 from coordinator.states import JobCode, JobState
 from potluck.errors import PotluckError, StorageError
+from potluck.job.flower_app import is_app
 from potluck.job.parsing import parse_spec
 from potluck.job.quantities import Count
 
@@ -34,6 +35,15 @@ def job_routes(components: Components) -> APIRouter:
         return registry.jobs.find(job)
 
     Job = Annotated[JobRow, Depends(find)]
+
+    def find_app(job: Job) -> JobRow:
+        if not is_app(job.settings):
+            raise PotluckError(
+                f'the job "{job.name}" is no Flower app. What a script prints stays on its device.'
+            )
+        return job
+
+    App = Annotated[JobRow, Depends(find_app)]
 
     async def change(job: JobRow, event: events.JobEvent, allowed: bool) -> JobSummary:
         if not allowed:
@@ -70,7 +80,9 @@ def job_routes(components: Components) -> APIRouter:
     @router.post("/jobs/{job}/resume")
     async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
         body = body or Resumption()
-        await check_code(parse_spec(job.settings), components.options.allowed_code, components.models)
+        await check_code(parse_spec(job.settings), components.models)
+        if is_app(job.settings) and (body.rounds or body.total_rounds or job.state == JobState.FINISHED):
+            raise PotluckError(APP_RUNS_WHOLE)
         if job.state == JobState.FINISHED and not body.rounds and (body.total_rounds or 0) <= job.committed:
             raise PotluckError(
                 f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
@@ -114,5 +126,15 @@ def job_routes(components: Components) -> APIRouter:
                 )
             number = row.number
         return await model_file(components, job, number, format == "torchscript")
+
+    @router.get("/jobs/{job}/files", response_class=FileResponse)
+    async def files(job: App) -> FileResponse:
+        """What a Flower app's ServerApp has written, as a tar archive of a folder files/."""
+        return await app_files(components, job)
+
+    @router.get("/jobs/{job}/log", response_class=PlainTextResponse)
+    async def log(job: App) -> PlainTextResponse:
+        """The end of what a Flower app's ServerApp has printed."""
+        return PlainTextResponse(await components.apps.log(job.id))
 
     return router

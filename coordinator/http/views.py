@@ -23,7 +23,7 @@ class RoundView(View):
     number: int
     devices: int
     samples: int
-    train_loss: float
+    train_loss: float | None  # a Flower app need not give one
     test_loss: float | None
     test_accuracy: float | None
     metrics: dict[str, float] | None

@@ -11,7 +11,7 @@ def diagnosis(job: JobRow, best: RoundRow | None, registry: Registry) -> str | N
         return None
     if not (best or ends[0]).guessing:
         return None
-    losses = [point.train_loss for point in registry.progress.curve(job, 20)]
+    losses = [point.train_loss or 0.0 for point in registry.progress.curve(job, 20)]
     first, last, test, lr = losses[0], losses[-1], ends[0].test_loss, job.settings["train"].get("lr")
     if last > 1.05 * min(losses) or not last < 1e4:
         cause = f"Its training loss is high or has risen, so [train] lr = {lr:g} is likely too high"

@@ -197,8 +197,8 @@ class ModelStates:
             if latest.logged or aggregator.held == Held(latest.version, latest.published_hash, True):
                 await self._save(aggregator, run, latest, True)
 
-        if (run := self.runs.get(job)) and job in self.aggregators.jobs:
-            await self._with(run, write)
+        if job in self.runs and job in self.aggregators.jobs:
+            await self._with(run := self.runs[job], write)
 
     async def put_away(self, job: str) -> None:
         """For a job that is not at work."""

@@ -37,7 +37,7 @@ class FirstModel(NamedTuple):
 
 class Models:
     def __init__(self, registry: Registry, store: Store, scratch: Path, trust: worker_pb2.Trust) -> None:
-        self._registry, self._store, self.scratch, self._trust = registry, store, scratch, trust
+        self._registry, self._store, self.scratch, self.trust = registry, store, scratch, trust
         self.worker = WorkerProcess("coordinator.jobs.worker")
         self.states = ModelStates(registry, store, scratch)
 
@@ -127,7 +127,7 @@ class Models:
             await self.worker.call(WorkerRequest(export=task))
 
     async def _model(self, job: JobRow, recipe: str) -> worker_pb2.Model:
-        return worker_pb2.Model(recipe=recipe, script=await self._source(job, "model"), trust=self._trust)
+        return worker_pb2.Model(recipe=recipe, script=await self._source(job, "model"), trust=self.trust)
 
     async def _source(self, job: JobRow, key: str) -> str:
         return await self._path(job.sources[key][0]) if key in job.sources else ""

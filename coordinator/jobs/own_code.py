@@ -12,7 +12,8 @@ from potluck.data.archives import members
 from potluck.errors import PotluckError
 from potluck.files import hash_file
 from potluck.hub import Repository
-from potluck.job.code import LARGEST_BUNDLE, MOST_FILES, Shipped
+from potluck.job.code import LARGEST_BUNDLE, MOST_FILES, CodeSpec, Shipped
+from potluck.job.flower_app import FLOWER_VERSION, App, read_app
 from potluck.job.recipe import CodeRecipe
 from potluck.job.spec import JobSpec
 from potluck.units import format_size
@@ -32,9 +33,12 @@ def code_recipe(spec: JobSpec, files: Mapping[str, Sequence[Path]]) -> CodeRecip
         raise error.at('files["code"]') from None
     if spec.code.script not in names:
         raise PotluckError(f'files["code"] has no code/{spec.code.script}, which [code] run names.')
+    app = _app_in(bundle, spec.code) if spec.is_app else None
+    requirements = [*(app.requirements if app else ()), *spec.code.requirements]
     recipe = CodeRecipe(
         format=2,
-        code=spec.code,
+        code=spec.code.model_copy(update={"requirements": requirements}),
+        app=app,
         bundle=_shipped(bundle),
         files=names,
         commits={model: Repository.of(f"hf:{model}").folder().name for model in spec.code.hub},
@@ -57,6 +61,26 @@ def keep_shipped(
         (key, hold.adopt(files[key][0], shipped.sha256).digest)
         for key, shipped in zip(("code", "train"), recipe.shipped, strict=False)
     ]
+
+
+def app_notices(app: App, spec: JobSpec) -> list[str]:
+    loosened = [
+        f"the app asks for {', '.join(app.loosened)}, and gets Flower {FLOWER_VERSION} and each machine's "
+        "own PyTorch."
+    ]
+    compression = (
+        "every message travels exactly."
+        if spec.compression.codec == "none"
+        else "where a `train` reply mirrors the arrays that were sent, their float32 matrices are "
+        "compressed, with loss, and devices train and evaluate on that copy of the model. All else, and an "
+        "app with mods, travels exactly. If those matrices are no weights, use --codec none."
+    )
+    return [*loosened * bool(app.loosened), compression]
+
+
+def _app_in(bundle: Path, code: CodeSpec) -> App:
+    project = next(file.read() for name, file in members(bundle) if name == f"code/{code.script}")
+    return read_app(project, code.config)
 
 
 def _shipped(path: Path) -> Shipped:

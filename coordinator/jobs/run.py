@@ -8,7 +8,7 @@ from coordinator.aggregation import strategies
 from coordinator.registry import Registry
 from coordinator.registry.retention import whole_before
 from coordinator.registry.tables import JobRow
-from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Rules, Worker
+from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Message, Rules, Worker
 from coordinator.states import JobState, Outcome
 from coordinator.storage.blobs import Blob, LostBlobError, Store
 from coordinator.storage.damage import explained
@@ -88,7 +88,7 @@ class Run:
 
     @functools.cached_property
     def rules(self) -> Rules:
-        code = self.code
+        code, script = self.code, bool(self.code) and not self.spec.is_app
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
@@ -102,8 +102,9 @@ class Run:
             equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
             blind=self.spec.privacy is not None,
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
-            holdout=bool(code or (self.spec.evaluate.holdout and self.spec.data.local)),
-            own_code=bool(code),
+            holdout=bool(script or (self.spec.evaluate.holdout and self.spec.data.local)),
+            own_code=script,
+            app=self.spec.is_app,
         )
 
 
@@ -145,5 +146,10 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
             a.id, row.id, a.round, Worker(a.device_id, a.slot), now, tuple(a.shards), a.evaluate_only
         )
         assignment.received, assignment.restored = a.outcome == Outcome.RECEIVED, True
+        if a.message:  # it is sent again, unless its device comes back with it
+            assignment.message, assignment.queued = Message(**a.message), True
         job.assignments[a.id] = assignment
+    if job.rules.app:
+        accepted = (a.message for a in registry.apps.journal(row.id) if a.outcome == Outcome.ACCEPTED)
+        job.answered = any(message and Message(**message).is_work for message in accepted)
     return job

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import secrets
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from coordinator.aggregation.strategies import check_strategy
 from coordinator.jobs.assembly import Assembly
 from coordinator.jobs.models import Models
-from coordinator.jobs.own_code import code_recipe, keep_shipped
+from coordinator.jobs.own_code import app_notices, code_recipe, keep_shipped
 from coordinator.jobs.uploads import UploadedFile, Uploads
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow
@@ -25,7 +24,10 @@ from potluck.job.parsing import parse_new_job
 from potluck.job.quantities import Count
 from potluck.job.spec import FILE_KEYS, JobSpec
 from potluck.models.sources import ModelSource
+from potluck.own_code.consent import shortfall_for
 from potluck.text import printable
+
+APP_RUNS_WHOLE = "a Flower app decides its own rounds, and runs once. Start it with `coordinator submit`."
 
 
 class Submission(BaseModel):
@@ -42,9 +44,12 @@ class Submission(BaseModel):
     check: bool = Field(default=False, description="Only check the job.")
 
 
-async def check_code(spec: JobSpec, allowed_code: Sequence[str], models: Models) -> None:
-    check_strategy(spec, allowed_code)
-    ModelSource(spec.model).check_allowed(allowed_code, "Start `coordinator serve` with --allow-code {}.")
+async def check_code(spec: JobSpec, models: Models) -> None:
+    allowed = list(models.trust.code)
+    check_strategy(spec, allowed)
+    ModelSource(spec.model).check_allowed(allowed, "Start `coordinator serve` with --allow-code {}.")
+    if spec.code and spec.is_app and (shortfall := shortfall_for(spec.code.features, models.trust)):
+        raise PotluckError(f"a Flower app's ServerApp runs on the coordinator, which is {shortfall}.")
     await models.states.check(spec)
 
 
@@ -56,14 +61,15 @@ class Submissions:
         storage: Storage,
         uploads: Uploads,
         models: Models,
-        allowed_code: Sequence[str],
     ) -> None:
         self._registry, self._store, self._uploads, self._models = registry, store, uploads, models
-        self._storage, self._allowed_code = storage, allowed_code
+        self._storage = storage
 
     async def submit(self, submission: Submission) -> Assembly:
         spec = parse_new_job(submission.settings)
-        await check_code(spec, self._allowed_code, self._models)
+        await check_code(spec, self._models)
+        if spec.is_app and (submission.rounds or submission.sweep):
+            raise PotluckError(APP_RUNS_WHOLE)
         target = submission.rounds or spec.rounds
         row = JobRow(
             id=secrets.token_hex(32),
@@ -136,6 +142,9 @@ def _keep_code(spec: JobSpec, files: dict[str, list[Path]], checked: Assembly, h
     recipe = code_recipe(spec, files)
     checked.blobs += keep_shipped(recipe, files, hold)
     checked.row.recipe = hold.put(recipe.dump().encode()).digest
+    if recipe.app:
+        checked.row.rounds = checked.row.target = recipe.app.rounds
+        checked.row.notices += app_notices(recipe.app, spec)
 
 
 def _keep_test_files(paths: list[Path], checked: Assembly, hold: Hold) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from coordinator.registry.apps import Apps
 from coordinator.registry.assignments import Assignments
 from coordinator.registry.churn import Churn
 from coordinator.registry.database import Database
@@ -26,6 +27,7 @@ class Registry:
         self.ephemeral = Ephemeral(self.database)
         self.jobs = Jobs(self.database)
         self.assignments = Assignments(self.database)
+        self.apps = Apps(self.database)
         self.rounds = Rounds(self.database)
         self.heartbeat = Heartbeat(self.database)
         self.progress = Progress(self.database)

@@ -54,6 +54,9 @@ class Jobs:
             session.execute(update(JobRow).filter_by(id=job).values(values))
             if state == JobState.CANCELLED:  # any other job can still be resumed
                 session.execute(delete(ShardRow).filter_by(job_id=job, split="train"))
+            if state in (JobState.CANCELLED, JobState.FINISHED):  # a Flower app is then never replayed
+                replayed = ShardRow.split.in_(["message", "reply"])
+                session.execute(delete(ShardRow).filter_by(job_id=job).where(replayed))
 
     def all(self) -> list[JobRow]:
         with self._database.reading() as session:

@@ -17,7 +17,7 @@ class Point(NamedTuple):
     round: int
     seconds: float
     bytes: int
-    train_loss: float
+    train_loss: float | None
     test_loss: float | None
     test_accuracy: float | None
 

@@ -143,7 +143,7 @@ class HeartbeatRow(Table):
 
 
 class ShardRow(Table):
-    """Keeps a job's shards in the store."""
+    """Keeps a job's shards and other files in the store."""
 
     __tablename__ = "shards"
     job_id: Mapped[JobKey]
@@ -157,7 +157,7 @@ class RoundRow(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     devices: Mapped[int]
     samples: Mapped[Big]
-    train_loss: Mapped[float]
+    train_loss: Mapped[float | None]  # a Flower app need not give one
     test_loss: Mapped[float | None]
     test_accuracy: Mapped[float | None]
     metrics: Mapped[dict[str, Any] | None]
@@ -260,3 +260,7 @@ class AssignmentRow(Table):
     holdout_metrics: Mapped[dict[str, Any] | None]
     holdout_terms: Mapped[float | None]
     holdout_counts: Mapped[bytes | None]
+    # A Flower app's journal: the message, and what the app had been told since its last one.
+    message: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    answers: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    plain_bytes: Mapped[Big | None]  # of the reply

@@ -31,7 +31,26 @@ class Assign:
 
 
 @dataclass(frozen=True)
-class Resend:
+class Enqueue:
+    """Record these messages of a Flower app. Each is sent when its device is free."""
+
+    job: str
+    assignments: tuple[Assignment, ...]
+
+
+@dataclass(frozen=True)
+class Summarise:
+    """Record what a Flower app's messages show of a round."""
+
+    job: str
+    round: int
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Send:
+    """One that is recorded already."""
+
     assignment: Assignment
 
 
@@ -100,7 +119,9 @@ Action = (
     Prepare
     | Adopt
     | Assign
-    | Resend
+    | Enqueue
+    | Summarise
+    | Send
     | Hurry
     | Keep
     | Settle

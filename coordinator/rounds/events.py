@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from coordinator.rounds.state import Device, Job, Rules
+from coordinator.rounds.state import Device, Job, Message, Rules
 from coordinator.states import JobCode, Outcome
 
 
@@ -155,6 +155,36 @@ class Evaluated:
     round: int
 
 
+@dataclass(frozen=True)
+class MessagesSent:
+    """By a Flower app. Each comes with its device."""
+
+    job: str
+    messages: tuple[tuple[str, Message], ...]
+
+
+@dataclass(frozen=True)
+class AppStarting:
+    """The device is still installing or importing the app."""
+
+    job: str
+    assignment: int
+
+
+@dataclass(frozen=True)
+class AppPolled:
+    job: str
+    in_vain: bool  # it keeps getting the same nodes, and sends them nothing
+
+
+@dataclass(frozen=True)
+class AppEnded:
+    job: str
+    rounds: int
+    failure: str = ""
+
+
+AppEvent = MessagesSent | AppStarting | AppPolled | AppEnded
 DeviceEvent = (
     Restarted
     | DeviceOnline
@@ -177,4 +207,4 @@ JobEvent = (
     | JobPlateaued
     | Evaluated
 )
-Event = Tick | DeviceEvent | JobAdded | JobEvent | UpdateArrived | AssignmentFailed
+Event = Tick | DeviceEvent | JobAdded | JobEvent | AppEvent | UpdateArrived | AssignmentFailed

@@ -1,12 +1,11 @@
 """Moves each job on as far as the present state allows."""
 
 import functools
-import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from coordinator.rounds import closing
+from coordinator.rounds import apps, closing
 from coordinator.rounds.actions import Adopt, Aggregate, Assign, Prepare, RecordScores
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.selection import cohort_size, select
@@ -20,13 +19,14 @@ from potluck.units import count, format_duration
 _SHORTEST_EXPIRY = 1800.0
 # A checkpoint is kept until it is evaluated, so training must not run ahead without bound.
 _EVALUATION_BACKLOG = 8
+_CHECK = "`coordinator submit --check` runs it here, and shows what it prints."
 _ELSEWHERE = "waiting for devices to finish their work for another job"
 
 
 class Planner:
-    def __init__(self, ledger: Ledger, first_assignment: int) -> None:
+    def __init__(self, ledger: Ledger, ids: Iterator[int]) -> None:
         self._ledger, self._fleet = ledger, ledger.fleet
-        self._ids = itertools.count(first_assignment)
+        self._ids = ids
         self._now = 0.0
         self._claims: dict[Worker, str] = {}
         # The use of the job that last began a round. None counts as less, so idling earns no credit.
@@ -40,10 +40,16 @@ class Planner:
         if self._fleet.expected:
             self._wake_at(self._fleet.expected_until)
         for job in list(self._ledger.jobs.values()):
-            self._expire(job)
+            self._run_app(job) if job.rules.app else self._expire(job)
         for job in sorted(self._ledger.jobs.values(), key=self._rank):
-            if job.state.active:
+            if job.state.active and not job.rules.app:
                 self._advance(job)
+
+    def _run_app(self, job: Job) -> None:
+        """It claims no devices. Its messages take their turn on each, beside other jobs' work."""
+        self._wake_at(apps.advance(self._ledger, job, self._now))
+        if job.state.active and not job.assignments:
+            self._fail_if_all_blame(job)
 
     def _rank(self, job: Job) -> tuple[bool, float]:
         """Rounds in progress go on. Then the job that has had least of the fleet has its turn."""
@@ -193,7 +199,7 @@ class Planner:
         if failed := bool(
             causes and all(record.declined for record in records) and not self._fleet.may_yet_work(job)
         ):
-            reason = f"{causes[0]}. `coordinator submit --check` runs it here, and shows what it prints."
+            reason = f"{causes[0]}. {apps.ADVICE if job.rules.app else _CHECK}"
             self._ledger.move(job, JobState.FAILED, reason, JobCode.SCRIPT_FAILED)
         return failed
 

@@ -1,7 +1,9 @@
 """The scheduler: an event and the time go in, and actions come out. It does no I/O."""
 
-from coordinator.rounds import closing, events
-from coordinator.rounds.actions import Action, Commit, Keep, Resend
+import itertools
+
+from coordinator.rounds import apps, closing, events
+from coordinator.rounds.actions import Action, Commit, Keep, Send
 from coordinator.rounds.fleet import RECOVERY_SECONDS
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.planner import Planner
@@ -15,7 +17,8 @@ _LONGEST_RETRY = 300.0
 class Scheduler:
     def __init__(self, first_assignment: int = 1) -> None:
         self._ledger = Ledger()
-        self._planner = Planner(self._ledger, first_assignment)
+        self._ids = itertools.count(first_assignment)
+        self._planner = Planner(self._ledger, self._ids)
         self.fleet, self.jobs, self.find = self._ledger.fleet, self._ledger.jobs, self._ledger.find
         self.view = View(self._ledger)
 
@@ -33,6 +36,9 @@ class Scheduler:
         elif isinstance(event, events.JobEvent):
             if event.job in self.jobs:
                 self._on_job(self.jobs[event.job], event, now)
+        elif isinstance(event, events.AppEvent):
+            if event.job in self.jobs:
+                apps.on_event(self._ledger, self.jobs[event.job], event, self._ids, now)
         elif not isinstance(event, events.Tick) and (assignment := self.find(event.assignment)):
             if assignment.received:
                 pass  # a repeated upload, or a failure that came after the update
@@ -40,7 +46,9 @@ class Scheduler:
                 self._receive(assignment, event, now)
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
-                self.jobs[assignment.job].record(assignment.worker).blames_job = event.blames_job
+                (job := self.jobs[assignment.job]).record(assignment.worker).blames_job = event.blames_job
+                if event.blames_job and assignment.message and assignment.message.is_work:
+                    job.fault = event.reason
         self._planner.plan(now)
         actions, self._ledger.actions = self._ledger.actions, []
         return actions
@@ -91,9 +99,11 @@ class Scheduler:
                 continue
             current = self.jobs[assignment.job].round
             if assignment.id in event.held:
-                assignment.hurried = False  # it may have missed being told
+                assignment.hurried = assignment.queued = False  # it may have missed being told
+            elif assignment.queued:
+                continue
             elif assignment.restored and current and assignment.id in current.cohort:
-                self._ledger.actions.append(Resend(assignment))
+                self._ledger.actions.append(Send(assignment))
             else:
                 self._ledger.settle(assignment, Outcome.LOST, "the device came back without it")
 
@@ -101,6 +111,8 @@ class Scheduler:
         if job.id in self.jobs:
             return
         self.jobs[job.id] = job
+        if job.rules.app:
+            return
         cohort = {a.id: a.worker for a in job.assignments.values() if a.round > job.committed}
         if cohort:
             job.round = Round(now, now + closing.time_allowed(job), cohort)
@@ -140,6 +152,10 @@ class Scheduler:
                 job.unscored.discard(event.round)
 
     def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
+        if job.rules.app:
+            job.excused = job.excused if job.state.active else now
+            self._ledger.move(job, JobState.RUNNING if job.answered or job.assignments else JobState.QUEUED)
+            return
         job.rounds, job.plateau = event.total_rounds or job.rounds, None
         if event.more_rounds is None:
             job.target = job.rounds
@@ -160,7 +176,7 @@ class Scheduler:
             assignment.speed = event.trained / max(took - event.download_seconds, 0.05 * took, 1e-3)
         # An update that arrives while a round is being combined belongs to the round after it.
         late = job.committed + 1 + bool(job.aggregating) - assignment.round
-        if late > job.rules.max_staleness and job.prepared:
+        if late > job.rules.max_staleness and job.prepared and not job.rules.app:
             self._learn(job, assignment)  # so that its next share is one that it can finish
             self._ledger.settle(assignment, Outcome.EXPIRED, f"it came {late} rounds late")
             return

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,6 +58,8 @@ class Rules:
     holdout: bool = False
     # An owner's script. A device gives its first model, as the one assignment of round 0.
     own_code: bool = False
+    # A Flower app, which decides itself who gets what, and when a round ends.
+    app: bool = False
 
     @property
     def min_devices(self) -> int:
@@ -65,6 +68,31 @@ class Rules:
     @property
     def max_staleness(self) -> int:
         return 0 if self.equal_work else self.round.max_staleness
+
+
+@dataclass(frozen=True)
+class Message:
+    """Of a Flower app, to one device."""
+
+    node: int
+    round: int
+    type: str
+    group: str
+    ttl: float
+    partition: int
+    partitions: int
+    fingerprint: str  # of its content, as the app gave it
+    blobs: Sequence[tuple[str, int]]  # its content, then the links that build its model; each with its size
+    plain: int  # its size with no compression
+    lossy: bool
+
+    @property
+    def category(self) -> str:
+        return self.type.partition(".")[0]
+
+    @property
+    def is_work(self) -> bool:
+        return self.category in ("train", "query")
 
 
 @dataclass
@@ -83,6 +111,10 @@ class Assignment:
     speed: float | None = None
     loss: float | None = None
     scored: bool = True  # a script need not score
+    message: Message | None = None
+    queued: bool = False  # a message that waits for the device to answer an earlier one
+    excused: float = -math.inf  # until then, its device was starting the app
+    lost_at: float = math.inf  # unless its device is back by then
 
 
 @dataclass
@@ -135,6 +167,11 @@ class Job:
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
     struck: dict[str, Worker] = field(default_factory=dict)  # likewise: each device's first worker at fault
+
+    # Of a Flower app.
+    answered: bool = False  # some device has done its work
+    fault: str = ""  # how its code last failed at that
+    wants_nodes: bool = False
 
     @property
     def at_target(self) -> bool:

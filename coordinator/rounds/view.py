@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
+from coordinator.rounds import apps
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.state import Assignment, Device, Job, Worker
 from coordinator.states import JobCode
@@ -24,6 +25,9 @@ class View:
         """The assignment, if it is that device's and its update has yet to arrive."""
         found = self.assignment(number)
         return found if found and found.worker.device == device and not found.received else None
+
+    def nodes(self, job: Job) -> list[str] | None:
+        return apps.nodes(job, self._fleet)
 
     def devices_in_use(self) -> set[str]:
         working = {a.worker.device for job in self.jobs.values() for a in job.assignments.values()}

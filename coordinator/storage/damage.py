@@ -27,6 +27,10 @@ _KINDS = {
     "delta": "the delta",
     "update": "an update",
     "logged": "an update",
+    "message": "a message",
+    "reply": "a device's reply",
+    "files": "the archive of the files",
+    "log": "the output",
 }
 _OF_STATES, _OF_STEPS = ("master", "published", "strategy_state"), ("delta", "logged")
 
@@ -66,6 +70,8 @@ def _damage(use: Use, store: str) -> Damage:
     earlier = use.round is not None and use.round < use.whole + (use.kind in _OF_STEPS)
     if job.state == JobState.CANCELLED or use.kind == "update":
         harm = Harm.NONE
+    elif use.kind in ("files", "log"):
+        harm = Harm.LOSS
     elif earlier:
         harm = Harm.LOSS if use.kind in ("master", "strategy_state", "logged") else Harm.NONE
     elif use.kind == "weights" and job.layout:  # the first model has been built from them

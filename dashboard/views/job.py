@@ -15,6 +15,7 @@ from dashboard.download import download_button
 from dashboard.live import Live, ago, job_options, live_page
 from dashboard.markup import ABSENT, Markup, shown
 from dashboard.timeline import MOST_BARS, bars_of, draw_timeline
+from potluck.job.flower_app import is_app
 from potluck.units import count, format_duration, format_size
 
 _RECENT = 6
@@ -43,9 +44,8 @@ def page(live: Live) -> None:
             if job.settings["data"]
             else "its own data"
         )
-        markup.headline(
-            job.name, live.job_state(job), f"{model} · {strategy} · {data} · submitted {ago(job.created_at)}"
-        )
+        kind = "a Flower app" if is_app(job.settings) else f"{model} · {strategy} · {data}"
+        markup.headline(job.name, live.job_state(job), f"{kind} · submitted {ago(job.created_at)}")
     with right:
         download_button(live, job)
     recent = live.registry.rounds.since(job.id, job.committed - _RECENT + 1)
@@ -61,7 +61,9 @@ def _situation(live: Live, job: JobRow) -> None:
     reason = (
         (news.get("reason") if state.active else job.reason) or job.reason or "waiting for the coordinator"
     )
-    waits = state == JobState.PAUSED or (state.active and news.get("code") == JobCode.WAITING)
+    waits = state == JobState.PAUSED or (
+        state.active and news.get("code") in (JobCode.WAITING, JobCode.APP_WAITING)
+    )
     tone = "bad" if state == JobState.FAILED else "warn" if waits else "busy" if state.active else "plain"
     lines: list[str] = [reason[0].upper() + reason[1:], *news.get("left_out", [])[:3]]
     if verdict := diagnosis(job, live.registry.rounds.best(job.id), live.registry):
@@ -152,6 +154,7 @@ def _learning(live: Live, job: JobRow) -> None:
             "test": [(p, p.test_loss) for p in curve],
         }
         band = [(points[s.round], s.lowest_loss, s.highest_loss) for s in spread if s.round in points]
+        band = [entry for entry in band if entry[0].train_loss is not None]
         drawn = {name: line for name, line in lines.items() if any(value is not None for _, value in line)}
         charts.curves(axis, drawn, [charts.BLUE, charts.ORANGE], "loss", band)
     if scored:

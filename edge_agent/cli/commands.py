@@ -20,7 +20,14 @@ from edge_agent.data.site_cache import parse_cache
 from edge_agent.home import AgentHome
 from edge_agent.link.short_calls import call_briefly
 from edge_agent.machine.limits import parse_hours
-from edge_agent.settings import Amendment, Settings, parse_accelerators, parse_data, parse_exports
+from edge_agent.settings import (
+    Amendment,
+    Settings,
+    parse_accelerators,
+    parse_data,
+    parse_exports,
+    parse_node_config,
+)
 from potluck.data.options import Options
 from potluck.errors import Code, PotluckError
 from potluck.garbage import lasting_imports
@@ -90,6 +97,9 @@ def join(
         envvar="POTLUCK_ALLOW_UNSANDBOXED_CODE",
         help="Run them even with no sandbox, or with the network. They can then do all that you can.",
     ),
+    node_config: Optional[str] = setting(
+        "node-config", None, "For Flower apps: 'KEY=VALUE ...', or none. They may read the paths in it."
+    ),
     data_cache: Optional[str] = setting(
         "data-cache", None, 'The URL of a cache that this site\'s devices share, or "none".'
     ),
@@ -130,6 +140,7 @@ def join(
         "allow_owner_code": allow_owner_code,
         # Withdrawing the lesser consent withdraws the greater.
         "allow_unsandboxed_code": False if allow_owner_code is False else allow_unsandboxed_code,
+        "node_config": None if node_config is None else parse_node_config([node_config]),
         "data_cache": parse_cache(data_cache) if data_cache else None,
         "ephemeral": ephemeral,
     }

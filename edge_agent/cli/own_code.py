@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import time
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from edge_agent.code_records import Record, records_in
 from edge_agent.home import AgentHome
 from potluck.data.archives import members, unpack
 from potluck.errors import PotluckError
-from potluck.terminal import out, print_json
+from potluck.terminal import out, print_json, print_output
 from potluck.text import printable, suggest
 from potluck.units import format_size
 
@@ -19,11 +18,7 @@ _NONE = "no script of the owner's has run on this device."
 
 
 def print_log(home: AgentHome, job: str | None) -> None:
-    text = b"".join(path.read_bytes() for path in _chosen(home, job).logs if path.exists())
-    for line in text.decode(errors="replace").replace("\r\n", "\n").split("\n"):
-        # As a terminal would show a progress bar, but with nothing that could drive one.
-        last = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line).rpartition("\r")[2].expandtabs()
-        out.print(printable(f"|{last}", 10_000)[1:])
+    print_output(b"".join(path.read_bytes() for path in _chosen(home, job).logs if path.exists()))
 
 
 def print_code(home: AgentHome, job: str | None, output: Path | None, as_json: bool) -> None:

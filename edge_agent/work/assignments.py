@@ -99,7 +99,13 @@ class Assignments:
         header = await asyncio.get_running_loop().run_in_executor(
             None, self._outbox.seal, assignment.id, report
         )
-        if not assignment.round:
+        if assignment.HasField("message"):
+            log.info(
+                "%s: answered a message (%s) in %s; the reply is %s",
+                *(work.title, printable(assignment.message.type, 60), format_duration(report.train_seconds)),
+                format_size(header.update.size),
+            )
+        elif not assignment.round:
             log.info("%s: the script has built the first model", work.title)
         elif assignment.evaluate_only:
             log.info(

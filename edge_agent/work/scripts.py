@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from pathlib import Path
 from typing import Iterator
 
@@ -11,9 +12,11 @@ from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.home import CONTENTS, AgentHome
 from edge_agent.link.transfers import Transfers
+from edge_agent.settings import paths_in
 from potluck.errors import Code, PotluckError
 from potluck.files import LEFTOVER, delete_named_like
 from potluck.job.code import LARGEST_BUNDLE, Shipped
+from potluck.job.flower_app import Config
 from potluck.job.recipe import CodeRecipe
 from potluck.units import format_size
 from protos.v1.device_pb2 import Assignment, Blob
@@ -21,8 +24,8 @@ from protos.v1.worker_pb2 import Places
 
 
 class Scripts:
-    def __init__(self, home: AgentHome, cache: Cache, data: LocalData) -> None:
-        self._home, self._cache, self._data = home, cache, data
+    def __init__(self, home: AgentHome, cache: Cache, data: LocalData, node_config: Config) -> None:
+        self._home, self._cache, self._data, self._node_config = home, cache, data, node_config
         self._running, self._environments = home.cache / "running", home.cache / "environments"
         with contextlib.suppress(OSError):  # on Windows, a script that has yet to end holds its folder
             delete_named_like(self._environments, LEFTOVER)
@@ -43,13 +46,15 @@ class Scripts:
         if recipe.bundle.size > 2 * LARGEST_BUNDLE:
             raise PotluckError("the job's code is past the limit. Upgrade Potluck.", Code.NEEDS_UPGRADE)
         bundle = await self._cache.fetch(_blob(recipe.bundle), transfers)
-        data = self._data.named(recipe.local) if recipe.local else []
+        names = [recipe.local] if recipe.local else self._data.sources if recipe.app else []
+        data = [path for name in names for path in self._data.named(name)]
+        data += paths_in(self._node_config).values() if recipe.app else ()
         if any(
             path.resolve() in (self._home.key_file.resolve(), *self._home.key_file.resolve().parents)
             for path in data
         ):
             raise PotluckError(
-                f"--data {recipe.local} holds the agent's key, which no script may see. Offer less.",
+                "the data that is offered holds the agent's key, which no script may see. Offer less.",
                 Code.UNREADABLE_DATA,
             )
         if recipe.data:
@@ -71,6 +76,7 @@ class Scripts:
             slot=assignment.slot,
             scratch_bytes=self._cache.limit // 2,
             rounds=assignment.rounds,
+            node_config=json.dumps(self._node_config),
         )
 
 

@@ -54,6 +54,7 @@ class Work:
     done: float = 0.0
     total: float = 0.0
     begun: bool = False  # the downloads are over
+    starting: bool = False  # the owner's code is being installed or imported
     hurried: bool = False
     loss: float | None = None
     started: float = field(default_factory=time.monotonic)
@@ -167,7 +168,9 @@ class Slot:
                 load.model.script = str(bundle)
                 load.places.CopyFrom(places)
                 work.begin("starting the script")
+                work.starting = True
                 replica = (await self.worker.call(WorkerRequest(load=load))).replica
+                work.starting = False
             else:
                 listed = await self._shards(assignment, transfers)
                 shards = [shard.blob for shard in listed]
@@ -180,7 +183,9 @@ class Slot:
                 self._cache.make_room(absent)
                 work.begin("downloading data", absent)
                 await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
-            if assignment.model_hash:  # or it is this device that gives the first model
+            if assignment.HasField("message"):
+                await self._fetch_message(task, replica.hash, work, transfers, in_use)
+            elif assignment.model_hash:  # or it is this device that gives the first model
                 await self._catch_up(assignment, replica, work, transfers, folder)
             work.begun, waited = True, time.monotonic() - work.started
             work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
@@ -189,6 +194,22 @@ class Slot:
             # The worker is about to write a residual, which is no larger than the replica.
             self._cache.make_room(_replica_size(folder) if recipe.keep_residual else 0)
             return report
+
+    async def _fetch_message(
+        self, task: Train, have: bytes, work: Work, transfers: Transfers, in_use: contextlib.ExitStack
+    ) -> None:
+        """A Flower app's. The links of its model stay in the cache, for when the app starts again."""
+        message = task.assignment.message
+        links = [message.link] if message.link.sha256 not in (b"", have) else []
+        if links and message.previous not in (b"", have):
+            plan = await transfers.catch_up(None, have)
+            links = [*[plan.snapshot] * plan.HasField("snapshot"), *plan.deltas]
+        blobs = [message.content, *links]
+        in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, blobs)]))
+        self._cache.make_room(absent := sum(b.size for b, path in zip(blobs, paths) if not path.exists()))
+        work.begin("downloading the message", absent)
+        await _together(self._cache.fetch(blob, transfers) for blob in blobs)
+        task.content, task.links[:] = str(paths[0]), [*map(str, paths[1:])]
 
     async def _run(self, task: Train, work: Work) -> Report:
         def on_progress(progress: Progress) -> None:

@@ -12,8 +12,9 @@ from typing import SupportsFloat
 import torch
 
 from edge_agent.worker.accelerator import choose_accelerator
+from edge_agent.worker.app_trainer import AppTrainer
 from edge_agent.worker.model_trainer import ModelTrainer
-from edge_agent.worker.script_trainer import ScriptTrainer, start_script
+from edge_agent.worker.script_trainer import ScriptTrainer, start_code
 from edge_agent.worker.self_tests import SELF_TESTS
 from edge_agent.worker.trainer import Trainer
 from potluck.allocator import give_back_freed_memory
@@ -35,8 +36,10 @@ class Requests:
     def __init__(self, parent: Parent) -> None:
         self._parent, self._probed = parent, Probe()
         self._engines = Engines(torch.device("cpu"))
-        self._jobs: dict[str, tuple[Load, Trainer]] = {}  # by folder; the last is the one at work
-        self._trainer: Trainer | None = None
+        self._jobs: dict[
+            str, tuple[Load, Trainer | AppTrainer]
+        ] = {}  # by folder; the last is the one at work
+        self._trainer: Trainer | AppTrainer | None = None
         self._reported_at = 0.0
 
     def handle(self, request: WorkerRequest) -> WorkerReply:
@@ -53,6 +56,10 @@ class Requests:
             self._load(request.load)
         if self._trainer is None:
             raise RuntimeError("the worker process was restarted in the middle of an assignment")
+        if isinstance(self._trainer, AppTrainer):
+            if request.HasField("train"):
+                return WorkerReply(report=self._trainer.run(request.train))
+            return WorkerReply(replica=self._trainer.described)
         if request.HasField("train"):
             claim(self._engines.device, self._engines.memory_limit)  # what is free changes with time
             reply = WorkerReply(report=self._trainer.run(request.train, self._go_on))
@@ -66,7 +73,7 @@ class Requests:
         return WorkerReply(replica=self._trainer.replica.described)
 
     def finish(self) -> None:
-        if self._trainer:
+        if isinstance(self._trainer, Trainer):
             # The round does not depend on these files, and what disk or memory is short now will be
             # reported by the next assignment. torch raises RuntimeError when it gets no memory.
             with contextlib.suppress(OSError, MemoryError, RuntimeError):
@@ -80,13 +87,13 @@ class Requests:
     def _load(self, load: Load) -> None:
         self._trainer = None
         before, kept = self._jobs.get(load.folder, (None, None))
-        if isinstance(kept, ScriptTrainer) and isinstance(
+        if isinstance(kept, (ScriptTrainer, AppTrainer)) and isinstance(
             recipe := parse_recipe(load.model.recipe), CodeRecipe
         ):
             try:
                 kept.load(recipe, load)
             finally:  # it was built for a first model that the job has not taken
-                if recipe.outline and kept.layout != layout_of(recipe.outline):
+                if isinstance(kept, Trainer) and recipe.outline and kept.layout != layout_of(recipe.outline):
                     self._unload([load.folder])
         elif before != load:
             self._unload([load.folder])
@@ -96,12 +103,12 @@ class Requests:
         self._jobs[load.folder] = self._jobs.pop(load.folder)
         self._trainer = self._jobs[load.folder][1]
 
-    def _open(self, load: Load) -> Trainer:
+    def _open(self, load: Load) -> Trainer | AppTrainer:
         if isinstance(recipe := parse_recipe(load.model.recipe), CodeRecipe):
             start = functools.partial(
-                start_script, probe=self._probed, abandoned=lambda: self._parent.abandoned
+                start_code, probe=self._probed, abandoned=lambda: self._parent.abandoned
             )
-            return ScriptTrainer(recipe, load, start)
+            return (AppTrainer if recipe.app else ScriptTrainer)(recipe, load, start)
         return ModelTrainer(recipe, self._engines.open(load.model), Path(load.folder))
 
     def _make_room(self) -> None:
@@ -140,10 +147,11 @@ class Requests:
         return not self._parent.interrupted
 
 
-def _put_away(trainer: Trainer) -> None:
+def _put_away(trainer: Trainer | AppTrainer) -> None:
     trainer.close()
-    with contextlib.suppress(OSError):
-        trainer.save()
+    if isinstance(trainer, Trainer):
+        with contextlib.suppress(OSError):
+            trainer.save()
 
 
 def _share_in_use(device: torch.device) -> float:

@@ -27,7 +27,7 @@ from protos.v1.device_pb2 import Report
 from protos.v1.worker_pb2 import Export, Load, Places, Probe, Train
 
 
-def start_script(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callable[[], bool]) -> Script:
+def start_code(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callable[[], bool]) -> Process:
     places, record = load.places, Record(Path(load.places.record))
     sandbox, data = sandbox_for(recipe.code, load.model.trust), [*map(Path, places.data)]
     place = prepare(recipe, Path(load.model.script), data, Path(places.running), Path(places.environments))
@@ -37,11 +37,12 @@ def start_script(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callab
         record.log(
             f"-- {time.strftime('%Y-%m-%d %H:%M:%S')}: started in {sandbox or 'no sandbox'}\n".encode()
         )
-    return Script(recipe, Process(recipe, place, machine, places.rounds, record.log, abandoned))
+    host = "potluck.flower.client" if recipe.app else ""
+    return Process(recipe, place, machine, places.rounds, record.log, abandoned, host)
 
 
 class ScriptTrainer(Trainer):
-    def __init__(self, recipe: CodeRecipe, load: Load, start: Callable[[CodeRecipe, Load], Script]) -> None:
+    def __init__(self, recipe: CodeRecipe, load: Load, start: Callable[[CodeRecipe, Load], Process]) -> None:
         self._start = start
         self._script: Script | None = None
         self._places = Places()
@@ -68,7 +69,7 @@ class ScriptTrainer(Trainer):
             if not (self._script and self._script.process.running and load.places == self._places):
                 self.close()
                 self._places = load.places
-                self._script = self._start(recipe, load)
+                self._script = Script(recipe, self._start(recipe, load))
             if recipe.outline:
                 outlines.require_same(recipe.outline, self._script.outline)
         except BaseException:

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from typing_extensions import Annotated
 
 from potluck.frozen import Frozen
+from potluck.job.flower_app import PROJECT_FILE
 from potluck.job.quantities import Duration
 from potluck.text import printable
 
@@ -41,13 +42,24 @@ class CodeSpec(Frozen):
 
     @property
     def features(self) -> frozenset[str]:
-        return frozenset(["owner-code", "owner-code-network" if self.network else "owner-code-sandbox"])
+        reach = "owner-code-network" if self.network else "owner-code-sandbox"
+        return frozenset(["owner-code", reach, *["python-for-flower"] * self.is_app])
+
+    @property
+    def is_app(self) -> bool:
+        """A Flower app, and not a script."""
+        return self.script == PROJECT_FILE
 
     @field_validator("run")
     @classmethod
     def _python_file(cls, run: str) -> str:
+        if PureWindowsPath(run).name == PROJECT_FILE:
+            return run
         if not run.lower().endswith(".py") or re.search(r"^python[\d.]* |\.py ", run):
-            raise ValueError('give the path of a .py file, and nothing else. Its arguments go in "args".')
+            raise ValueError(
+                f"give the path of a .py file or of a Flower app's {PROJECT_FILE}, and nothing else. "
+                'A script\'s arguments go in "args".'
+            )
         return run
 
     @field_validator("requirements")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
 from typing import Collection
 
 from potluck.job.model_names import is_within
@@ -12,6 +13,7 @@ _LACKS = {
     "owner-code": "not started with `--allow-owner-code`",
     "owner-code-sandbox": "without a sandbox for scripts, and not started with `--allow-unsandboxed-code`",
     "owner-code-network": "not started with `--allow-unsandboxed-code`, which [code] network needs",
+    "python-for-flower": "on a Python older than 3.11, which is too old for Flower",
     "torchscript": "without a sandbox for TorchScript (see `edge-agent doctor` there)",
     "torchvision": "without torchvision (pip install 'potluck-train[vision]' there)",
     "hf": "without transformers and peft (pip install 'potluck-train[hf]' there)",
@@ -19,7 +21,8 @@ _LACKS = {
 
 
 def installed_features() -> list[str]:
-    return [name for name, needs in _LIBRARIES.items() if all(map(importlib.util.find_spec, needs))]
+    found = [name for name, needs in _LIBRARIES.items() if all(map(importlib.util.find_spec, needs))]
+    return found + ["python-for-flower"] * (sys.version_info >= (3, 11))
 
 
 def lack(needed: Collection[str], present: Collection[str]) -> str | None:

@@ -29,13 +29,17 @@ def read_job_file(path: Path) -> JobSpec:
 
 
 def read_settings(path: Path) -> dict[str, object]:
+    return {"name": path.stem.strip()[:100] or "job", **read_toml(path)}
+
+
+def read_toml(path: Path) -> dict[str, object]:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
         if len(content) > LARGEST_FILE:
             raise PotluckError(f"a job file takes at most {format_size(LARGEST_FILE)}. Give {_WANTED}.")
         check_shape(settings := _parse(decode_text(content, "job file", _WANTED)))
-        return {"name": path.stem.strip()[:100] or "job", **settings}
+        return settings
     except OSError as error:
         raise PotluckError(f"cannot read the job file {path}: {first_line(error)}. Check the path.") from None
     except PotluckError as error:

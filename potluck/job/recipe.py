@@ -17,6 +17,7 @@ from potluck.inputs.table import TableInputs
 from potluck.inputs.targets import Targets
 from potluck.inputs.text import DocumentInputs, TextInputs
 from potluck.job.code import CodeSpec, Outline, Shipped
+from potluck.job.flower_app import App
 from potluck.job.spec import CompressionSpec, ModelSpec, Training
 from potluck.tasks import NAMES, Task, task_named
 
@@ -78,6 +79,7 @@ class CodeRecipe(Frozen):
     shard_count: int
     keep_residual: bool = True
     outline: Optional[Outline] = None  # once a device has sent the first model
+    app: Optional[App] = None
 
     @property
     def served(self) -> bool:

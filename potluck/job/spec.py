@@ -30,6 +30,7 @@ FILE_KEYS = {
     "weights": "[model] weights",
     "code": "[code] run",
 }
+DEFAULT_ROUNDS = 10
 _ONE_MODEL = 'give exactly one of "name" and "file" (TorchScript).'
 _ONE_DATA = 'give exactly one of "train" (served to the devices) and "local" (their own).'
 # A script does its own reading, training and scoring, so of these tables it takes only these keys.
@@ -38,6 +39,15 @@ _BESIDE_CODE = {
     "data": {"train", "local"},
     "train": {"local_seconds"},
     "evaluate": {"metric", "goal", "patience"},
+}
+# A Flower app also has its own strategy, rounds and deadlines.
+_BESIDE_AN_APP: dict[str, set[str]] = {
+    "model": set(),
+    "data": {"local"},
+    "train": set(),
+    "round": {"min_devices"},
+    "strategy": set(),
+    "evaluate": set(),
 }
 _LOWER_IS_BETTER = ("loss", "err", "mse", "mae", "mape", "perplexity")
 
@@ -248,7 +258,7 @@ class PrivacySpec(Frozen):
 
 class JobSpec(Frozen):
     name: str = Field(default="job", min_length=1, max_length=100)
-    rounds: Count = 10
+    rounds: Count = DEFAULT_ROUNDS
     seed: int = Field(default=0, ge=0, lt=2**63)
     task: Optional[str] = None
     model: ModelSpec
@@ -260,6 +270,10 @@ class JobSpec(Frozen):
     evaluate: EvaluateSpec = EvaluateSpec()
     privacy: Optional[PrivacySpec] = None
     code: Optional[CodeSpec] = None
+
+    @property
+    def is_app(self) -> bool:
+        return bool(self.code and self.code.is_app)
 
     @property
     def files(self) -> dict[str, str]:
@@ -284,7 +298,7 @@ class JobSpec(Frozen):
         if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
             raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
         if self.code:
-            return self._fit_for_code()
+            return self._fit_for_app(self.code) if self.code.is_app else self._fit_for_code()
         if not (self.model.name or self.model.file):
             raise ValueError(f"[model]: {_ONE_MODEL}")
         if not (self.data.train or self.data.local):
@@ -321,14 +335,26 @@ class JobSpec(Frozen):
             )
         return self
 
-    def _fit_for_code(self) -> JobSpec:
-        unused = ["task"] * bool(self.task) + [
+    def _keys_beyond(self, used: dict[str, set[str]]) -> list[str]:
+        return ["task"] * bool(self.task) + [
             f"[{table}] {key}"
-            for table, keys in _BESIDE_CODE.items()
+            for table, keys in used.items()
             for key in getattr(self, table).model_dump(exclude_defaults=True)
             if key not in keys
         ]
+
+    def _fit_for_app(self, code: CodeSpec) -> JobSpec:
+        unused = self._keys_beyond(_BESIDE_AN_APP) + ["[privacy]"] * bool(self.privacy)
+        unused += ["[code] args"] * bool(code.args) + ["rounds"] * (self.rounds != DEFAULT_ROUNDS)
         if unused:
+            raise ValueError(
+                f"{unused[0]} has no effect on a Flower app. Set what the app reads in [code] config, "
+                "and remove it here."
+            )
+        return self
+
+    def _fit_for_code(self) -> JobSpec:
+        if unused := self._keys_beyond(_BESIDE_CODE):
             scores = "test" in unused[0] or "evaluate" in unused[0]
             advice = "Score with round.score in the script" if scores else "Pass it in [code] config or args"
             raise ValueError(f"{unused[0]} has no effect beside [code]. {advice}, and remove it here.")

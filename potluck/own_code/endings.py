@@ -15,15 +15,19 @@ MISTAKES: dict[str, str] = {
     Code.SCRIPT_CHANGED_MODEL: "the script changed its model's shapes after potluck.rounds began",
     Code.SCRIPT_CHANGED_FROZEN: "the script changed a tensor that was frozen when potluck.rounds began",
 }
+_WAYS_OUT = (
+    ", since its sandbox has no network. Have it read data that volunteers offer with --data, or set "
+    "[code] network = true in a job file, which needs --allow-unsandboxed-code wherever it runs"
+)
 
 
 def plain_name(exception: str) -> str:
     return exception if re.fullmatch(r"\w{1,60}", exception, re.ASCII) else "an exception"
 
 
-def describe_raise(exception: str, files: Sequence[str], place: int, line: int) -> str:
+def describe_raise(code: str, exception: str, files: Sequence[str], place: int, line: int) -> str:
     where = f" at {printable(files[place], 100)}:{line}" if 0 <= place < len(files) else ""
-    return f"the script raised {plain_name(exception)}{where}"
+    return f"the script raised {plain_name(exception)}{where}{_WAYS_OUT * (code == Code.SCRIPT_OFFLINE)}"
 
 
 def describe_exit(status: int, in_rounds: bool) -> str:

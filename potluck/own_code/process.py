@@ -43,8 +43,10 @@ class Process:
         rounds: int,
         on_output: Callable[[bytes], None],
         abandoned: Callable[[], bool],
+        host: str = "",
     ) -> None:
-        self._files, self.in_rounds = recipe.files, False
+        """`host` is a module of ours that loads the code, if that is no script."""
+        self._files, self.in_rounds = recipe.files, bool(recipe.app)
         readable = [*kinds.readable(), *map(str, place.readable)]
         confinement = Confinement(
             machine.sandbox, readable, kinds.gpu_nodes(), str(place.scratch), recipe.code.network
@@ -74,19 +76,20 @@ class Process:
                 gpu_memory=machine.gpu_memory,
                 job_seed=recipe.seed,
                 rounds=rounds,
+                host=host,
             )
 
     @property
     def running(self) -> bool:
         return self._popen.poll() is None
 
-    def receive(self) -> dict[str, Any]:
-        message = self.channel.receive(_LONGEST_MESSAGE)[0]
+    def receive(self, most: int = _LONGEST_MESSAGE) -> tuple[dict[str, Any], bytes]:
+        message, content = self.channel.receive(most)
         if message["kind"] == "raised":
-            raise self._raised(message)
+            raise self.error_in(message)
         if message["kind"] == "exited":
             raise self._exited(int(message["status"]) % 256)
-        return message
+        return message, content
 
     @contextlib.contextmanager
     def talking(self) -> Iterator[None]:
@@ -135,12 +138,13 @@ class Process:
     def _exited(self, status: int) -> PotluckError:
         return PotluckError(describe_exit(status, self.in_rounds), Code.SCRIPT_EXITED, status, self.in_rounds)
 
-    def _raised(self, message: dict[str, Any]) -> PotluckError:
+    def error_in(self, message: dict[str, Any]) -> PotluckError:
         if (code := Code(message["code"])) in MISTAKES:
             return PotluckError(MISTAKES[code], code)
         place = self._files.index(message["file"]) if message["file"] in self._files else -1
         line, name = int(message["line"]) % 2**31, str(message["exception"])
-        error = PotluckError(describe_raise(name, self._files, place, line), Code.SCRIPT_RAISED, place, line)
+        code = code if code == Code.SCRIPT_OFFLINE else Code.SCRIPT_RAISED
+        error = PotluckError(describe_raise(code, name, self._files, place, line), code, place, line)
         error.exception = plain_name(name)
         return error
 
@@ -167,4 +171,5 @@ def _variables(place: Workplace, machine: Machine, network: bool) -> dict[str, s
         "PYTHONIOENCODING": "utf-8",
         "HF_HUB_OFFLINE": str(int(not network)),
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        "FLWR_TELEMETRY_ENABLED": "0",
     }

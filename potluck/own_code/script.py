@@ -35,7 +35,7 @@ class Script:
         self._recipe, self.process = recipe, process
         self.rounds_done, self._whole_polls, self._has_scored = 0, 0, False
         with process.talking():
-            self.outline = Outline.model_validate(process.receive()["outline"])
+            self.outline = Outline.model_validate(process.receive()[0]["outline"])
             self.layout = layout_of(self.outline)
             if sum(math.prod(tensor.shape) for tensor in self.outline.tensors.values()) > memory_limit() / 16:
                 raise PotluckError("the model does not fit in memory", Code.OUT_OF_MEMORY)
@@ -83,7 +83,7 @@ class Script:
         added = {} if self._has_scored or not self.rounds_done else residual
         self._write("round", {**weights, **local}, added, **self._order(assignment))
         report, started, seconds = Report(), time.monotonic(), self._recipe.local_seconds
-        while (message := self.process.receive())["kind"] != "report":
+        while (message := self.process.receive()[0])["kind"] != "report":
             if message["kind"] == "score":
                 self._has_scored, added = True, residual
                 report.holdout.samples = message["samples"]

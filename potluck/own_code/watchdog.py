@@ -27,6 +27,7 @@ class Limits(NamedTuple):
     seconds: float  # with no sign of progress
     memory: int
     scratch: int
+    may_idle: bool = False
 
 
 def limits_for(recipe: CodeRecipe, scratch: int) -> Limits:
@@ -113,7 +114,7 @@ class Watchdog:
         self._wanted_at = self._wanted_at if self._abandoned() else now
         if now - self._wanted_at > _GRACE_SECONDS:
             return PassingError("the script's work is no longer wanted")
-        if now - self._busy_at > _IDLE_SECONDS:
+        if now - self._busy_at > _IDLE_SECONDS and not limits.may_idle:
             text = f"the script hung: it did nothing for {format_duration(_IDLE_SECONDS)}"
             return PotluckError(text, Code.SCRIPT_HUNG, round(_IDLE_SECONDS), 1)
         if now - self._progress_at > limits.seconds:

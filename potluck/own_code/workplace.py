@@ -48,7 +48,9 @@ def prepare(
     unpack(bundle, place.scratch)
     for name in ("tmp", "home"):
         (place.scratch / name).mkdir()
-    if data:
+    if recipe.app:  # which finds its data by its node's config
+        place.outside.extend(path.resolve() for path in data)
+    elif data:
         found = _served(recipe.data, data[0], given / "data") if recipe.data else _offered(data, given, place)
         place.variables[data_path.VARIABLE] = str(found)
     for model, commit in recipe.commits.items():
@@ -76,8 +78,10 @@ def _offered(paths: Sequence[Path], given: Path, place: Workplace) -> Path:
     if len(paths) == 1:
         return real[0] if real[0].name == paths[0].name else _link(real[0], given / "data" / paths[0].name)
     top = Path(os.path.commonpath(paths))
+    named = set(paths)
     for path, target in zip(paths, real):
-        _link(target, given / "data" / path.relative_to(top))
+        if named.isdisjoint(path.parents):  # or the link would be made among the volunteer's files
+            _link(target, given / "data" / path.relative_to(top))
     return given / "data"
 
 

@@ -188,7 +188,7 @@ class Description(_message.Message):
     def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., survey: _Optional[str] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("resting", "temperature", "losses")
+    __slots__ = ("resting", "temperature", "losses", "starting")
     class LossesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -199,10 +199,12 @@ class Heartbeat(_message.Message):
     RESTING_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
+    STARTING_FIELD_NUMBER: _ClassVar[int]
     resting: str
     temperature: float
     losses: _containers.ScalarMap[int, float]
-    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ...) -> None: ...
+    starting: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ..., starting: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("assignment", "kind", "code", "numbers", "exception")
@@ -253,7 +255,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ..., mid_round: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds", "delta")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds", "delta", "message")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -279,6 +281,7 @@ class Assignment(_message.Message):
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
     id: int
     job: str
     job_name: str
@@ -297,7 +300,32 @@ class Assignment(_message.Message):
     script: Blob
     rounds: int
     delta: Blob
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+    message: AppMessage
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ..., message: _Optional[_Union[AppMessage, _Mapping]] = ...) -> None: ...
+
+class AppMessage(_message.Message):
+    __slots__ = ("content", "type", "group", "ttl", "node", "partition", "partitions", "lossy", "link", "previous")
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    LOSSY_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    content: Blob
+    type: str
+    group: str
+    ttl: float
+    node: int
+    partition: int
+    partitions: int
+    lossy: bool
+    link: Blob
+    previous: bytes
+    def __init__(self, content: _Optional[_Union[Blob, _Mapping]] = ..., type: _Optional[str] = ..., group: _Optional[str] = ..., ttl: _Optional[float] = ..., node: _Optional[int] = ..., partition: _Optional[int] = ..., partitions: _Optional[int] = ..., lossy: bool = ..., link: _Optional[_Union[Blob, _Mapping]] = ..., previous: _Optional[bytes] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ("job",)
@@ -402,7 +430,7 @@ class UploadReply(_message.Message):
     def __init__(self) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("samples", "trained", "steps", "completed", "train_loss", "download_seconds", "train_seconds", "model_hash", "holdout")
+    __slots__ = ("samples", "trained", "steps", "completed", "train_loss", "download_seconds", "train_seconds", "model_hash", "holdout", "plain_bytes")
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     TRAINED_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -412,6 +440,7 @@ class Report(_message.Message):
     TRAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
     HOLDOUT_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_BYTES_FIELD_NUMBER: _ClassVar[int]
     samples: int
     trained: int
     steps: int
@@ -421,7 +450,8 @@ class Report(_message.Message):
     train_seconds: float
     model_hash: bytes
     holdout: Score
-    def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
+    plain_bytes: int
+    def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ..., plain_bytes: _Optional[int] = ...) -> None: ...
 
 class Score(_message.Message):
     __slots__ = ("samples", "loss", "terms", "counts", "metrics")

@@ -143,7 +143,7 @@ class Load(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ..., places: _Optional[_Union[Places, _Mapping]] = ...) -> None: ...
 
 class Places(_message.Message):
-    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "rounds")
+    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "rounds", "node_config")
     DATA_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +151,7 @@ class Places(_message.Message):
     SLOT_FIELD_NUMBER: _ClassVar[int]
     SCRATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    NODE_CONFIG_FIELD_NUMBER: _ClassVar[int]
     data: _containers.RepeatedScalarFieldContainer[str]
     running: str
     environments: str
@@ -158,7 +159,8 @@ class Places(_message.Message):
     slot: int
     scratch_bytes: int
     rounds: int
-    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., rounds: _Optional[int] = ...) -> None: ...
+    node_config: str
+    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., rounds: _Optional[int] = ..., node_config: _Optional[str] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("snapshot", "deltas", "version", "hash", "snapshot_version")
@@ -183,20 +185,24 @@ class Replica(_message.Message):
     def __init__(self, version: _Optional[int] = ..., hash: _Optional[bytes] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("assignment", "shards", "local", "output", "shard_samples", "after_kill")
+    __slots__ = ("assignment", "shards", "local", "output", "shard_samples", "after_kill", "content", "links")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     SHARD_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     AFTER_KILL_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     assignment: _device_pb2.Assignment
     shards: _containers.RepeatedScalarFieldContainer[str]
     local: _containers.RepeatedScalarFieldContainer[str]
     output: str
     shard_samples: _containers.RepeatedScalarFieldContainer[int]
     after_kill: bool
-    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ...) -> None: ...
+    content: str
+    links: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ..., content: _Optional[str] = ..., links: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Initialise(_message.Message):
     __slots__ = ("model", "output", "starting_weights", "shard", "metric", "measure_update", "sent")

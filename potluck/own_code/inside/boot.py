@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import runpy
 import site
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
-from potluck.errors import Code, PotluckError
+from potluck.own_code.inside import raising
 from potluck.sandbox.channel import Channel
 from potluck.sandbox.confinement import Confinement, shut_in
 from potluck.sandbox.supervisor import supervise
@@ -26,19 +26,23 @@ def main() -> None:
     if confinement.kind != "bubblewrap":  # which ends all that it has started by itself
         supervise()
     shut_in(confinement)
+    online = confinement.network or not confinement.kind
     try:
         _prepare(channel, start)
         if confinement.kind == "landlock":
             _copy_between_processes()
         sys.argv, sys.path[:0] = [str(script), *start["args"]], [str(script.parent)]
-        runpy.run_path(str(script), run_name="__main__")
+        if start["host"]:
+            importlib.import_module(start["host"]).run(channel, script.parent, online)
+        else:
+            runpy.run_path(str(script), run_name="__main__")
         ending: dict[str, Any] = {"kind": "exited", "status": 0}
     except SystemExit as error:
         if not isinstance(status := error.code or 0, int):
             print(status, file=sys.stderr)
         ending = {"kind": "exited", "status": status if isinstance(status, int) else 1}
     except BaseException as error:
-        ending = _raised(error, script.parent)
+        ending = {"kind": "raised", **raising.report(error, script.parent, online)}
     with contextlib.suppress(OSError):
         channel.send(**ending)
     os._exit(0)
@@ -82,22 +86,3 @@ def _storage_of(content: Any) -> Any:
     import torch
 
     return torch.tensor(content).untyped_storage()
-
-
-def _raised(error: BaseException, folder: Path) -> dict[str, Any]:
-    """The text goes to this device's log alone."""
-    frames = traceback.extract_tb(error.__traceback__)
-    places = [(frame.filename, frame.lineno) for frame in frames]
-    places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
-    own = [(Path(file), line) for file, line in places if folder in Path(file).parents]
-    tail = error.__traceback__
-    while own and tail and tail.tb_next and folder not in Path(tail.tb_frame.f_code.co_filename).parents:
-        tail = tail.tb_next
-    traceback.print_exception(type(error), error, tail)
-    return {
-        "kind": "raised",
-        "code": (error.code if isinstance(error, PotluckError) else Code.OTHER).value,
-        "exception": type(error).__name__,
-        "file": own[-1][0].relative_to(folder).as_posix() if own else "",
-        "line": own[-1][1] or 0 if own else 0,
-    }

@@ -37,7 +37,7 @@ class TrainerCallback(transformers.TrainerCallback):  # type: ignore[misc]
             args.eval_on_start = args.eval_strategy != "no"
             self._begin(state, parts["lr_scheduler"])
             # Its sampler has a seed of its own, which would give each device and each start the same batches.
-            sampler = getattr(parts["train_dataloader"], "get_sampler", lambda: None)()
+            sampler: Any = getattr(parts["train_dataloader"], "get_sampler", lambda: None)()
             if hasattr(sampler, "initial_seed"):
                 sampler.initial_seed = torch.initial_seed()
 

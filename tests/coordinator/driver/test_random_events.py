@@ -29,10 +29,11 @@ from potluck.errors import StorageError
 from potluck.models.weights import load_weights
 from potluck.transport import protocol
 from protos.v1 import device_pb2 as pb
+from protos.v1.worker_pb2 import Trust
 from tests import samples
 from tests.disk import Disk
 
-OPTIONS = Options(None, None, None, None, False, True, False, [], False, False, Places())
+OPTIONS = Options(None, None, None, None, False, True, False, Trust(), False, Places())
 BIAS = "3.bias"
 
 

@@ -179,7 +179,7 @@ class World:
                 self.maybe_crash()
                 for assignment in action.assignments:
                     self.start(assignment)
-            case actions.Resend():
+            case actions.Send():
                 self.start(action.assignment)
             case actions.Hurry(assignment):
                 machine = self.machines[assignment.worker.device]

@@ -132,7 +132,7 @@ def test_whatever_happens_an_update_is_right_or_its_failure_has_a_cause(tmp_path
 
     async def story():
         offers = LocalData({"x": samples.TEST}, tmp_path / "fetched")
-        scripts = Scripts(AgentHome(tmp_path), cache := Cache(tmp_path, 10**9), offers)
+        scripts = Scripts(AgentHome(tmp_path), cache := Cache(tmp_path, 10**9), offers, {})
         slot = Slot(Probe(accelerator="cpu", threads=1), cache, offers, scripts, Trust())
         jobs, rare = [Coordinator(digit * 64) for digit in "12"], {40: "kill", 80: "no room"}
         for number in range(1, 150):

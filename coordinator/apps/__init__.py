@@ -1,0 +1,1 @@
+"""Runs the ServerApps of Flower apps, and answers them."""

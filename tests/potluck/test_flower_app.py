@@ -1,0 +1,66 @@
+import pytest
+
+from coordinator.cli.apps import read_job
+from coordinator.cli.submitting import JobFile
+from edge_agent.settings import parse_node_config
+from potluck.errors import PotluckError
+from potluck.job.features import lack
+from potluck.job.flower_app import FLOWER, parse_config, read_app
+from potluck.job.parsing import parse_spec
+from tests.flower_apps import write
+
+
+def test_an_apps_pins_of_flower_and_torch_cost_a_device_nothing(tmp_path):
+    wanted = ["flwr[simulation]==1.20.0", "Torch==2.8.0", "torchvision", "flwr-datasets[vision]>=0.5"]
+    app = read_app((write(tmp_path, "", wanted) / "pyproject.toml").read_bytes(), {})
+    assert app.requirements == [FLOWER, "torch", "torchvision", "flwr-datasets[vision]>=0.5"]
+    assert app.loosened == tuple(wanted[:2])
+
+
+def test_the_run_config_is_flat_and_takes_only_the_apps_keys(tmp_path):
+    folder = write(tmp_path, "", lr=0.1, model={"depth": 2, "name": "a"})
+    (tmp_path / "more.toml").write_text("[model]\ndepth = 3\nname = 'b c=d'")
+    for given in (["model.depth=3", ' model.name = "b c=d" '], [str(tmp_path / "more.toml")]):
+        config = read_job(folder, given, None)[1].code.config
+        app = read_app((folder / "pyproject.toml").read_bytes(), config)
+        assert app.config == {"lr": 0.1, "model.depth": 3, "model.name": "b c=d"}
+    with pytest.raises(PotluckError, match=r'no key "model.dept". Did you mean "model.depth"'):
+        JobFile.of(*read_job(folder, ["model.dept=3"], None), {})
+
+
+@pytest.mark.parametrize("text", ["lr", "lr=0,1", "name=text", "a=1,b=2", "a=1 b", 'a="x', "a=True", "a=[1]"])
+def test_a_config_that_cannot_be_read_whole_is_refused(text):
+    with pytest.raises(PotluckError):
+        parse_config([text], "--run-config")
+
+
+def test_only_a_path_in_a_nodes_config_is_opened_to_apps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    config = parse_node_config(['mode="data" path="./data" url="http://a/b" part=3'])
+    assert config == {"mode": "data", "path": str(tmp_path / "data"), "url": "http://a/b", "part": 3}
+
+
+def test_data_in_an_apps_folder_stays_behind(tmp_path):
+    (folder := write(tmp_path, "")).joinpath("patients.csv").write_text("a,b")
+    bundle = JobFile.of(*read_job(folder, None, None), {}).bundle
+    assert sorted(path.name for path in bundle.sizes) == ["app.py", "pyproject.toml"]
+
+
+def test_a_folder_that_is_no_app_is_told_so(tmp_path):
+    with pytest.raises(PotluckError, match=r"has no pyproject\.toml"):
+        read_job(tmp_path, None, None)
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "library"')
+    with pytest.raises(PotluckError, match="needs serverapp"):
+        read_job(tmp_path, None, None)
+
+
+@pytest.mark.parametrize("more", [{"rounds": 3}, {"strategy": {"name": "FedAdam"}}, {"round": {"quorum": 1}}])
+def test_a_setting_that_an_app_would_ignore_is_refused(more):
+    with pytest.raises(PotluckError, match="no effect on a Flower app"):
+        parse_spec({"code": {"run": "app/pyproject.toml"}, **more})
+
+
+def test_a_device_with_an_old_python_is_left_out_with_that_reason():
+    needed = parse_spec({"code": {"run": "app/pyproject.toml"}}).code.features
+    assert "too old for Flower" in lack(needed, ["owner-code", "owner-code-sandbox"])
