@@ -36,7 +36,7 @@ class Components:
         self.links, self.storage, self.counters = Links(), Storage(), Counters()
         self.driver = Driver(registry, store, self.storage, self.models, self.links, self.counters)
         self.submissions = Submissions(registry, store, self.storage, self.uploads, self.models)
-        self.apps = Runners(self.driver, registry, store, self.storage, self.models, home.environments)
+        self.apps = Runners(self.driver, registry, store, self.storage, self.models, home.apps)
         self.roster = Roster(
             registry, self.storage, self.driver, self.links, identity.certificate.pin, options.auto_approve
         )

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from edge_agent.home import CONTENTS, AgentHome
 from potluck.files import delete, named_like, write_file
 from potluck.job.recipe import CodeRecipe
+from potluck.own_code.output_log import OutputLog
 from potluck.text import printable
 
-_KEPT_JOBS, _LOG_BYTES = 50, 1_000_000
+_KEPT_JOBS = 50
+_STATE_SECONDS = 30 * 86_400  # for which a Flower app may be paused, whatever runs meanwhile
 
 
 class Record(NamedTuple):
@@ -28,19 +30,11 @@ class Record(NamedTuple):
         return self.folder / "code.tar"
 
     @property
-    def logs(self) -> tuple[Path, Path]:
-        """The older first."""
-        return self.folder / "output.1.log", self.folder / "output.log"
+    def log(self) -> OutputLog:
+        return OutputLog(self.folder)
 
     def local_tensors(self, slot: int) -> Path:
         return self.folder / f"local-{slot}"
-
-    def log(self, output: bytes) -> None:
-        older, current = self.logs
-        with current.open("ab") as file:
-            size = file.write(output) and file.tell()
-        if size > _LOG_BYTES:
-            current.replace(older)
 
 
 def record_of(home: AgentHome, job: str, name: str, recipe: CodeRecipe, bundle: Path) -> Record:
@@ -60,7 +54,8 @@ def record_of(home: AgentHome, job: str, name: str, recipe: CodeRecipe, bundle: 
         }
         write_file(record.folder / "about.json", json.dumps(about, indent=2).encode())
         for old in records_in(home)[:-_KEPT_JOBS]:
-            if not any(old.folder.glob("local-*")):  # nobody else has those
+            recent = (time.time() - p.stat().st_mtime < _STATE_SECONDS for p in old.folder.glob("state-*"))
+            if not (any(old.folder.glob("local-*")) or any(recent)):  # nobody else has those
                 delete(old.folder)
     return record
 

@@ -67,7 +67,7 @@ class Amendment(NamedTuple):
 
     @classmethod
     def of(cls, given: list[str], parse: Callable[[list[str]], dict[str, str]]) -> Amendment:
-        withdrawn = [wish[: -len("=none")] for wish in given if wish.endswith("=none")]
+        withdrawn = [_offer_name(wish[: -len("=none")]) for wish in given if wish.endswith("=none")]
         return cls(
             parse([w for w in given if w != "none" and not w.endswith("=none")]), withdrawn, "none" in given
         )
@@ -83,6 +83,7 @@ def parse_data(offers: list[str]) -> dict[str, str]:
     data = {}
     for offer in offers:
         name, _, source = offer.partition("=")
+        name = _offer_name(name)
         if not source or not re.fullmatch(r"[\w.-]{1,64}", name):
             raise PotluckError(f'--data takes NAME=PATH, such as photos=train.npz, not "{offer}".')
         if name in data:
@@ -93,6 +94,11 @@ def parse_data(offers: list[str]) -> dict[str, str]:
             source = str(Path(source).expanduser().absolute() if re.search(r"[*?{\[]", source) else first)
         data[name] = source
     return data
+
+
+def _offer_name(text: str) -> str:
+    """A data set's name on the Hub is spelt as the Hub's own cache does."""
+    return text.replace("/", "--") if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) else text
 
 
 def parse_node_config(texts: list[str]) -> Config:

@@ -50,9 +50,9 @@ class CoordinatorHome(Home):
         return self.path / "potluck-scratch"
 
     @property
-    def environments(self) -> Path:
-        """The requirements of Flower apps. They are installed again if they are lost."""
-        return self.path / "potluck-environments"
+    def apps(self) -> Path:
+        """Where the ServerApps of Flower apps run, and their requirements."""
+        return self.path / "potluck-apps"
 
     def empty_scratch(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -44,6 +44,7 @@ class Code(str, enum.Enum):
     SCRIPT_NO_OPTIMIZER = "script_no_optimizer"
     SCRIPT_CHANGED_MODEL = "script_changed_model"
     SCRIPT_CHANGED_FROZEN = "script_changed_frozen"
+    STATE_AHEAD = "state_ahead"
     OTHER_MODEL = "other_model"  # the place of the first of the job's tensors that differs, or -1
     OTHER_FROZEN = "other_frozen"
     NO_WHEEL = "no_wheel"  # the requirement's place among the job's, or -1 if only all together fail

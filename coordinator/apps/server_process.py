@@ -1,4 +1,4 @@
-"""A ServerApp's process in its sandbox, with its output and the files that it writes."""
+"""A ServerApp's process in its sandbox."""
 
 import asyncio
 import contextlib
@@ -10,35 +10,34 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any
 
-from potluck.data.archives import is_clutter, packed
+from coordinator.apps.folder import Folder
+from coordinator.jobs.run import Run
 from potluck.errors import Code, PotluckError
 from potluck.job.flower_app import LARGEST_MESSAGE
-from potluck.job.recipe import CodeRecipe
 from potluck.own_code.consent import sandbox_for
 from potluck.own_code.process import Machine, Process
 from potluck.own_code.watchdog import limits_for
-from potluck.own_code.workplace import Workplace, prepare
+from potluck.own_code.workplace import prepare
 from protos.v1.worker_pb2 import Trust
 
-_LOG_BYTES = 2_000_000
 Call = tuple[dict[str, Any], bytes]
 
 
 class ServerProcess:
-    def __init__(self, recipe: CodeRecipe, trust: Trust, folder: Path, environments: Path) -> None:
-        self._recipe, self._trust, self._folder, self._environments = recipe, trust, folder, environments
+    def __init__(self, run: Run, trust: Trust, folder: Folder, environments: Path) -> None:
+        assert run.code
+        self._recipe, self._seed, self._trust = run.code, run.spec.seed, trust
+        self._folder, self._environments = folder, environments
         self._process: Process | None = None
-        self._place: Workplace | None = None
-        self._given: dict[Path, int] = {}  # the app's own files, and when they were written
-        self._stopped, self._writing, self.output = False, threading.Lock(), bytearray()
+        self._stopped, self._writing = False, threading.Lock()
 
-    async def calls(self, bundle: Path) -> AsyncIterator[Call]:
-        """Starts it, and ends when it does."""
+    async def calls(self, shipped: list[Path]) -> AsyncIterator[Call]:
+        """Starts it from the blobs of its code and its served data, and ends when it does."""
         loop, incoming = asyncio.get_running_loop(), asyncio.Queue[Call | Exception]()
 
         def listen() -> None:
             try:
-                for call in self._run(bundle):
+                for call in self._run(shipped):
                     loop.call_soon_threadsafe(incoming.put_nowait, call)
             except Exception as error:
                 with contextlib.suppress(RuntimeError):  # the coordinator has stopped
@@ -62,39 +61,20 @@ class ServerProcess:
         if self._process:
             self._process.stop()
 
-    def pack_files(self, archive: Path) -> None:
-        """Those that it has made or changed in its folder. This blocks."""
-        written = [path for path, at in self._files() if self._given.get(path) != at]
-        with archive.open("wb") as file:
-            file.writelines(packed(self._place.code if self._place else Path(), written, "files"))
-
-    def _files(self) -> Iterator[tuple[Path, int]]:
-        """No links, which could lead out of the sandbox."""
-        for parent, folders, names in os.walk(self._place.code) if self._place else ():
-            folders[:] = sorted(name for name in folders if not is_clutter(name))
-            for path in (Path(parent, name) for name in sorted(names) if not is_clutter(name)):
-                with contextlib.suppress(FileNotFoundError):
-                    if path.is_file() and not path.is_symlink():
-                        yield path, path.stat().st_mtime_ns
-
-    def _run(self, bundle: Path) -> Iterator[Call]:
+    def _run(self, shipped: list[Path]) -> Iterator[Call]:
         recipe, sandbox = self._recipe, sandbox_for(self._recipe.code, self._trust)
-        self._place = place = prepare(recipe, bundle, [], self._folder, self._environments)
-        self._given = dict(self._files())
+        place = prepare(recipe, shipped[0], shipped[1:], self._folder.workplace, self._environments)
+        self._folder.mark_given()
         limits = limits_for(recipe, shutil.disk_usage(place.scratch).free // 2)
         machine = Machine(
             sandbox, None, os.cpu_count() or 1, 0, limits._replace(seconds=math.inf, may_idle=True)
         )
         process = Process(
-            recipe, place, machine, 0, self._log, lambda: self._stopped, "potluck.flower.server"
+            recipe, place, machine, 0, self._folder.log.write, lambda: self._stopped, "potluck.flower.server"
         )
         self._process = process
         with process.talking():
-            process.channel.send("app", recipe=recipe.dump())
+            process.channel.send("app", recipe=recipe.dump(), seed=self._seed)
             while not self._stopped:
                 yield process.receive(LARGEST_MESSAGE)
             raise EOFError
-
-    def _log(self, chunk: bytes) -> None:
-        self.output += chunk
-        del self.output[:-_LOG_BYTES]

@@ -15,7 +15,7 @@ from potluck.errors import PotluckError
 from potluck.job.file import read_job_file, read_toml
 from potluck.job.flower_app import PROJECT_FILE, parse_config, read_app
 from potluck.job.parsing import parse_new_job
-from potluck.job.spec import JobSpec
+from potluck.job.spec import DataSpec, JobSpec
 from potluck.terminal import print_output
 from potluck.units import count
 
@@ -44,6 +44,11 @@ def read_job(path: Path, run_config: list[str] | None, codec: str | None) -> tup
             raise PotluckError("--run-config is for a Flower app. Put settings in the job file.")
         settings["code"]["config"] = {**settings["code"].get("config", {}), **_overrides(run_config)}
     return path, parse_new_job(settings)
+
+
+def serving(spec: JobSpec, data: str) -> JobSpec:
+    """With the owner's folder, whose contents the app finds in its working folder on every machine."""
+    return spec.model_copy(update={"data": DataSpec(train=str(Path(data).expanduser().absolute()))})
 
 
 def _overrides(texts: list[str]) -> dict[str, Any]:

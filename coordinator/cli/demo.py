@@ -247,16 +247,15 @@ def _arranged_for_script(
 def _arranged_for_app(
     path: Path, spec: JobSpec, data: str | None, dirichlet: float | None, agents: int, _scratch: Path
 ) -> tuple[JobFile, list[str]]:
-    """All agents may read the same data. Their node's config says which part is whose."""
-    name = spec.data.local or "data"
+    """All agents get the same data. Their node's config says which part is whose."""
     if dirichlet is not None:
-        raise PotluckError(
-            "--dirichlet cannot split an app's data. Make parts, and name them in --node-config."
-        )
+        raise PotluckError("--dirichlet cannot split an app's data. Name parts in --node-config.")
     if spec.data.local and not data:
         raise PotluckError(f"{path} runs on the devices' own data. Give some, with --data PATH.")
-    offer = f"{name}={data.removeprefix(f'{name}=')}" if data else "none"
-    return JobFile.of(path, spec, {}, [Path(data)] if data else []), [offer] * agents
+    if data and (spec.data.local or "=" in data):
+        offer = data if "=" in data else f"{spec.data.local}={data}"
+        return JobFile.of(path, spec, {}, [Path(offer.partition("=")[2])]), [offer] * agents
+    return JobFile.of(path, apps.serving(spec, data) if data else spec, {}), ["none"] * agents
 
 
 def _start(

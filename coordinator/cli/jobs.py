@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from coordinator.cli.apps import CodecOption, RunConfigOption, print_log, read_job
+from coordinator.cli.apps import CodecOption, RunConfigOption, print_log, read_job, serving
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
 from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
@@ -71,7 +71,8 @@ def submit(
         bool, typer.Option("--check", help="Only check the job. A script runs for one round.")
     ] = False,
     data: Annotated[
-        str | None, typer.Option(metavar="PATH", help="For --check, in place of a device's own data.")
+        str | None,
+        typer.Option(metavar="PATH", help="A folder to serve to a Flower app; for --check, a device's data."),
     ] = None,
     run_config: RunConfigOption = None,
     codec: CodecOption = None,
@@ -81,8 +82,10 @@ def submit(
     token: TokenOption = None,
 ) -> None:
     """Queue a new job for all of its rounds."""
-    private = [Path(data.rpartition("=")[2])] if data else []
-    job_file = JobFile.of(*read_job(file, run_config, codec), {}, private)
+    path, spec = read_job(file, run_config, codec)
+    if data and spec.is_app:
+        spec, data = serving(spec, data), None
+    job_file = JobFile.of(path, spec, {}, [Path(data.rpartition("=")[2])] if data else [])
     connect, console = functools.partial(Client.find, home, url, token), err if as_json else out
     if data and not (check and job_file.spec.code and job_file.spec.data.local):
         raise PotluckError(

@@ -70,12 +70,12 @@ def app_message(run: Run, assignment: Assignment, name: str, registry: Registry)
         job_name=run.spec.name,
         round=assignment.round,
         recipe=run.prepared.recipe_blob.to_wire(),
-        # Two messages of one round get two seeds, unless they are the same.
-        seed=seed_for(run.spec.seed, assignment.round, name, message.type, message.fingerprint),
+        seed=seed_for(assignment.round, name),  # for the codec alone
         residual_from=registry.assignments.residual_sources(run.id, assignment.round, [assignment.worker])[0],
         evaluate_only=assignment.evaluate_only,
         message=device_pb2.AppMessage(
             content=content,
+            after=registry.apps.message_before(run.id, assignment.worker.device, assignment.id),
             link=links[-1] if links else None,
             previous=links[-2].sha256 if links[1:] else b"",
             **{key: getattr(message, key) for key in fields},

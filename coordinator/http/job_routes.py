@@ -89,6 +89,10 @@ def job_routes(components: Components) -> APIRouter:
             )
         if job.state in (JobState.FINISHED, JobState.FAILED):
             await driver.deliver(events.Tick())  # all that its ending caused is recorded now
+            if is_app(job.settings) and await asyncio.to_thread(registry.apps.was_cut_off, job.id):
+                raise PotluckError(
+                    "the app has failed with messages under way, which are lost. Submit it again."
+                )
             job.state = JobState.PAUSED
             await driver.add(job)
         return await change(
@@ -101,10 +105,18 @@ def job_routes(components: Components) -> APIRouter:
 
     @router.post("/jobs/{job}/cancel")
     async def cancel(job: Job) -> JobSummary:
-        """A job that has finished or failed can be cancelled if it has lost a blob, to give that up."""
+        """A job that has finished or failed can be cancelled if it has lost a blob, to give that up.
+
+        So can a Flower app that has failed, which frees the replies that it would need to go on.
+        """
         revivable = job.state in (JobState.FINISHED, JobState.FAILED)
-        if revivable and await asyncio.to_thread(has_lost_blobs, components, job):
-            ending = JobState.CANCELLED, "cancelled by the owner", JobCode.DAMAGED
+        failed_app = job.state == JobState.FAILED and is_app(job.settings)
+        if failed_app or (revivable and await asyncio.to_thread(has_lost_blobs, components, job)):
+            ending = (
+                JobState.CANCELLED,
+                "cancelled by the owner",
+                JobCode.NONE if failed_app else JobCode.DAMAGED,
+            )
             await asyncio.to_thread(registry.jobs.save, job.id, *ending, job.target, job.rounds)
             return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), components)
         return await change(job, events.JobCancelled(job.id), not JobState(job.state).ended)

@@ -42,7 +42,7 @@ def code_recipe(spec: JobSpec, files: Mapping[str, Sequence[Path]]) -> CodeRecip
         bundle=_shipped(bundle),
         files=names,
         commits={model: Repository.of(f"hf:{model}").folder().name for model in spec.code.hub},
-        seed=spec.seed,
+        seed=0 if app else spec.seed,  # a ServerApp's is secret
         compression=spec.compression,
         local_seconds=spec.train.local_seconds,
         local=spec.data.local,

@@ -150,6 +150,7 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
             assignment.message, assignment.queued = Message(**a.message), True
         job.assignments[a.id] = assignment
     if job.rules.app:
-        accepted = (a.message for a in registry.apps.journal(row.id) if a.outcome == Outcome.ACCEPTED)
-        job.answered = any(message and Message(**message).is_work for message in accepted)
+        work = [a for a in registry.apps.journal(row.id) if a.message and Message(**a.message).is_work]
+        job.answered = any(a.outcome == Outcome.ACCEPTED for a in work)
+        job.fault = next((a.reason for a in work if a.outcome in (Outcome.FAILED, Outcome.DECLINED)), "")
     return job

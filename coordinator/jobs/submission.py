@@ -70,6 +70,8 @@ class Submissions:
         await check_code(spec, self._models)
         if spec.is_app and (submission.rounds or submission.sweep):
             raise PotluckError(APP_RUNS_WHOLE)
+        if spec.is_app and "seed" not in spec.model_fields_set:
+            spec = spec.model_copy(update={"seed": secrets.randbits(63)})
         target = submission.rounds or spec.rounds
         row = JobRow(
             id=secrets.token_hex(32),

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, JobRow, RoundRow, ShardRow
-from coordinator.states import Outcome
+from coordinator.states import JobState, Outcome
 
 
 class Apps:
@@ -23,9 +23,11 @@ class Apps:
                 _keep_only(session, job, "message", blobs)
 
     def end(self, number: int, columns: Mapping[str, Any]) -> None:
+        """One that ends only because its job has keeps its list of blobs, which marks it."""
         with self._database.writing() as session:
             row = session.get_one(AssignmentRow, number)
-            row.message = {**(row.message or {}), "blobs": []}
+            if not JobState(session.get_one(JobRow, row.job_id).state).ended:
+                row.message = {**(row.message or {}), "blobs": []}
             for column, value in columns.items():
                 setattr(row, column, value)
             if row.outcome == Outcome.ACCEPTED:
@@ -37,6 +39,15 @@ class Apps:
                 session.scalars(select(AssignmentRow).filter_by(job_id=job).order_by(AssignmentRow.id))
             )
 
+    def was_cut_off(self, job: str) -> bool:
+        """Whether the job has ended with messages under way."""
+        return any(row.ended_at and row.message and row.message["blobs"] for row in self.journal(job))
+
+    def message_before(self, job: str, device: str, number: int) -> int:
+        query = select(func.max(AssignmentRow.id)).filter_by(device_id=device, job_id=job, slot=0)
+        with self._database.reading() as session:
+            return session.scalar(query.where(AssignmentRow.id < number)) or 0
+
     def commit(self, round_: RoundRow, rounds: int) -> None:
         with self._database.writing() as session:
             session.merge(round_)
@@ -46,7 +57,7 @@ class Apps:
     def keep_results(self, job: str, blobs: Mapping[str, str]) -> None:
         """Its "files" and its "log"."""
         with self._database.writing() as session:
-            for kind, digest in blobs.items():
+            for kind, digest in blobs.items() if session.get(JobRow, job) else ():
                 _keep_only(session, job, kind, [digest])
 
     def result(self, job: str, kind: str) -> str | None:

@@ -47,7 +47,7 @@ class Scheduler:
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
                 (job := self.jobs[assignment.job]).record(assignment.worker).blames_job = event.blames_job
-                if event.blames_job and assignment.message and assignment.message.is_work:
+                if event.outcome != Outcome.CANCELLED and assignment.message and assignment.message.is_work:
                     job.fault = event.reason
         self._planner.plan(now)
         actions, self._ledger.actions = self._ledger.actions, []

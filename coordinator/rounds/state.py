@@ -170,7 +170,7 @@ class Job:
 
     # Of a Flower app.
     answered: bool = False  # some device has done its work
-    fault: str = ""  # how its code last failed at that
+    fault: str = ""  # how one last failed at that
     wants_nodes: bool = False
 
     @property

@@ -18,7 +18,7 @@ _NONE = "no script of the owner's has run on this device."
 
 
 def print_log(home: AgentHome, job: str | None) -> None:
-    print_output(b"".join(path.read_bytes() for path in _chosen(home, job).logs if path.exists()))
+    print_output(_chosen(home, job).log.read())
 
 
 def print_code(home: AgentHome, job: str | None, output: Path | None, as_json: bool) -> None:

@@ -47,7 +47,8 @@ class Scripts:
             raise PotluckError("the job's code is past the limit. Upgrade Potluck.", Code.NEEDS_UPGRADE)
         bundle = await self._cache.fetch(_blob(recipe.bundle), transfers)
         names = [recipe.local] if recipe.local else self._data.sources if recipe.app else []
-        data = [path for name in names for path in self._data.named(name)]
+        offers = {name: self._data.named(name) for name in names}
+        data = [path for paths in offers.values() for path in paths]
         data += paths_in(self._node_config).values() if recipe.app else ()
         if any(
             path.resolve() in (self._home.key_file.resolve(), *self._home.key_file.resolve().parents)
@@ -66,7 +67,7 @@ class Scripts:
                 )
             if not self._cache.path(_blob(recipe.data)).exists():
                 self._cache.make_room(size)
-            data = [await self._cache.fetch(_blob(recipe.data), transfers, shard=True)]
+            data.append(await self._cache.fetch(_blob(recipe.data), transfers, shard=True))
         record = record_of(self._home, assignment.job, assignment.job_name, recipe, bundle)
         return bundle, Places(
             data=map(str, data),
@@ -76,6 +77,9 @@ class Scripts:
             slot=assignment.slot,
             scratch_bytes=self._cache.limit // 2,
             rounds=assignment.rounds,
+            linked={
+                name.replace("--", "/"): str(paths[0]) for name, paths in offers.items() if not paths[1:]
+            },
             node_config=json.dumps(self._node_config),
         )
 

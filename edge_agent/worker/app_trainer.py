@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 from typing import Callable
 
+from potluck.errors import Code, PotluckError
 from potluck.files import delete, named_like, write_file
 from potluck.job.flower_app import LARGEST_MESSAGE
 from potluck.job.recipe import CodeRecipe
+from potluck.own_code.endings import MISTAKES
 from potluck.own_code.process import Process
 from protos.v1.device_pb2 import Report
 from protos.v1.worker_pb2 import Load, Places, Replica, Train
@@ -45,7 +47,7 @@ class AppTrainer:
             [(Path(p).name, Path(p).read_bytes()) for p in task.links],
             Path(task.content).read_bytes(),
         )
-        saved = self._saved_before(assignment.id)
+        saved = self._saved_before(assignment.id, message.after)
         state = saved.read_bytes() if saved else b""
         process.watchdog.resume()
         with process.talking():
@@ -86,10 +88,12 @@ class AppTrainer:
                 delete(Path(self._places.running))
         self._process, self._state, self.described = None, None, Replica()
 
-    def _saved_before(self, assignment: int) -> Path | None:
+    def _saved_before(self, assignment: int, after: int) -> Path | None:
         """A message that comes twice, after both sides have crashed, meets the same state twice."""
         files = {int(path.name[6:]): path for path in named_like(Path(self._places.record), "state-[0-9]+")}
-        newest = max((number for number in files if number < assignment), default=0)
-        for number in files.keys() - {newest}:
+        *older, newest = 0, *sorted(files.keys() - {assignment})
+        if newest > after:
+            raise PotluckError(MISTAKES[Code.STATE_AHEAD], Code.STATE_AHEAD)
+        for number in older[1:-1]:
             files[number].unlink()
         return files.get(newest)

@@ -30,15 +30,17 @@ from protos.v1.worker_pb2 import Export, Load, Places, Probe, Train
 def start_code(recipe: CodeRecipe, load: Load, probe: Probe, abandoned: Callable[[], bool]) -> Process:
     places, record = load.places, Record(Path(load.places.record))
     sandbox, data = sandbox_for(recipe.code, load.model.trust), [*map(Path, places.data)]
-    place = prepare(recipe, Path(load.model.script), data, Path(places.running), Path(places.environments))
+    place = prepare(
+        recipe, Path(load.model.script), data, Path(places.running), Path(places.environments), places.linked
+    )
     limits = limits_for(recipe, places.scratch_bytes)
     machine = Machine(sandbox, probe.accelerator, probe.threads, probe.gpu_memory, limits)
     with contextlib.suppress(OSError):
-        record.log(
+        record.log.write(
             f"-- {time.strftime('%Y-%m-%d %H:%M:%S')}: started in {sandbox or 'no sandbox'}\n".encode()
         )
     host = "potluck.flower.client" if recipe.app else ""
-    return Process(recipe, place, machine, places.rounds, record.log, abandoned, host)
+    return Process(recipe, place, machine, places.rounds, record.log.write, abandoned, host)
 
 
 class ScriptTrainer(Trainer):

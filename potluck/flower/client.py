@@ -17,10 +17,10 @@ from potluck.flower.chain import Blob, Chained
 from potluck.flower.content import plain_size, seal, unseal
 from potluck.flower.figures import figures_in
 from potluck.flower.loading import RUN_ID, load
+from potluck.flower.seeds import noting_seeds
 from potluck.flower.uplink import Uplink
 from potluck.job.recipe import CodeRecipe
 from potluck.own_code.inside import raising
-from potluck.own_code.inside.link import seed_all
 from potluck.sandbox.channel import Channel
 
 
@@ -55,7 +55,8 @@ class _Host:
             return wrap(function, mods)
 
         client_app.make_ffn = noting_mods  # type: ignore[attr-defined,assignment]
-        self._app = load(recipe.app.client, ClientApp)
+        with noting_seeds() as self._resets:
+            self._app = load(recipe.app.client, ClientApp)
 
     def answer(self, order: dict[str, Any], content: bytes) -> tuple[dict[str, Any], bytes]:
         envelope, category = unseal(content), order["type"].partition(".")[0]
@@ -65,7 +66,8 @@ class _Host:
             start = self._uplink.start_from(published, order["carried"])
         elif category != "evaluate":
             self._uplink.pass_on(order["carried"], order["id"])
-        seed_all(order["seed"])
+        for reset in self._resets:
+            reset()
         reply = self._call(order, envelope.filled(start))
         if reply.has_error():
             return {"kind": "reply", "samples": 0, "metrics": {}, "plain": 0}, seal(reply.error)

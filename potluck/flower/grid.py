@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from typing import Any, Iterable, NamedTuple
 
 from flwr.app import Error, Message, Metadata, RecordDict
+from flwr.app.metadata import validate_legacy_message_type
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
 from flwr.supercore.run import Run
@@ -24,6 +26,7 @@ _ERRORS = {
     "declined": ErrorCode.CLIENT_APP_CRASHED,
     "expired": ErrorCode.MESSAGE_UNAVAILABLE,
 }
+_SHARED = "Node {} has come late, and shares partition-id {} unless it has its own. See [round] min_devices."
 _NO_MODEL = Model("", {})
 
 
@@ -61,8 +64,10 @@ class FleetGrid(Grid):
     def get_node_ids(self) -> list[int]:
         nodes: list[int] = self._calls.ask("nodes")[0]["nodes"]
         with self._lock:
-            for node in nodes:
-                self._partitions.setdefault(node, len(self._partitions))
+            for node in (node for node in nodes if node not in self._partitions):
+                self._partitions[node] = place = len(self._partitions)
+                if 0 < self._partition_count <= place:
+                    print(_SHARED.format(node, place % self._partition_count), file=sys.stderr)
         return nodes
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
@@ -89,12 +94,16 @@ class FleetGrid(Grid):
         """In the order of the messages, so that the order of arrival changes no bit of a sum."""
         names = self.push_messages(messages)
         replies = self._collect(names, timeout)
-        for name in names:
-            self._sent.pop(name, None)
+        with self._lock:
+            for name in names:
+                self._sent.pop(name, None)
         return replies
 
     def _push(self, messages: list[Message]) -> list[tuple[str, Model | None]]:
-        self._partition_count = self._partition_count or len(self._partitions)
+        parts = self._partition_count or len(self._partitions)
+        # A legacy strategy asks the first node for a model, and only then waits for the others.
+        if not all(validate_legacy_message_type(message.metadata.message_type) for message in messages):
+            self._partition_count = parts
         kinds = [(id(m.content), m.metadata.message_type.partition(".")[0]) for m in messages]
         contents = {kind: message.content for kind, message in zip(kinds, messages)}
         models = {k: model_in(c) if k[1] in ("train", "evaluate") else _NO_MODEL for k, c in contents.items()}
@@ -112,8 +121,8 @@ class FleetGrid(Grid):
                 "group": message.metadata.group_id,
                 "ttl": message.metadata.ttl,
                 "round": self._rounds.of(message, not (self._sent or place)),
-                "partition": self._partitions[message.metadata.dst_node_id] % self._partition_count,
-                "partitions": self._partition_count,
+                "partition": self._partitions[message.metadata.dst_node_id] % parts,
+                "partitions": parts,
             }
             for place, (kind, message) in enumerate(zip(kinds, messages))
         ]
@@ -145,7 +154,8 @@ class FleetGrid(Grid):
         return [self._reply(name) for name in awaited if not name.isdigit() or int(name) in ended]
 
     def _reply(self, name: str) -> Message:
-        asked, model = self._sent.pop(name)
+        with self._lock:
+            asked, model = self._sent.pop(name)
         body: RecordDict | Error = Error(ErrorCode.NODE_UNAVAILABLE, "there is no such node")
         if name.isdigit():
             answer, blob = self._calls.ask("reply", number=int(name))

@@ -43,7 +43,7 @@ _BESIDE_CODE = {
 # A Flower app also has its own strategy, rounds and deadlines.
 _BESIDE_AN_APP: dict[str, set[str]] = {
     "model": set(),
-    "data": {"local"},
+    "data": {"train", "local"},
     "train": set(),
     "round": {"min_devices"},
     "strategy": set(),

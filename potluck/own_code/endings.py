@@ -14,9 +14,10 @@ MISTAKES: dict[str, str] = {
     Code.SCRIPT_NO_OPTIMIZER: "the script took no step with a torch optimiser, which FedProx needs",
     Code.SCRIPT_CHANGED_MODEL: "the script changed its model's shapes after potluck.rounds began",
     Code.SCRIPT_CHANGED_FROZEN: "the script changed a tensor that was frozen when potluck.rounds began",
+    Code.STATE_AHEAD: "the app's state there is from rounds that a restored backup has undone",
 }
 _WAYS_OUT = (
-    ", since its sandbox has no network. Have it read data that volunteers offer with --data, or set "
+    ", since its sandbox has no network. Give it its data with --data, or set "
     "[code] network = true in a job file, which needs --allow-unsandboxed-code wherever it runs"
 )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from potluck.data.archives import files_in, unpack
 from potluck.errors import Code, PassingError
@@ -38,9 +38,14 @@ class Workplace(NamedTuple):
 
 
 def prepare(
-    recipe: CodeRecipe, bundle: Path, data: Sequence[Path], folder: Path, environments: Path
+    recipe: CodeRecipe,
+    bundle: Path,
+    data: Sequence[Path],
+    folder: Path,
+    environments: Path,
+    linked: Mapping[str, str] | None = None,
 ) -> Workplace:
-    """`data` is what a volunteer offers, or the served blob."""
+    """`data` is what a volunteer offers, or the served blob. A Flower app may have both, the blob last."""
     packages = environment_for(recipe.code.requirements, environments)
     delete(folder := folder.resolve())
     place, given = Workplace(folder, packages and packages.resolve(), [], {}), folder / "given"
@@ -48,8 +53,14 @@ def prepare(
     unpack(bundle, place.scratch)
     for name in ("tmp", "home"):
         (place.scratch / name).mkdir()
-    if recipe.app:  # which finds its data by its node's config
-        place.outside.extend(path.resolve() for path in data)
+    if recipe.app:
+        place.outside.extend(path.resolve() for path in (data[:-1] if recipe.data else data))
+        _show_to_app({name: Path(path).resolve() for name, path in (linked or {}).items()}, place)
+        if recipe.data:
+            top = (
+                found if (found := _served(recipe.data, data[-1], given / "data")).is_dir() else found.parent
+            )
+            _show_to_app({file.relative_to(top).as_posix(): file for file in files_in(top)}, place)
     elif data:
         found = _served(recipe.data, data[0], given / "data") if recipe.data else _offered(data, given, place)
         place.variables[data_path.VARIABLE] = str(found)
@@ -57,6 +68,15 @@ def prepare(
         _from_the_hub(Repository.of(f"hf:{model}"), commit, place)
     place.variables["HF_HUB_CACHE"] = str(place.scratch / "hub")
     return place
+
+
+def _show_to_app(paths: Mapping[str, Path], place: Workplace) -> None:
+    """In its working folder, where Hugging Face's `load_dataset` looks first. What is there stays."""
+    for name, target in paths.items():
+        link = place.code / name
+        free = not (link.exists() or any(map(Path.is_file, link.parents)))
+        if free and place.code in link.resolve().parents:
+            _link(target, link)
 
 
 def _served(shipped: Shipped, blob: Path, folder: Path) -> Path:

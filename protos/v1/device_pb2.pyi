@@ -304,7 +304,7 @@ class Assignment(_message.Message):
     def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ..., message: _Optional[_Union[AppMessage, _Mapping]] = ...) -> None: ...
 
 class AppMessage(_message.Message):
-    __slots__ = ("content", "type", "group", "ttl", "node", "partition", "partitions", "lossy", "link", "previous")
+    __slots__ = ("content", "type", "group", "ttl", "node", "partition", "partitions", "lossy", "link", "previous", "after")
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +315,7 @@ class AppMessage(_message.Message):
     LOSSY_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
     content: Blob
     type: str
     group: str
@@ -325,7 +326,8 @@ class AppMessage(_message.Message):
     lossy: bool
     link: Blob
     previous: bytes
-    def __init__(self, content: _Optional[_Union[Blob, _Mapping]] = ..., type: _Optional[str] = ..., group: _Optional[str] = ..., ttl: _Optional[float] = ..., node: _Optional[int] = ..., partition: _Optional[int] = ..., partitions: _Optional[int] = ..., lossy: bool = ..., link: _Optional[_Union[Blob, _Mapping]] = ..., previous: _Optional[bytes] = ...) -> None: ...
+    after: int
+    def __init__(self, content: _Optional[_Union[Blob, _Mapping]] = ..., type: _Optional[str] = ..., group: _Optional[str] = ..., ttl: _Optional[float] = ..., node: _Optional[int] = ..., partition: _Optional[int] = ..., partitions: _Optional[int] = ..., lossy: bool = ..., link: _Optional[_Union[Blob, _Mapping]] = ..., previous: _Optional[bytes] = ..., after: _Optional[int] = ...) -> None: ...
 
 class FollowRequest(_message.Message):
     __slots__ = ("job",)

@@ -143,7 +143,14 @@ class Load(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., folder: _Optional[str] = ..., places: _Optional[_Union[Places, _Mapping]] = ...) -> None: ...
 
 class Places(_message.Message):
-    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "rounds", "node_config")
+    __slots__ = ("data", "running", "environments", "record", "slot", "scratch_bytes", "rounds", "node_config", "linked")
+    class LinkedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     DATA_FIELD_NUMBER: _ClassVar[int]
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -152,6 +159,7 @@ class Places(_message.Message):
     SCRATCH_BYTES_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     NODE_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    LINKED_FIELD_NUMBER: _ClassVar[int]
     data: _containers.RepeatedScalarFieldContainer[str]
     running: str
     environments: str
@@ -160,7 +168,8 @@ class Places(_message.Message):
     scratch_bytes: int
     rounds: int
     node_config: str
-    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., rounds: _Optional[int] = ..., node_config: _Optional[str] = ...) -> None: ...
+    linked: _containers.ScalarMap[str, str]
+    def __init__(self, data: _Optional[_Iterable[str]] = ..., running: _Optional[str] = ..., environments: _Optional[str] = ..., record: _Optional[str] = ..., slot: _Optional[int] = ..., scratch_bytes: _Optional[int] = ..., rounds: _Optional[int] = ..., node_config: _Optional[str] = ..., linked: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Sync(_message.Message):
     __slots__ = ("snapshot", "deltas", "version", "hash", "snapshot_version")

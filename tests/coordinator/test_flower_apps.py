@@ -1,6 +1,7 @@
 """Flower apps on one real fleet of two agents."""
 
 import json
+import random
 from pathlib import Path
 
 import httpx
@@ -45,7 +46,8 @@ def files_of(fleet, job, state="finished"):
 
 
 MESSAGES = """
-    import json
+    import json, random
+    random.seed(5)
 
     def shout(message, context, call_next):
         reply = call_next(message, context)
@@ -58,6 +60,7 @@ MESSAGES = """
         calls["calls"] += 1
         seen = {**context.node_config, **calls, "word": context.run_config["word"], "node": context.node_id}
         seen.update(data=os.path.exists(seen["data"]), group=message.metadata.group_id)
+        seen.update(seeded=random.random(), unseeded=np.random.rand(), served=open("org/set/a.csv").read())
         return Message(RecordDict({"seen": ConfigRecord(seen)}), reply_to=message)
 
     @client.query("refuse")
@@ -90,6 +93,7 @@ MESSAGES = """
             replies += grid.pull_messages(names)
             time.sleep(0.05)
         found["calls"] = [reply.content["seen"]["calls"] for reply in replies]
+        found["seeded"], found["served"] = replies[0].content["seen"]["seeded"], open("org/set/a.csv").read()
         found["late"] = ask("dawdle", nodes[1:], timeout=0.2)
         os.mkdir("out")
         with open("out/found.json", "w") as file:
@@ -100,17 +104,23 @@ MESSAGES = """
 
 
 def test_messages_state_mods_and_errors_are_as_under_flower(fleet, tmp_path):
-    done = fleet.cli("submit", write(tmp_path, MESSAGES, word="a"), "--run-config", 'word="b c"', "--wait")
+    (tmp_path / "data" / "org" / "set").mkdir(parents=True)
+    (tmp_path / "data" / "org" / "set" / "a.csv").write_text("1,2")
+    options = "--run-config", 'word="b c"', "--data", tmp_path / "data", "--wait"
+    done = fleet.cli("submit", write(tmp_path, MESSAGES, word="a"), *options)
     assert done.returncode == 0 and "--codec none" in done.stdout, done.stderr + fleet.cli("logs").stdout
     fleet.cli("export", "-o", tmp_path / "files").check_returncode()
     assert [path.name for path in (tmp_path / "files").rglob("*")] == ["out", "found.json"]
     found = json.loads((saved := tmp_path / "files" / "out" / "found.json").read_text())
     shared = {"num-partitions": 2, "data": True, "calls": 1, "word": "b c", "group": "g", "mod": True}
+    shared.update(seeded=random.Random(5).random(), served="1,2")
+    assert (found["seeded"], found["served"]) == (shared["seeded"], "1,2")
+    assert len({seen.pop("unseeded") for seen in found["first"]} - {np.random.RandomState(0).rand()}) == 2
     assert found["first"] == [
         {**shared, "partition-id": n, "node": id_} for n, id_ in enumerate(found["nodes"])
     ]
     assert found["refuse"] == [[42, "not today"]]
-    assert found["trip"] == [[2, "the ClientApp raised KeyError at app.py:29"]]
+    assert found["trip"] == [[2, "the ClientApp raised KeyError at app.py:31"]]
     assert [found[kind][0][0] for kind in ("unknown", "stranger", "expired")] == [2, 5, 3]
     assert found["calls"] == [2, 2], "the state outlasts an app that was ended for its dawdling"
     assert found["late"] == []
@@ -209,7 +219,9 @@ def test_an_app_that_does_not_repeat_itself_is_told_so_and_keeps_its_files(fleet
     held_in_round_3(fleet, job := submit(fleet, write(tmp_path, LEGACY, seeded=False)))
     restart(fleet)
     assert "does not repeat itself" in fleet.finish(job)["reason"]
-    assert (files_of(fleet, job, "failed") / "round-0.npy").exists()
+    assert (files_of(fleet, job, "failed") / "round-2.npy").exists()
+    samples.one_error(fleet.cli("resume", job), "messages under way")
+    assert "is cancelled" in fleet.cli("cancel", job).stdout
 
 
 @pytest.mark.slow

@@ -1,12 +1,15 @@
 import pytest
 
-from coordinator.cli.apps import read_job
+from coordinator.cli.apps import read_job, serving
 from coordinator.cli.submitting import JobFile
-from edge_agent.settings import parse_node_config
+from coordinator.jobs.own_code import code_recipe
+from edge_agent.settings import parse_data, parse_node_config
+from potluck.data.archives import packed
 from potluck.errors import PotluckError
 from potluck.job.features import lack
 from potluck.job.flower_app import FLOWER, parse_config, read_app
 from potluck.job.parsing import parse_spec
+from potluck.own_code.workplace import prepare
 from tests.flower_apps import write
 
 
@@ -64,3 +67,18 @@ def test_a_setting_that_an_app_would_ignore_is_refused(more):
 def test_a_device_with_an_old_python_is_left_out_with_that_reason():
     needed = parse_spec({"code": {"run": "app/pyproject.toml"}}).code.features
     assert "too old for Flower" in lack(needed, ["owner-code", "owner-code-sandbox"])
+
+
+def test_an_offer_lies_under_its_name_and_served_data_is_never_linked_into_it(tmp_path):
+    for file in ("own/mine.csv", "served/org/set/theirs.csv", "served/app.py", "served/extra.txt"):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text("data")
+    assert parse_data([f"org/set={tmp_path / 'own'}"]) == {"org--set": str(tmp_path / "own")}
+    path, spec = read_job(write(tmp_path, ""), None, None)
+    file = JobFile.of(path, serving(spec, str(tmp_path / "served")), {})
+    (blob := tmp_path / "served.tar").write_bytes(b"".join(packed(tmp_path / "served")))
+    recipe = code_recipe(file.spec, {**file.data, "train": [blob]})
+    data, linked = [tmp_path / "own", blob], {"org/set": str(tmp_path / "own")}
+    place = prepare(recipe, file.data["code"][0], data, tmp_path / "run", tmp_path / "environments", linked)
+    assert [path.name for path in (place.code / "org" / "set").iterdir()] == ["mine.csv"]
+    assert (place.code / "extra.txt").read_text() == "data" != (place.code / "app.py").read_text()

@@ -63,7 +63,8 @@ def _prepare(channel: Channel, start: dict[str, Any]) -> None:
     if start["gpu_memory"] and torch.cuda.is_available():
         total = torch.cuda.get_device_properties(0).total_memory
         torch.cuda.set_per_process_memory_fraction(min(1.0, start["gpu_memory"] / total))
-    link.seed_all(start["job_seed"])  # so that every device builds the same first model
+    if not start["host"]:
+        link.seed_all(start["job_seed"])  # so that every device builds the same first model
     link.current = link.Link(channel, start["rounds"], os.getpid())
 
 
