@@ -19,8 +19,10 @@ from coordinator.rounds.state import Job, Message
 from coordinator.states import Outcome
 from coordinator.storage.blobs import Hold, Store
 from coordinator.storage.outages import Storage
+from potluck.job.features import partition_in
 
-_IN_VAIN_SECONDS = 5.0
+# So many looks at the same nodes, so far apart and with no message between, show that an app wants more.
+_LOOKS, _LOOK_SECONDS = 4, 0.1
 Answer = tuple[dict[str, Any], bytes]
 
 
@@ -32,9 +34,8 @@ class Grid:
         self._registry, self._store, self._insist = registry, store, storage.insist
         self._kept: set[str] = set()  # the blobs that are known to be in the store
         self._holding = contextlib.ExitStack()
-        self._listed: tuple[list[str], float] | None = (
-            None  # since the last message: the nodes, and from when
-        )
+        self._listed: list[str] = []
+        self._looks, self._looked_at = 0, -math.inf
         self.rounds = 0
 
     async def answer(self, call: dict[str, Any], content: bytes) -> Answer:
@@ -55,16 +56,20 @@ class Grid:
     def close(self) -> None:
         self._holding.close()
 
-    async def _nodes(self) -> list[int]:
+    async def _nodes(self) -> list[list[int | None]]:
+        """Each with the partition that its volunteer has chosen, if any."""
         if (nodes := self.journal.recall("nodes")) is not None:
             return nodes
         while (devices := self._driver.view.nodes(self._job)) is None:
             await self._driver.next_turn()
-        if not self._listed or self._listed[0] != devices:
-            self._listed = devices, time.monotonic()
-        if (in_vain := time.monotonic() - self._listed[1] > _IN_VAIN_SECONDS) != self._job.wants_nodes:
-            self._driver.post(events.AppPolled(self._job.id, in_vain))
-        self.journal.note("nodes", nodes := [int(device, 16) for device in devices])
+        if devices != self._listed:
+            self._listed, self._looks = devices, 0
+        if time.monotonic() - self._looked_at > _LOOK_SECONDS:
+            self._looks, self._looked_at = self._looks + 1, time.monotonic()
+        if (self._looks >= _LOOKS) != self._job.wants_nodes:
+            self._driver.post(events.AppPolled(self._job.id, self._looks >= _LOOKS))
+        online = self._driver.view.online
+        self.journal.note("nodes", nodes := [[int(d, 16), partition_in(online[d].features)] for d in devices])
         return nodes
 
     async def _push(self, messages: list[Message], in_order: bool) -> dict[str, Any]:
@@ -84,7 +89,7 @@ class Grid:
         await self._driver.deliver(events.MessagesSent(self._job.id, addressed), push)
         if not push.numbers:  # the job has ended
             await asyncio.Future()
-        self._kept, self._listed = push.kept, None
+        self._kept, self._looks = push.kept, 0
         self._holding.close()
         return {"numbers": push.numbers}
 

@@ -27,13 +27,13 @@ class Journal:
     def replaying(self) -> bool:
         return bool(self._unmatched)
 
-    def recall(self, question: str) -> list[int] | None:
+    def recall(self, question: str) -> list[Any] | None:
         if not (told := self._told.get(question)):
             return None
         told[0][1] -= 1
         return list((told[0] if told[0][1] else told.popleft())[0])
 
-    def note(self, question: str, answer: list[int]) -> None:
+    def note(self, question: str, answer: list[Any]) -> None:
         given = self._fresh.setdefault(question, [])
         if not (given and given[-1][0] == answer):
             given.append([answer, 0])

@@ -17,7 +17,7 @@ from potluck.data.names import listed
 from potluck.data.remote import is_url
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file
-from potluck.job.flower_app import read_app
+from potluck.job.flower_app import check_components, read_app
 from potluck.job.parsing import parse_spec
 from potluck.job.spec import FILE_KEYS, JobSpec
 from potluck.transport.pinning import UnreachableError
@@ -59,7 +59,7 @@ class JobFile:
         (script,) = data["code"]
         try:
             if spec.is_app:
-                read_app(script.read_bytes(), spec.code.config)
+                check_components(read_app(script.read_bytes(), spec.code.config), script.parent)
             read = None if spec.is_app else data_by_hand(script)
             if read is not None and not (spec.data.train or spec.data.local):
                 raise PotluckError(

@@ -152,5 +152,6 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
     if job.rules.app:
         work = [a for a in registry.apps.journal(row.id) if a.message and Message(**a.message).is_work]
         job.answered = any(a.outcome == Outcome.ACCEPTED for a in work)
-        job.fault = next((a.reason for a in work if a.outcome in (Outcome.FAILED, Outcome.DECLINED)), "")
+        failed = (a for a in work if a.outcome in (Outcome.FAILED, Outcome.DECLINED))
+        job.fault = next((f"On one, {a.reason}" for a in failed), "")
     return job

@@ -12,7 +12,7 @@ from coordinator.rounds.state import Assignment, Job, Worker
 from coordinator.states import JobCode, JobState, Outcome
 from potluck.units import count, format_duration
 
-ADVICE = "`coordinator demo` runs it here, and shows what it prints."
+ADVICE = "`edge-agent logs` there shows what it has printed, and `coordinator demo` runs it here."
 _RECONNECT_SECONDS, _LONGEST_START = 1.0, 1800.0
 _FRUITLESS_ROUNDS = 2
 
@@ -122,6 +122,6 @@ def _summarise(ledger: Ledger, job: Job, last: int) -> None:
 def _fail_if_fruitless(ledger: Ledger, job: Job) -> bool:
     """Flower's strategies go on through errors, and would save the untrained model as their result."""
     if fruitless := bool(job.fault and not job.answered):
-        reason = f"no device has done the app's work. On one, {job.fault}. {ADVICE}"
+        reason = f"no device has done the app's work. {job.fault}. {ADVICE}"
         ledger.move(job, JobState.FAILED, reason, JobCode.SCRIPT_FAILED)
     return fruitless

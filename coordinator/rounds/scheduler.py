@@ -47,8 +47,8 @@ class Scheduler:
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
                 (job := self.jobs[assignment.job]).record(assignment.worker).blames_job = event.blames_job
-                if event.outcome != Outcome.CANCELLED and assignment.message and assignment.message.is_work:
-                    job.fault = event.reason
+                if event.outcome != Outcome.CANCELLED and assignment.message and not assignment.evaluate_only:
+                    job.fault = f"On {self.fleet.name(assignment.worker)}, {event.reason}"
         self._planner.plan(now)
         actions, self._ledger.actions = self._ledger.actions, []
         return actions

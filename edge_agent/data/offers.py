@@ -21,7 +21,7 @@ from potluck.data.surveying import survey
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.files import delete_named_like, read_chunks
 from potluck.inputs.conversation import require_use
-from potluck.job.features import installed_features
+from potluck.job.features import PARTITION, installed_features
 from potluck.own_code.consent import code_features
 from potluck.sandbox import kinds
 from potluck.text import printable
@@ -36,10 +36,12 @@ log = logging.getLogger(__name__)
 
 def device_features(settings: Settings) -> list[str]:
     scripts = ["torchscript"] if settings.allow_unsandboxed_models or kinds.available() else []
+    claim = settings.node_config.get("partition-id")
     return [
         *installed_features(),
         *scripts,
         *code_features(settings.trust),
+        *[f"{PARTITION}{claim}"] * (type(claim) is int),
         *(f"code:{package}" for package in settings.allow_code),
     ]
 

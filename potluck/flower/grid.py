@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from typing import Any, Iterable, NamedTuple
@@ -18,6 +17,7 @@ from potluck.flower.chain import Blob
 from potluck.flower.content import Model, fingerprint, model_in, plain_size, seal, size_of, unseal
 from potluck.flower.downlink import Downlink
 from potluck.flower.loading import RUN_ID
+from potluck.flower.partitions import Partitions
 from potluck.flower.rounds import Rounds
 from potluck.job.spec import CompressionSpec
 
@@ -26,7 +26,6 @@ _ERRORS = {
     "declined": ErrorCode.CLIENT_APP_CRASHED,
     "expired": ErrorCode.MESSAGE_UNAVAILABLE,
 }
-_SHARED = "Node {} has come late, and shares partition-id {} unless it has its own. See [round] min_devices."
 _NO_MODEL = Model("", {})
 
 
@@ -39,8 +38,7 @@ class FleetGrid(Grid):
     def __init__(self, calls: Calls, compression: CompressionSpec) -> None:
         self._calls, self._downlink, self._rounds = calls, Downlink(compression), Rounds()
         self._run, self._lock = Run.create_empty(RUN_ID), threading.RLock()
-        self._partitions: dict[int, int] = {}  # each node that the app has been told of
-        self._partition_count = 0
+        self._partitions = Partitions()
         self._sent: dict[str, _Sent] = {}  # those whose reply it has not had
         self._strays = 0
 
@@ -62,13 +60,10 @@ class FleetGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
-        nodes: list[int] = self._calls.ask("nodes")[0]["nodes"]
+        nodes = self._calls.ask("nodes")[0]["nodes"]
         with self._lock:
-            for node in (node for node in nodes if node not in self._partitions):
-                self._partitions[node] = place = len(self._partitions)
-                if 0 < self._partition_count <= place:
-                    print(_SHARED.format(node, place % self._partition_count), file=sys.stderr)
-        return nodes
+            self._partitions.add(nodes)
+        return [node for node, _ in nodes]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         messages = list(messages)
@@ -100,10 +95,9 @@ class FleetGrid(Grid):
         return replies
 
     def _push(self, messages: list[Message]) -> list[tuple[str, Model | None]]:
-        parts = self._partition_count or len(self._partitions)
         # A legacy strategy asks the first node for a model, and only then waits for the others.
         if not all(validate_legacy_message_type(message.metadata.message_type) for message in messages):
-            self._partition_count = parts
+            self._partitions.fix_count()
         kinds = [(id(m.content), m.metadata.message_type.partition(".")[0]) for m in messages]
         contents = {kind: message.content for kind, message in zip(kinds, messages)}
         models = {k: model_in(c) if k[1] in ("train", "evaluate") else _NO_MODEL for k, c in contents.items()}
@@ -121,8 +115,7 @@ class FleetGrid(Grid):
                 "group": message.metadata.group_id,
                 "ttl": message.metadata.ttl,
                 "round": self._rounds.of(message, not (self._sent or place)),
-                "partition": self._partitions[message.metadata.dst_node_id] % parts,
-                "partitions": parts,
+                **self._partitions.of(message.metadata.dst_node_id),
             }
             for place, (kind, message) in enumerate(zip(kinds, messages))
         ]

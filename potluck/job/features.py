@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import sys
 from typing import Collection
 
 from potluck.job.model_names import is_within
 
+PARTITION = "partition-id:"  # before the one that a volunteer has chosen, so that no other device gets it
 _LIBRARIES = {"torchvision": ("torchvision",), "hf": ("transformers", "peft")}
 _LACKS = {
     "owner-code": "not started with `--allow-owner-code`",
@@ -34,3 +36,8 @@ def lack(needed: Collection[str], present: Collection[str]) -> str | None:
         if not is_within(module, (other[5:] for other in present if other.startswith("code:"))):
             return f"not started with `--allow-code {module.partition('.')[0]}`"
     return None
+
+
+def partition_in(features: Collection[str]) -> int | None:
+    found = (re.fullmatch(PARTITION + "([0-9]{1,9})", feature) for feature in features)
+    return next((int(match[1]) for match in found if match), None)

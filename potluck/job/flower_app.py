@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from typing import Any, Dict, List, Mapping, Sequence, Tuple, Union
 
 import tomli
@@ -68,6 +69,18 @@ def read_app(content: bytes, run_config: Mapping[str, Any]) -> App:
         requirements=requirements,
         loosened=loosened,
     )
+
+
+def check_components(app: App, folder: Path) -> None:
+    """As far as can be seen without running them."""
+    for key, reference in (("serverapp", app.server), ("clientapp", app.client)):
+        module, _, name = reference.partition(":")
+        stem, where = folder.joinpath(*module.split(".")), f'{PROJECT_FILE}: {key} is "{reference}"'
+        file = next(filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))), None)
+        if file is None:
+            raise PotluckError(f"{where}, and there is no {stem.with_suffix('.py')}.")
+        if not re.search(rf"\b{name.partition('.')[0]}\b|import \*".encode(), file.read_bytes()):
+            raise PotluckError(f'{where}, and {file.name} has no "{name}".')
 
 
 def parse_config(texts: Sequence[str], option: str) -> Config:

@@ -6,6 +6,7 @@ from coordinator.jobs.own_code import code_recipe
 from edge_agent.settings import parse_data, parse_node_config
 from potluck.data.archives import packed
 from potluck.errors import PotluckError
+from potluck.flower.partitions import Partitions
 from potluck.job.features import lack
 from potluck.job.flower_app import FLOWER, parse_config, read_app
 from potluck.job.parsing import parse_spec
@@ -82,3 +83,20 @@ def test_an_offer_lies_under_its_name_and_served_data_is_never_linked_into_it(tm
     place = prepare(recipe, file.data["code"][0], data, tmp_path / "run", tmp_path / "environments", linked)
     assert [path.name for path in (place.code / "org" / "set").iterdir()] == ["mine.csv"]
     assert (place.code / "extra.txt").read_text() == "data" != (place.code / "app.py").read_text()
+
+
+@pytest.mark.parametrize(("reference", "cause"), [("ap:client", r"no .*ap\.py"), ("app:node", 'no "node"')])
+def test_a_component_that_is_not_there_is_refused_at_once(tmp_path, reference, cause):
+    project = write(tmp_path, "") / "pyproject.toml"
+    project.write_text(project.read_text().replace("app:client", reference))
+    with pytest.raises(PotluckError, match=cause):
+        JobFile.of(*read_job(project, None, None), {})
+
+
+def test_no_node_is_given_the_partition_that_a_volunteer_has_chosen(capsys):
+    (partitions := Partitions()).add([(10, None), (11, 0), (12, None)])
+    partitions.fix_count()
+    assert [partitions.of(node)["partition"] for node in (10, 11, 12)] == [1, 0, 2]
+    assert not capsys.readouterr().err
+    partitions.add([(10, None), (13, None)])
+    assert partitions.of(13) == {"partition": 0, "partitions": 3} and "same" in capsys.readouterr().err
