@@ -31,6 +31,11 @@ def until(condition: Callable[[], T | None], patience: float = PATIENCE, pause: 
     return result
 
 
+# A shell's background job ignores Ctrl-C, and so would all that it starts. A handler is not inherited.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
+
+
 class Process:
     def __init__(self, command: Sequence[object], variables: Mapping[str, str] | None = None) -> None:
         self.popen = subprocess.Popen(

@@ -90,6 +90,9 @@ class Runners:
         try:
             await asyncio.wait([serving, over], return_when=asyncio.FIRST_COMPLETED)
             process.stop()
+            if not serving.done():  # it must not mark the folder as caught up while that is emptied
+                serving.cancel()
+                await asyncio.wait([serving])
             try:
                 # First, so that whoever sees that the job has finished finds its files.
                 await self._storage.insist(lambda: self._put_away(folder))

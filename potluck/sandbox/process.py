@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 
 from potluck.errors import Code, first_line
 from potluck.sandbox import kinds, landlock, syscalls
@@ -20,6 +21,8 @@ def main(kind: str) -> None:
     channel = Channel(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # what a library prints must not enter the pipe
     ctypes.CDLL(None).prctl(_DIE_WITH_PARENT, ctypes.c_ulong(signal.SIGKILL))
+    # Nowhere is writable, and the search for such a place fails in packages that torch imports, like dill.
+    tempfile.tempdir = "/nonexistent"
     try:
         rules = syscalls.Filter(may_open=kind != "seccomp") if syscalls.available() else None
         if kind == "landlock":

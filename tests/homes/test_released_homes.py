@@ -44,10 +44,10 @@ def test_what_a_release_stored_goes_on_in_postgresql_and_s3_too(federation, requ
         places = "--database", postgres.new_database(), "--store", s3.new_store()
         federation.cli("move", *places).check_returncode()
         shutil.rmtree(federation.home / "blobs")
-    goes_on(federation.serve(*places), expected)
+    goes_on(federation.serve(*places), expected, in_mid_round="backup" not in case)
 
 
-def goes_on(federation, expected):
+def goes_on(federation, expected, in_mid_round=True):
     job = expected["job"]
     rounds = federation.status(job)["rounds"]
     assert [
@@ -64,15 +64,20 @@ def goes_on(federation, expected):
         for name in expected.get("agents", expected["devices"])
     ]
     assert federation.finish(job)["state"] == "finished"
-    # Round 3 is made of stored things alone: the strategy's state, the stored update and the unsent one.
-    assert same(federation.export(job, round=3), federation.folder / "round-3.safetensors", tolerance=1e-6)
-    assert all("round 3: trained" not in agent.output and "differs" not in agent.output for agent in agents)
+    third, released = federation.export(job, round=3), federation.folder / "round-3.safetensors"
+    if in_mid_round:
+        # Round 3 is made of stored things alone: the strategy's state, the stored update and the unsent one.
+        assert same(third, released, tolerance=1e-6)
+        assert all("round 3: trained" not in agent.output for agent in agents)
+        with Puppet(federation.address, "newcomer", expected["invite"]) as puppet:
+            assert puppet.next("welcome").credential
+    else:  # the backup is older than the invite, and than round 3, which is trained again with today's codec
+        assert distance(third, released) < distance(federation.folder / "round-2.safetensors", released) / 2
+    assert all("differs" not in agent.output for agent in agents)
     snapshot = federation.status(job)["rounds"][0]["bytes_down"] / 2
     assert all(
         row["bytes_down"] < snapshot / 2 for row in federation.assignments(job, 4)
     )  # replicas were reused
-    with Puppet(federation.address, "newcomer", expected["invite"]) as puppet:
-        assert puppet.next("welcome").credential
 
 
 def test_what_the_release_told_by_wording_alone_is_migrated(tmp_path):
@@ -115,3 +120,8 @@ def same(left, right, tolerance):
     return left.keys() == right.keys() and all(
         torch.allclose(left[k], right[k], rtol=0, atol=tolerance) for k in left
     )
+
+
+def distance(left, right):
+    left, right = load_file(left), load_file(right)
+    return float(torch.cat([(left[k] - right[k]).flatten().float() for k in left]).norm())

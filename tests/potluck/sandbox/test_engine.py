@@ -90,7 +90,7 @@ def test_a_sandbox_in_which_the_device_fails_says_why():
 def test_under_landlock_a_thread_can_be_named_as_nvidias_driver_does_it():
     code = """if True:
         import os
-        from potluck.sandbox.landlock import restrict
-        restrict([], ["/proc/self/task"])
+        from potluck.sandbox.landlock import WRITE, restrict
+        restrict({WRITE: ["/proc/self/task"]})
         os.open(f"/proc/self/task/{os.getpid()}/comm", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

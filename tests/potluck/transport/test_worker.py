@@ -49,7 +49,7 @@ def test_a_worker_leaves_no_pipe_on_standard_input_and_names_the_file_that_it_ca
 
         def handle(request):
             resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
-            if request.unload:
+            if request.HasField("unload"):
                 write_file(pathlib.Path({str(tmp_path / "replica")!r}), bytes(100))
             return WorkerReply(text=str(stat.S_ISCHR(os.fstat(0).st_mode)))
 
