@@ -106,6 +106,7 @@ def test_a_full_disk_pauses_the_job_and_loses_nothing(running, undisturbed):
     check(running, job, undisturbed)
 
 
+@pytest.mark.slow
 def test_a_backup_taken_in_mid_round_restores_to_the_same_end(running, tmp_path):
     running.await_online(2)
     agent = next(psutil.Process(p.popen.pid) for p in running.processes if "join" in p.popen.args)

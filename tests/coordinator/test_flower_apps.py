@@ -179,6 +179,7 @@ def restart(fleet):
     fleet.serve(CONSENT)
 
 
+@pytest.mark.slow
 def test_a_legacy_app_goes_on_after_a_kill_and_no_device_trains_a_round_twice(fleet, tmp_path):
     gates = held_in_round_3(fleet, job := submit(fleet, write(tmp_path, LEGACY, seeded=True), codec="none"))
     assert f'potluck_job_round{{job_id="{job[:8]}"}} 2' in httpx.get(f"{fleet.client.url}/metrics").text

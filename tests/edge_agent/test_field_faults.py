@@ -90,6 +90,7 @@ def test_heartbeats_outlive_long_training_and_a_silent_link_is_replaced(served, 
     assert len(served.assignments(job, 1)) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_one_assignment_and_not_the_connection(served, agent):
     before, job = endings(served), served.submit(samples.job(1, train=ENDLESS))
     training(served)
@@ -129,6 +130,7 @@ def test_a_restarted_agent_keeps_its_identity_its_cache_and_its_finished_work(se
     assert "round 1: trained" not in _agent[-1].output
 
 
+@pytest.mark.slow
 def test_when_all_have_left_the_job_says_so_and_damaged_caches_mend_themselves(served, agent, _agent):
     job = served.submit(samples.job(3), rounds=2)
     served.finish(job)

@@ -47,6 +47,7 @@ def test_a_join_with_no_invite_shows_the_code_and_a_bare_join_comes_back(served,
     assert again.wait() == 1 and "error: the owner has revoked this device" in again.output
 
 
+@pytest.mark.slow
 def test_a_coordinator_that_is_merely_down_is_retried(federation):
     invite = federation.serve().invite()
     assert federation.server.stop() == 0
@@ -127,6 +128,7 @@ def test_a_gpu_that_torch_cannot_use_is_announced(served, tmp_path):
     assert "A GPU IS PRESENT BUT UNUSABLE" in agent.output and agent.stop() == 0
 
 
+@pytest.mark.slow
 def test_two_slots_each_keep_one_worker_across_rounds(served):
     agent = served.join("twin", "--accelerator", "cpu,cpu")
     agent.expect("online at")
@@ -140,6 +142,7 @@ def test_two_slots_each_keep_one_worker_across_rounds(served):
 @pytest.mark.skipif(
     "OLDEST_AGENT" not in os.environ, reason="needs OLDEST_AGENT: edge-agent on Python 3.8 with torch 2.1"
 )
+@pytest.mark.slow
 def test_the_oldest_supported_agent_holds_the_same_bits(served):
     agents = served.join("oldest", program=[os.environ["OLDEST_AGENT"]]), served.join("newest")
     served.await_online(2)
@@ -160,6 +163,7 @@ def test_the_oldest_supported_agent_holds_the_same_bits(served):
 
 
 @pytest.mark.skipif(not os.environ.get("OLDEST_AGENT"), reason="needs OLDEST_AGENT")
+@pytest.mark.slow
 def test_the_oldest_agent_runs_a_scripted_model_on_its_own_images_and_exports_it(federation, tmp_path):
     for number in range(8):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)

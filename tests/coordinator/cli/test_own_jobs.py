@@ -105,6 +105,7 @@ def test_a_job_that_has_learnt_nothing_says_so(fleet):
     assert "no better than guessing" in notices[-1] and "lr = 1e-09" in notices[-1]
 
 
+@pytest.mark.slow
 def test_python_trains_on_a_data_frame_and_on_the_devices_own_data(fleet):
     frame, common = pd.read_csv(fleet.folder / "a.csv"), {"home": fleet.home, "progress": False}
     for model in (
@@ -157,6 +158,7 @@ def test_own_code_runs_with_its_loss_and_metrics_only_where_it_is_allowed(fleet)
         samples.one_error(fleet.cli("submit", file), cause)
 
 
+@pytest.mark.slow
 def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(fleet):
     random = np.random.default_rng(0)
     for number in range(48):
@@ -197,6 +199,7 @@ def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(flee
     torch.testing.assert_close(load_script((fleet.folder / "photos.pt").read_bytes())(photos), outputs[0])
 
 
+@pytest.mark.slow
 def test_a_job_starts_from_given_weights_keeps_frozen_ones_and_stops_early(fleet):
     start = {name: torch.randn(entry.shape) / 30 for name, entry in samples.LAYOUT.entries.items()}
     safetensors.torch.save_file(start, fleet.folder / "start.safetensors")

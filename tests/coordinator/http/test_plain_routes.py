@@ -39,6 +39,7 @@ def accuracy(model, x):
     return (model(torch.tensor(x)).argmax(1).numpy() == Y).mean()
 
 
+@pytest.mark.slow
 def test_a_scripted_model_comes_back_trained_and_takes_the_same_inputs(service):
     federation, call = service
     body = {"data": encoded(X), "labels": Y.tolist(), "model": encoded(dump_script(small_cnn())), "lr": 0.1}

@@ -59,6 +59,7 @@ def test_a_damaged_model_is_neither_trained_on_nor_exported_and_can_be_put_back(
         assert served.finish(job)["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_model_that_was_damaged_while_the_coordinator_was_stopped_is_found_at_its_start(federation):
     job = unpack(federation.folder)["job"]
     Registry(federation.home / "registry.db").close()

@@ -3,6 +3,8 @@
 import datetime
 import json
 
+import pytest
+
 from benchmarks.rig.process import until
 from tests import samples
 from tests.samples import one_error
@@ -66,6 +68,7 @@ def test_an_offer_stays_until_it_is_withdrawn(served):
     assert offers(f"--data=c={own}", "--data=b=none") == {"a", "c"}
 
 
+@pytest.mark.slow
 def test_doctor_stops_at_the_first_broken_link(served):
     result = served.agent_cli(
         "nobody", "doctor", "--json", "--coordinator", served.client.url.removeprefix("http://")

@@ -21,6 +21,7 @@ def group(tmp_path):
     no_tracebacks(made)
 
 
+@pytest.mark.slow
 def test_peers_train_a_job_on_their_own_data_and_end_on_one_model(group):
     """In CI, one of them is on the oldest Python and torch."""
     job = group.job_file(samples.job(3, "part", round={"min_devices": 2}))

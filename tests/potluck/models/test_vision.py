@@ -30,6 +30,7 @@ print(*build_vision_model("mobilenet_v3_small", {"dropout": 0.1}, 7)(x).shape)
 
 
 @pytest.mark.skipif(not PYTHON, reason="needs torchvision: set TORCHVISION_PYTHON to a Python that has it")
+@pytest.mark.slow
 def test_our_families_are_torchvisions_and_other_names_go_to_it():
     root = str(Path(potluck.__file__).parents[1])
     result = run(PYTHON, "-c", COMPARISON, *RESNETS, *VGGS, variables={"PYTHONPATH": root})
