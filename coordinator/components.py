@@ -15,6 +15,8 @@ from coordinator.jobs.upgrading import upgrade_hashes, upgrade_recipes
 from coordinator.jobs.uploads import Uploads
 from coordinator.listening import Options
 from coordinator.registry import Registry
+from coordinator.steering.controls import Controls
+from coordinator.steering.sweeps import Sweeps
 from coordinator.storage.backends import spare_if_out_of_step
 from coordinator.storage.blobs import Store
 from coordinator.storage.outages import Storage
@@ -36,6 +38,8 @@ class Components:
         self.links, self.storage, self.counters = Links(), Storage(), Counters()
         self.driver = Driver(registry, store, self.storage, self.models, self.links, self.counters)
         self.submissions = Submissions(registry, store, self.storage, self.uploads, self.models)
+        self.controls = Controls(registry, store, self.storage, self.models, self.driver, self.links)
+        self.sweeps = Sweeps(registry, store, self.uploads, self.submissions, self.driver, self.controls)
         self.apps = Runners(self.driver, registry, store, self.storage, self.models, home.apps)
         self.roster = Roster(
             registry, self.storage, self.driver, self.links, identity.certificate.pin, options.auto_approve

@@ -71,7 +71,7 @@ def standing(
     state: str, devices: int | None, merit: float | None, test_loss: float | None, train_loss: float | None
 ) -> tuple[float, ...]:
     """Of a job, by its best round. The best comes first, and a score by fewer devices may be too easy."""
-    dropped_out = state in ("refused", "diverged", JobState.FAILED, JobState.CANCELLED)
+    dropped_out = state in ("refused", "diverged", JobState.FAILED, JobState.CANCELLED, JobState.DELETED)
     return dropped_out, -breadth(devices), *_demerit(merit, test_loss, train_loss)
 
 

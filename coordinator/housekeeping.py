@@ -14,6 +14,7 @@ from coordinator.components import Components
 from coordinator.registry.heartbeat import BEAT_SECONDS
 from coordinator.registry.postgres import DEPOSED
 from coordinator.rounds import events
+from coordinator.storage.usage import free_unused
 from potluck.errors import PotluckError, StorageError, first_line
 
 log = logging.getLogger(__name__)
@@ -58,13 +59,8 @@ async def _put_away_idle(components: Components) -> None:
 
 
 async def _sweep(components: Components) -> None:
-    def in_use() -> set[str]:
-        blobs = components.registry.jobs.blobs_in_use()
-        components.registry.metadata.confirm_lead()  # a successor's newest blobs are not in the registry yet
-        return blobs
-
     while True:
-        await _attempt(lambda: components.store.sweep(in_use))
+        await _attempt(lambda: free_unused(components.registry, components.store))
         await asyncio.sleep(_SWEEP_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_TIDY_SECONDS):

@@ -82,7 +82,12 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
         await components.driver.restore()  # every job is back before anyone can ask
         await devices.start()
         await components.storage.insist(lambda: _announce(components, listen, http))
-        await asyncio.gather(keep_house(components), components.apps.run(), owners.serve([http_socket]))
+        await asyncio.gather(
+            keep_house(components),
+            components.apps.run(),
+            components.sweeps.run(),
+            owners.serve([http_socket]),
+        )
 
     tasks = [asyncio.ensure_future(work) for work in (stop.wait(), components.driver.run(), open_doors())]
     try:

@@ -11,6 +11,7 @@ class JobState(StrEnum):
     FINISHED = "finished"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    DELETED = "deleted"  # only its name remains, for the credit of those who trained it
 
     @property
     def active(self) -> bool:

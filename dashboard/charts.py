@@ -81,8 +81,9 @@ def curves(
     colours: Sequence[str],
     measure: str,
     band: Sequence[tuple[Point, float, float]] = (),
+    marks: Sequence[tuple[Point, str]] = (),
 ) -> None:
-    """`band` is drawn in the first line's colour."""
+    """`band` is drawn in the first line's colour. Each of `marks` is an upright line, with its words."""
     rows = [
         (name, p.round, axis.place(p), y) for name, line in lines.items() for p, y in line if y is not None
     ]
@@ -117,6 +118,10 @@ def curves(
         layers.insert(
             0, alt.Chart(edges).mark_area(opacity=0.18, color=colours[0]).encode(axis.x, y, alt.Y2("high:Q"))
         )
+    if marks:
+        marked = pd.DataFrame([(axis.place(p), words) for p, words in marks], columns=["x", "change"])
+        rule = alt.Chart(marked).mark_rule(strokeDash=[4, 3], strokeWidth=2, color="gray")
+        layers.append(rule.encode(axis.x, tooltip=["change:N"], description="change:N"))
     draw(alt.layer(*layers), HEIGHT + 22 * ((len(lines) - 1) // 2))
 
 

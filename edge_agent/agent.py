@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import datetime
 import functools
 import logging
@@ -57,6 +58,7 @@ class Agent:
         self._hardware = Hardware()
         self._idle_reason = ""
         self._questions: asyncio.Queue[Describe] = asyncio.Queue()
+        self._deleted_jobs: asyncio.Queue[str] = asyncio.Queue()
         # The first and the latest of an unbroken run of pulses that say that no job is active.
         self._jobless: tuple[float, float] | None = None
         self._control, self._readings, self._rest = Control(home), Readings(), Rest()
@@ -77,6 +79,7 @@ class Agent:
                 self._watch_sensors(),
                 self._tell_losses(),
                 self._describe_data(),
+                self._forget_deleted_jobs(),
             )
         ]
         try:
@@ -100,6 +103,7 @@ class Agent:
             held_assignments=self._assignments.held,
             resting=self._rest.reason,
             ephemeral=self._settings.ephemeral,
+            cached_jobs=self._cache.jobs(),
         )
 
     def heartbeat(self) -> Heartbeat:
@@ -132,6 +136,8 @@ class Agent:
         elif reply.job_ended:
             for number, slot in enumerate(self._slots):
                 slot.release(self._cache.job_folder(reply.job_ended, number))
+        elif reply.job_deleted:
+            self._deleted_jobs.put_nowait(reply.job_deleted)
         elif reply.HasField("wrap_up"):
             self._assignments.hurry(reply.wrap_up.assignment)
         elif reply.HasField("outcome"):
@@ -219,6 +225,15 @@ class Agent:
             await asyncio.sleep(_LOSS_SECONDS)
             if any(work.stage == "training" or work.starting for work in self._assignments.held.values()):
                 self._connection.beat()
+
+    async def _forget_deleted_jobs(self) -> None:
+        while True:
+            job = await self._deleted_jobs.get()
+            with contextlib.suppress(OSError):  # the next connection brings it up again
+                for folder in self._cache.folders_of(job):
+                    for slot in self._slots:
+                        await slot.unload(folder)
+                self._cache.forget(job)
 
     async def _describe_data(self) -> None:
         while True:

@@ -48,6 +48,8 @@ class Aggregator:
             return Reply(written=state.write(request.write))
         elif request.configure:
             return Reply(config=state.device_config(request.configure))
+        elif request.change:
+            state.change(request.change)
         elif request.load:
             state.load(request.load)
         elif request.replay:

@@ -10,9 +10,12 @@ from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 
 
-class Open(BaseModel):
+class Settings(BaseModel):
     spec: JobSpec
     recipe: AnyRecipe
+
+
+class Open(Settings):
     layout: Layout
     scratch: Path
 
@@ -60,6 +63,7 @@ class Request(BaseModel):
 
     check: JobSpec | None = None
     open: Open | None = None
+    change: Settings | None = None
     load: Load | None = None
     replay: Replay | None = None
     measure: Measure | None = None

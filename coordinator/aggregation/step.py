@@ -34,6 +34,9 @@ class ModelState:
         self._strategy_state: Weights = {}
         self.published: Replica | None = None
 
+    def change(self, settings: messages.Settings) -> None:
+        self._job = self._job.model_copy(update=dict(settings))
+
     def load(self, whole: messages.Load) -> None:
         self.master, self._strategy_state, self.published = {}, {}, None  # to make room
         self.version, self.master = whole.version, load_weights(whole.master)

@@ -2,7 +2,18 @@
 
 from collections.abc import Callable
 
-from coordinator.cli import backups, dashboard, demo, exporting, fleet, jobs, partitioning, serving, sweeps
+from coordinator.cli import (
+    backups,
+    dashboard,
+    demo,
+    exporting,
+    fleet,
+    jobs,
+    partitioning,
+    serving,
+    steering,
+    sweeps,
+)
 from potluck.terminal import new_app
 
 app = new_app("Train one PyTorch model on many volunteers' machines. Start with `coordinator demo`.")
@@ -22,3 +33,5 @@ _OTHERS: tuple[Callable[..., None], ...] = (
 )
 for job_command in (*jobs.COMMANDS, *_OTHERS):
     app.command()(job_command)
+app.command("set")(steering.change)
+app.command()(steering.delete)

@@ -13,11 +13,13 @@ from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOp
 from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
 from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
+from coordinator.jobs.grid import shown_keys
 from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
 from potluck.job.flower_app import PROJECT_FILE, is_app
 from potluck.terminal import err, out, print_json
+from potluck.units import format_size
 
 _SHOWN_ROUNDS = 10
 _MOST_ROUNDS = 1_000_000_000
@@ -48,8 +50,9 @@ def start_round(
     else:
         status = None if new else _unchanged_job(client, file)
     if status:
-        # Only a length that the file has changed replaces one that `start-round` has extended.
-        total = file.spec.rounds if file and file.spec.rounds != status["settings"]["rounds"] else None
+        # Only a length that the file has changed replaces one that `start-round` or `set` has given.
+        known = status["settings"]["rounds"], status["given"].get("rounds")
+        total = file.spec.rounds if file and file.spec.rounds not in known else None
         client.post(job_path(status["id"], "resume"), rounds=rounds, total_rounds=total)
         job_id, done, told = status["id"], status["rounds_done"], remarks(status)
         console.print(f"Continuing {status['name']} ({job_id[:8]}) from round {done + 1}.")
@@ -132,6 +135,8 @@ def status(
     _print_remarks(found, out)
     for note in found["left_out"]:
         out.print(f"note: {note}")
+    for change in found["changes"]:
+        out.print(f"From round {change['round']}: {shown_keys(change['keys'])}")
     if found["rounds"]:
         out.print(ROUND_HEADER, style="bold")
         for round_ in found["rounds"][-_SHOWN_ROUNDS:]:
@@ -155,14 +160,24 @@ def jobs(
     as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None, token: TokenOption = None
 ) -> None:
     """List the jobs."""
-    found = Client.find(home, url, token).get("jobs")
+    found = Client.find(home, url, token).get("jobs", disk=True)
     if as_json:
         print_json(found)
     elif not found:
         out.print("There are no jobs yet. Start one with `coordinator start-round job.toml`.")
     else:
-        rows = [(job["id"][:8], job["name"], job["state"], _progress(job), job["reason"]) for job in found]
-        print_table(("id", "name", "state", "round", "reason"), rows)
+        rows = [
+            (
+                job["id"][:8],
+                job["name"],
+                job["state"],
+                _progress(job),
+                format_size(job["disk_bytes"]),
+                job["reason"],
+            )
+            for job in found
+        ]
+        print_table(("id", "name", "state", "round", "disk", "reason"), rows)
 
 
 def _changing(action: str, summary: str) -> Callable[..., None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from coordinator.cli.tables import print_table
 from coordinator.cover import standing
-from coordinator.jobs.grid import Point, shown
+from coordinator.jobs.grid import shown
 from coordinator.states import has_diverged
 from potluck.files import write_file
 from potluck.spreadsheets import as_csv
@@ -14,7 +14,8 @@ from potluck.text import printable
 Result = dict[str, Any]
 
 
-def result_of(point: Point, status: dict[str, Any]) -> Result:
+def result_of(member: dict[str, Any], status: dict[str, Any]) -> Result:
+    """A member with no job stands for its own status."""
     rounds = status.get("rounds", [])
     last: Result = rounds[-1] if rounds else {}
     best = next((round_ for round_ in rounds if round_["number"] == status["best_round"]), last)
@@ -23,9 +24,9 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
         status.get("code", ""), status.get("settings", {}), last.get("test_loss"), last.get("metrics")
     )
     return {
-        "name": point.spec.name,
+        "name": member["name"],
         "id": status.get("id"),
-        **point.values,
+        **member["point"],
         "state": "diverged" if diverged else status["state"],
         "best_round": best.get("number"),
         **{key: best.get(key) for key in ("test_accuracy", "test_loss", "train_loss", "scored_devices")},
@@ -38,6 +39,7 @@ def result_of(point: Point, status: dict[str, Any]) -> Result:
         "merit": best.get("merit"),
         "seconds": round(sum(round_["seconds"] for round_ in rounds), 1),
         "reason": status["reason"],
+        "rounds_done": status.get("rounds_done", 0),
     }
 
 
@@ -55,6 +57,7 @@ def print_ranking(results: list[Result], axes: list[str]) -> None:
         return format(value, form) if form else printable(shown(value))
 
     keys = ["rank", "name", *axes, "state", "test_accuracy", "test_loss", "train_loss", "best_round"]
+    keys += ["rounds_done"] if len({result["rounds_done"] for result in results}) > 1 else []
     if (metric := results[0]["metric"]) not in (None, "accuracy", "loss"):
         keys.insert(keys.index("test_accuracy"), "score")
     keys += ["scored_devices"] if any(result["scored_devices"] for result in results) else []

@@ -100,6 +100,8 @@ class JobFile:
         )
         changes = [key for key in {**now, **given} if now.get(key) not in (given.get(key), chosen.get(key))]
         for key, where in FILE_KEYS.items():
+            if key == "weights" and self.spec.model.job_weights:
+                continue
             if [digest_of(path) for path in self.data.get(key, [])] != status["sources"].get(key, []):
                 changes.append(
                     f"the {key} data" if key in ("train", "test") else "the code" if key == "code" else where
@@ -125,7 +127,7 @@ def _downloads() -> Path:
 def _flat(spec: JobSpec) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     paths: dict[str, Any] = {"rounds": True, "data": {"train", "test"}, "model": {"file", "weights"}}
-    flat["[model] weights"] = spec.model.hub_weights
+    flat["[model] weights"] = spec.model.hub_weights or spec.model.job_weights
     for name, value in spec.model_dump(exclude=paths).items():
         flat.update(
             {f"[{name}] {key}": item for key, item in value.items()}

@@ -2,34 +2,54 @@
 
 import functools
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
 from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
-from coordinator.cli.ranking import Result, holds_results, print_ranking, ranked, result_of, write_csv
-from coordinator.cli.submitting import JobFile, Located, describe
+from coordinator.cli.ranking import holds_results, print_ranking, ranked, result_of, write_csv
+from coordinator.cli.submitting import JobFile, Located
 from coordinator.cli.watching import Statuses
-from coordinator.jobs.grid import Point, grid_of
+from coordinator.jobs.grid import grid_of
 from coordinator.states import JobState
-from potluck.client.http import Client
+from potluck.client.http import Client, job_path
 from potluck.client.sending import Sender
-from potluck.errors import PotluckError, StorageError
+from potluck.errors import PotluckError
 from potluck.job.file import read_settings
 from potluck.terminal import err, out, print_json
-from potluck.transport.pinning import UnreachableError
+from potluck.text import printable
+from potluck.units import count
 
 _POLL_SECONDS = 0.5
 _QUIET_SECONDS = 10.0
+Sweep = dict[str, Any]
 
 
 def sweep(
-    file: Annotated[Path, typer.Argument(help=r"A job file with a \[sweep] table.")],
-    max_parallel: Annotated[int, typer.Option(min=1, help="The most jobs to run at once.")] = 4,
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            help=r"A job file with a \[sweep] table, or a sweep to look at again. By default, the newest."
+        ),
+    ] = None,
+    max_parallel: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="The most jobs to run at once. By default, 4.")
+    ] = None,
+    halve_after: Annotated[
+        int | None,
+        typer.Option(
+            metavar="ROUNDS",
+            min=1,
+            max=10**7,
+            help="Stop the worse half after so many rounds, after twice as many, and so on.",
+        ),
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="Wait for its end, and rank its jobs.")] = True,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End a sweep and its jobs.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The CSV to write. By default, beside the job file.")
     ] = None,
@@ -39,6 +59,31 @@ def sweep(
     token: TokenOption = None,
 ) -> None:
     r"""Run one job for each combination in the file's \[sweep] table, and rank them."""
+    console, connect = err if as_json else out, functools.partial(Client.find, home, url, token)
+    if output:
+        _check_output(output)
+    if file and (file.lower().endswith(".toml") or Path(file).is_file()):
+        if cancel:
+            raise PotluckError("--cancel takes a sweep's name or id, and not its file.")
+        output = output or _unused(Path(file))
+        found = _submit(Path(file), connect, console, max_parallel=max_parallel or 4, halve_after=halve_after)
+    elif max_parallel or halve_after:
+        raise PotluckError("--max-parallel and --halve-after are for a new sweep. Give its job file.")
+    else:
+        path = _choose(client := connect(), file)
+        found = client.post(f"{path}/cancel") if cancel else client.get(path)
+    if cancel or not wait:
+        print_json(found) if as_json else console.print(_progress(found))
+        return
+    try:
+        found = _follow(connect, found, console)
+    except KeyboardInterrupt:
+        err.print(f"\nStopped watching. The sweep goes on: see `coordinator sweep {found['id']}`.")
+        raise typer.Exit(130) from None
+    _report(connect(), found, output, as_json, console)
+
+
+def _submit(file: Path, connect: Callable[[], Client], console: Console, **options: int | None) -> Sweep:
     settings = read_settings(file)
     try:
         points = grid_of(settings)
@@ -46,36 +91,34 @@ def sweep(
         raise PotluckError(f"{file}: {error}") from None
     located: Located = {}
     jobs = [(point, JobFile.of(file, point.spec, located)) for point in points]
-    output = output or _unused(file)
+    for line in dict.fromkeys(line for _, job in jobs for line in job.sending):
+        console.print(line)
+    sender = Sender(client := connect())
+    members = [{"point": point.values, "job": sender.send(job.spec, job.data)} for point, job in jobs]
+    made: Sweep = client.post("sweeps", name=settings["name"], members=members, **options)
+    console.print(f"Submitted the sweep {made['name']} ({made['id']}), of {count(len(members), 'job')}.")
+    return made
+
+
+def _choose(client: Client, reference: str | None) -> str:
+    for found in reversed(client.get("sweeps")):
+        if reference in (None, found["id"], found["name"]):
+            return f"sweeps/{found['id']}"
+    which = f' "{printable(reference, 100)}"' if reference else " yet"
+    raise PotluckError(f"there is no sweep{which}. Start one with `coordinator sweep FILE.toml`.")
+
+
+def _progress(found: Sweep) -> str:
+    states = Counter(member["state"] for member in found["members"])
+    jobs = ", ".join(f"{number} {state}" for state, number in states.items())
+    return f"The sweep {found['name']} ({found['id']}) is {found['state']}. Its jobs: {jobs}."
+
+
+def _check_output(output: Path) -> None:
     if not output.parent.is_dir() or output.is_dir():
         raise PotluckError(f"cannot write {output}. Give the path of a file, in a folder that exists.")
     if output.exists() and output.stat().st_size and not holds_results(output):
         raise PotluckError(f"{output} exists, and holds no sweep's results. Give another name.")
-    console, connect = err if as_json else out, functools.partial(Client.find, home, url, token)
-    for line in dict.fromkeys(line for _, job in jobs for line in job.sending):
-        console.print(line)
-    try:
-        results = ranked(
-            _run(
-                connect,
-                f"{settings['name']}, {time.strftime('%Y-%m-%d %H:%M:%S')}",
-                deque(jobs),
-                max_parallel,
-                console,
-            )
-        )
-    except KeyboardInterrupt:
-        err.print("\nStopped. The jobs that have begun go on, and no more start: see `coordinator jobs`.")
-        raise typer.Exit(130) from None
-    if as_json:
-        print_json(results)
-    else:
-        print_ranking(results, list(points[0].values))
-    write_csv(results, output)
-    console.print(f"Wrote {output}.")
-    if results[0]["state"] != JobState.FINISHED:
-        raise PotluckError(f"no job of the sweep finished. {results[0]['name']}: {results[0]['reason']}")
-    console.print(f"Save the best with: coordinator export {results[0]['id'][:8]} -o model.safetensors")
 
 
 def _unused(file: Path) -> Path:
@@ -84,48 +127,36 @@ def _unused(file: Path) -> Path:
     return next(path for path in map(file.with_name, names) if not path.exists())
 
 
-def _run(
-    connect: Callable[[], Client],
-    title: str,
-    waiting: deque[tuple[Point, JobFile]],
-    most: int,
-    console: Console,
-) -> list[Result]:
-    """The results are in the order of submission, which breaks ties, as it does on the dashboard."""
-    sender = Sender(connect(), title)
-    results: dict[str, Result] = {point.spec.name: {} for point, _ in waiting}
-    running: dict[Statuses, Point] = {}
+def _follow(connect: Callable[[], Client], found: Sweep, console: Console) -> Sweep:
+    statuses, ended = Statuses(connect, f"sweeps/{found['id']}"), set[str]()
     told, told_at = "", time.monotonic()
-    while waiting or running:
-        while waiting and len(running) < most:
-            point, file = waiting.popleft()
-            try:
-                job = sender.submit(file.spec, file.data)
-            except UnreachableError:
-                raise
-            except StorageError as error:
-                console.print(f"{point.spec.name} waits: {error}")
-                waiting.appendleft((point, file))
-                time.sleep(_QUIET_SECONDS)
-                break
-            except PotluckError as error:
-                console.print(f"{point.spec.name} is refused: {error}")
-                results[point.spec.name] = result_of(point, {"state": "refused", "reason": str(error)})
-                continue
-            console.print(f"Submitted {job['name']} ({job['id'][:8]}): {describe(job)}.")
-            for notice in job["notices"]:
-                console.print(f"note: {notice}")
-            running[Statuses(connect, job["id"])] = point
+    while found["state"] == JobState.RUNNING:
         time.sleep(_POLL_SECONDS)
-        news = []
-        for statuses, point in list(running.items()):
-            status = statuses.fetch(1)
-            if JobState(status["state"]).ended:
-                result = results[point.spec.name] = result_of(running.pop(statuses), status)
-                console.print(f"{point.spec.name} has ended ({result['state']}): {status['reason']}")
-            else:
-                news.append(f"{point.spec.name}: {status['reason']}")
-        if news and "\n".join(news) != told and time.monotonic() - told_at > _QUIET_SECONDS:
-            told, told_at = "\n".join(news), time.monotonic()
+        found, news = statuses.fetch(), []
+        for member in found["members"]:
+            if member["state"] in (JobState.QUEUED, JobState.RUNNING, JobState.PAUSED):
+                news.append(f"{member['name']}: {member['reason']}")
+            elif member["state"] != "planned" and member["name"] not in ended:
+                ended.add(member["name"])
+                console.print(f"{member['name']} has ended ({member['state']}): {member['reason']}")
+        text = found.get("reason") or "\n".join(news)
+        if text and text != told and time.monotonic() - told_at > _QUIET_SECONDS:
+            told, told_at = text, time.monotonic()
             console.print(told, style="dim")
-    return list(results.values())
+    return found
+
+
+def _report(client: Client, found: Sweep, output: Path | None, as_json: bool, console: Console) -> None:
+    """The order of submission breaks ties, as it does on the dashboard."""
+    members = found["members"]
+    statuses = [client.get(job_path(member["id"])) if member["id"] else member for member in members]
+    for notice in dict.fromkeys(notice for status in statuses for notice in status.get("notices", ())):
+        console.print(f"note: {notice}")
+    results = ranked([*map(result_of, members, statuses)])
+    print_json(results) if as_json else print_ranking(results, list(members[0]["point"]))
+    if output:
+        write_csv(results, output)
+        console.print(f"Wrote {output}.")
+    if results[0]["state"] != JobState.FINISHED:
+        raise PotluckError(f"no job of the sweep finished. {results[0]['name']}: {results[0]['reason']}")
+    console.print(f"Save the best with: coordinator export {results[0]['id'][:8]} -o model.safetensors")

@@ -45,7 +45,7 @@ def watch(
         *(SpinnerColumn(), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn()),
         TextColumn("{task.description}", markup=False, table_column=Column(ratio=1)),
     )
-    statuses, upcoming = Statuses(connect, job), first
+    statuses, upcoming = Statuses(connect, job_path(job)), first
     reason, reason_since, reason_shown = "", 0.0, True
     noted = set(told)
     with Progress(
@@ -54,7 +54,7 @@ def watch(
         task = bar.add_task("")
         while True:
             check()
-            status = statuses.fetch(upcoming)
+            status = statuses.fetch(since=upcoming)
             going = JobState(status["state"]).active or status["stalled"]
             for round_ in status["rounds"]:
                 # Devices score a round during the next one.
@@ -102,19 +102,19 @@ def watch(
 class Statuses:
     """Rides out an outage of storage, and a restart of the coordinator, which may change its port."""
 
-    def __init__(self, connect: Callable[[], Client], job: str) -> None:
-        self._connect, self._job, self._client = connect, job, connect()
+    def __init__(self, connect: Callable[[], Client], path: str) -> None:
+        self._connect, self._path, self._client = connect, path, connect()
         self._last: dict[str, Any] | None = None
         self._heard_at = time.monotonic()
 
-    def fetch(self, since: int) -> dict[str, Any]:
+    def fetch(self, **query: int) -> dict[str, Any]:
         try:
             try:
-                status: dict[str, Any] = self._client.get(job_path(self._job), since=since)
+                status: dict[str, Any] = self._client.get(self._path, **query)
             except UnreachableError:
                 self._client, lost = self._connect(), self._client
                 lost.close()
-                status = self._client.get(job_path(self._job), since=since)
+                status = self._client.get(self._path, **query)
         except UnreachableError:
             if self._last is None or time.monotonic() - self._heard_at > _PATIENCE_SECONDS:
                 raise

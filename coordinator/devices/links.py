@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,7 @@ class Link:
     features: frozenset[str]
     held: frozenset[int]
     resting: str
+    cached_jobs: frozenset[str] = frozenset()
     temperature: float | None = None
     losses: dict[int, float] = field(default_factory=dict)  # of the assignments in training
     welcomed: bool = False
@@ -83,6 +85,7 @@ class Links:
     def __init__(self) -> None:
         self.by_device: dict[str, Link] = {}
         self._by_credential: dict[str, Link] = {}
+        self._deleted_jobs: set[str] = set()
 
     @property
     def idle_pace(self) -> float:
@@ -110,6 +113,17 @@ class Links:
         """A message to a device that is offline is dropped. Its Hello brings it up to date."""
         if (link := self.by_device.get(device)) and link.welcomed:
             link.outbox.put_nowait(reply)
+
+    def forget_jobs(self, jobs: Iterable[str]) -> None:
+        """Tells devices that these are deleted: those that are online now, and the others as they return."""
+        for short in (job[:16] for job in jobs):
+            self._deleted_jobs.add(short)
+            for device in self.by_device:
+                self.send(device, ConnectReply(job_deleted=short))
+
+    def tell_deletions(self, link: Link) -> None:
+        for short in link.cached_jobs & self._deleted_jobs:
+            link.outbox.put_nowait(ConnectReply(job_deleted=short))
 
     async def ask(self, device: str, question: Describe) -> Description | None:
         """None if the device goes away, or never answers."""

@@ -153,6 +153,7 @@ class Roster:
             older.end("replaced by a newer connection", Refusal(StatusCode.ALREADY_EXISTS, advice))
         held = frozenset(number for number in hello.held_assignments if number < 2**63)
         link = Link(device, connection, frozenset(hello.features), held, printable(hello.resting, 100))
+        link.cached_jobs = frozenset(job[:16] for job in hello.cached_jobs[:1000])
         self.links.add(link)
         if device.admission == Admission.PENDING:
             log.info(
@@ -232,6 +233,7 @@ class Roster:
     def _welcome(self, link: Link) -> None:
         row, link.welcomed = link.device, True
         link.outbox.put_nowait(ConnectReply(welcome=Welcome(credential=link.credential)))
+        self.links.tell_deletions(link)
         accelerators = row.hardware["accelerators"]
         device = Device(
             row.id, row.name, link.features, len(accelerators), frozenset(row.offers), link.resting

@@ -153,7 +153,7 @@ class Updates:
         base = (await self._downloads.checkpoints(run.id, lambda rows: version in rows)).get(version)
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
-            recipe = run.prepared.recipe
+            recipe = run.at(assignment.round).prepared.recipe
             check_report(report, recipe, assigned, assignment.evaluate_only)
             scores = (
                 await asyncio.to_thread(device_columns, recipe, report.holdout)

@@ -25,7 +25,7 @@ def messages_for(
 
     It gives the size of the round's cohort too, for the strategy, whose config is not in them yet.
     """
-    number = assignments[0].round
+    run = run.at(number := assignments[0].round)
     no_model = CheckpointRow(version=0, published_hash="")
     checkpoint = registry.rounds.checkpoint(run.id, number - 1) if number else no_model
     if checkpoint is None:  # they have all ended meanwhile

@@ -45,7 +45,7 @@ class Background:
     ) -> None:
         self._registry, self._store, self._storage = registry, store, storage
         self._models, self._mailbox, self._ask = models, mailbox, ask
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], str] = {}  # with their jobs
 
     def prepare(self, run: Run, action: Prepare) -> None:
         self.start(run.id, lambda: self._prepare(run, action))
@@ -97,6 +97,12 @@ class Background:
         code = error.code if isinstance(error, PotluckError) else Code.UNEXPECTED
         self._mailbox.post(events.JobFailed(job, reason, _JOB_CODES.get(code, JobCode.NONE)))
 
+    async def abandon(self, job: str) -> None:
+        for task in (tasks := [task for task, owner in self._tasks.items() if owner == job]):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._models.states.forget(job)
+
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -112,8 +118,8 @@ class Background:
                 await self.fail(job, error)
 
         task = asyncio.create_task(guarded())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks[task] = job
+        task.add_done_callback(self._tasks.pop)
 
     async def _prepare(self, run: Run, action: Prepare) -> None:
         job = Assembly(await asyncio.to_thread(self._registry.jobs.find, run.id))
@@ -194,7 +200,8 @@ class Background:
                     raise
                 raise DivergedError(
                     f"the model diverged in round {action.round} ({error}). The model of round "
-                    f"{last.version} is kept. Lower the strategy's step size, and submit the job again."
+                    f"{last.version} is kept. Lower the strategy's step size with `coordinator set`, "
+                    "and resume the job."
                 ) from None
             await self._mailbox.deliver(
                 events.Aggregated(run.id, step.rejected, step.checkpoint is not None), step

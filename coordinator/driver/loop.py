@@ -99,6 +99,10 @@ class Driver:
     async def fail(self, job: str, error: Exception) -> None:
         await self._background.fail(job, error)
 
+    async def abandon(self, job: str) -> None:
+        """Stops what is still being done for a job that has ended."""
+        await self._background.abandon(job)
+
     async def restore(self) -> None:
         """Queues everything that was going on when the coordinator last ran."""
         await self._storage.insist(self._registry.assignments.cancel_orphans)
@@ -246,6 +250,10 @@ class Driver:
             case actions.RecordScores():
                 await insist(lambda: self._recorder.scores(self._runs[action.job], action))
                 self._tell(action.settled)
+            case actions.SaveChange(job, first, target, rounds):
+                self._runs[job] = await insist(
+                    lambda: letter.enclosure.record(self._registry, first, target=target, rounds=rounds)
+                )
             case actions.SaveJob(job, state, reason, code):
                 await insist(
                     lambda: self._registry.jobs.save(job, state, reason, code, action.target, action.rounds)

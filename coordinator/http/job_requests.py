@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from coordinator.components import Components
-from coordinator.http.views import JobStatus, JobSummary, RoundView, Submitted
+from coordinator.http.views import ChangeView, JobStatus, JobSummary, RoundView, Submitted
 from coordinator.jobs.diagnosis import diagnosis
 from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
@@ -49,6 +49,7 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
     best = await asyncio.to_thread(components.registry.rounds.best, job.id)
     summary = JobSummary.of(job, components)
     verdict = await asyncio.to_thread(diagnosis, job, best, components.registry)
+    changes = await asyncio.to_thread(components.registry.jobs.changes, job.id)
     return JobStatus(
         **summary.model_dump(),
         train_loss=await latest_loss(components, job),
@@ -60,6 +61,7 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
         choices=job.choices,
         notices=[*job.notices, *filter(None, [verdict])],
         sources=job.sources,
+        changes=[ChangeView.model_validate(row) for row in changes],
         rounds=[RoundView.model_validate(row) for row in rounds],
     )
 
@@ -94,9 +96,3 @@ async def _export(
         media_type="application/octet-stream",
         background=BackgroundTask(output.unlink),
     )
-
-
-def has_lost_blobs(components: Components, job: JobRow) -> bool:
-    """This blocks."""
-    uses = components.registry.jobs.uses(components.registry.jobs.blobs_in_use())
-    return bool(components.store.lost(use.digest for use in uses if use.job.id == job.id))

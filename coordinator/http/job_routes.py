@@ -1,22 +1,28 @@
 """/v1/jobs and /v1/uploads."""
 
 import asyncio
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.components import Components
-from coordinator.http.job_requests import app_files, has_lost_blobs, job_status, model_file, submit_job
-from coordinator.http.views import AssignmentView, JobStatus, JobSummary, Submitted
-from coordinator.jobs.submission import APP_RUNS_WHOLE, Submission, check_code
+from coordinator.http.job_requests import app_files, job_status, model_file, submit_job
+from coordinator.http.views import (
+    AssignmentView,
+    Deleted,
+    JobChanged,
+    JobListed,
+    JobStatus,
+    JobSummary,
+    Submitted,
+)
+from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
-from coordinator.rounds import events
-from coordinator.states import JobCode, JobState
-from potluck.errors import PotluckError, StorageError
+from coordinator.storage.usage import disk_by_job
+from potluck.errors import PotluckError
 from potluck.job.flower_app import is_app
-from potluck.job.parsing import parse_spec
 from potluck.job.quantities import Count
 
 _LARGEST = 2**31 - 1
@@ -28,8 +34,17 @@ class Resumption(BaseModel):
     total_rounds: Count | None = Field(default=None, description="A new length for the job.")
 
 
+class Changes(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    keys: dict[str, Any] = Field(
+        min_length=1,
+        max_length=100,
+        description='New values, such as {"train.lr": 0.01}. Null removes a key.',
+    )
+
+
 def job_routes(components: Components) -> APIRouter:
-    router, registry, driver = APIRouter(tags=["jobs"]), components.registry, components.driver
+    router, registry, controls = APIRouter(tags=["jobs"]), components.registry, components.controls
 
     def find(job: Annotated[str, Path(description="A name, an id, or the start of an id.")]) -> JobRow:
         return registry.jobs.find(job)
@@ -45,14 +60,7 @@ def job_routes(components: Components) -> APIRouter:
 
     App = Annotated[JobRow, Depends(find_app)]
 
-    async def change(job: JobRow, event: events.JobEvent, allowed: bool) -> JobSummary:
-        if not allowed:
-            raise PotluckError(
-                f'the job "{job.name}" has ended ({job.state}). `coordinator jobs` lists the others.'
-            )
-        if components.storage.trouble:
-            raise StorageError(components.storage.trouble)
-        await driver.deliver(event)
+    async def summary(job: JobRow) -> JobSummary:
         return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), components)
 
     @router.post("/uploads", status_code=201)
@@ -65,8 +73,14 @@ def job_routes(components: Components) -> APIRouter:
         return await submit_job(components, submission)
 
     @router.get("/jobs")
-    async def jobs() -> list[JobSummary]:
-        return [JobSummary.of(row, components) for row in await asyncio.to_thread(registry.jobs.all)]
+    async def jobs(disk: bool = False) -> list[JobListed]:
+        sizes = await asyncio.to_thread(disk_by_job, registry, components.store) if disk else {}
+        return [
+            JobListed(
+                **dict(JobSummary.of(row, components)), disk_bytes=sizes.get(row.id, 0) if disk else None
+            )
+            for row in await asyncio.to_thread(registry.jobs.all)
+        ]
 
     @router.get("/jobs/{job}")
     async def status(job: Job, since: Annotated[int, Query(ge=0, le=_LARGEST)] = 1) -> JobStatus:
@@ -80,28 +94,23 @@ def job_routes(components: Components) -> APIRouter:
     @router.post("/jobs/{job}/resume")
     async def resume(job: Job, body: Resumption | None = None) -> JobSummary:
         body = body or Resumption()
-        await check_code(parse_spec(job.settings), components.models)
-        if is_app(job.settings) and (body.rounds or body.total_rounds or job.state == JobState.FINISHED):
-            raise PotluckError(APP_RUNS_WHOLE)
-        if job.state == JobState.FINISHED and not body.rounds and (body.total_rounds or 0) <= job.committed:
-            raise PotluckError(
-                f'the job "{job.name}" is finished. `coordinator start-round` runs more rounds.'
-            )
-        if job.state in (JobState.FINISHED, JobState.FAILED):
-            await driver.deliver(events.Tick())  # all that its ending caused is recorded now
-            if is_app(job.settings) and await asyncio.to_thread(registry.apps.was_cut_off, job.id):
-                raise PotluckError(
-                    "the app has failed with messages under way, which are lost. Submit it again."
-                )
-            job.state = JobState.PAUSED
-            await driver.add(job)
-        return await change(
-            job, events.JobResumed(job.id, body.rounds, body.total_rounds), not JobState(job.state).ended
-        )
+        await controls.resume(job.id, body.rounds, body.total_rounds)
+        return await summary(job)
+
+    @router.post("/jobs/{job}/set")
+    async def change(job: Job, body: Changes) -> JobChanged:
+        first = await controls.change(job.id, body.keys)
+        return JobChanged(**dict(await summary(job)), from_round=first)
+
+    @router.post("/jobs/{job}/delete")
+    async def delete(job: Job) -> Deleted:
+        """A job that has not ended is cancelled first."""
+        return Deleted(id=job.id, name=job.name, freed_bytes=await controls.delete(job.id))
 
     @router.post("/jobs/{job}/pause")
     async def pause(job: Job) -> JobSummary:
-        return await change(job, events.JobPaused(job.id), not JobState(job.state).ended)
+        await controls.pause(job.id)
+        return await summary(job)
 
     @router.post("/jobs/{job}/cancel")
     async def cancel(job: Job) -> JobSummary:
@@ -109,17 +118,8 @@ def job_routes(components: Components) -> APIRouter:
 
         So can a Flower app that has failed, which frees the replies that it would need to go on.
         """
-        revivable = job.state in (JobState.FINISHED, JobState.FAILED)
-        failed_app = job.state == JobState.FAILED and is_app(job.settings)
-        if failed_app or (revivable and await asyncio.to_thread(has_lost_blobs, components, job)):
-            ending = (
-                JobState.CANCELLED,
-                "cancelled by the owner",
-                JobCode.NONE if failed_app else JobCode.DAMAGED,
-            )
-            await asyncio.to_thread(registry.jobs.save, job.id, *ending, job.target, job.rounds)
-            return JobSummary.of(await asyncio.to_thread(registry.jobs.find, job.id), components)
-        return await change(job, events.JobCancelled(job.id), not JobState(job.state).ended)
+        await controls.cancel(job.id)
+        return await summary(job)
 
     @router.get("/jobs/{job}/model", response_class=FileResponse)
     async def model(

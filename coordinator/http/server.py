@@ -22,6 +22,7 @@ from coordinator.http.job_routes import job_routes
 from coordinator.http.metrics import metrics_routes
 from coordinator.http.plain_routes import plain_routes
 from coordinator.http.shard_routes import PREFIX, shard_routes
+from coordinator.http.sweep_routes import sweep_routes
 from coordinator.storage import backup, outages
 from potluck import __version__
 from potluck.errors import NotFoundError, PotluckError, StorageError
@@ -93,6 +94,7 @@ class OwnerServer(uvicorn.Server):
         app.include_router(shard_routes(components))
         v1 = APIRouter(prefix="/v1", dependencies=bearer)
         v1.include_router(job_routes(components))
+        v1.include_router(sweep_routes(components))
         v1.include_router(fleet_routes(components, advertised))
 
         @v1.get("/backup", response_class=StreamingResponse)

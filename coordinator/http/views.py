@@ -38,6 +38,7 @@ class RoundView(View):
     bytes_data: int
     bytes_uncompressed: int
     seconds: float
+    committed_at: float
 
 
 class JobSummary(View):
@@ -74,6 +75,25 @@ class JobSummary(View):
         )
 
 
+class JobListed(JobSummary):
+    disk_bytes: int | None  # if it was asked for; what jobs share counts for each
+
+
+class JobChanged(JobSummary):
+    from_round: int
+
+
+class Deleted(View):
+    id: str
+    name: str
+    freed_bytes: int
+
+
+class ChangeView(View):
+    round: int  # the first that it applies to
+    keys: dict[str, Any]
+
+
 class JobStatus(JobSummary):
     train_loss: float | None  # the latest, which moves during a round
     best_round: int | None
@@ -84,6 +104,7 @@ class JobStatus(JobSummary):
     choices: str
     notices: list[str]
     sources: dict[str, list[str]]
+    changes: list[ChangeView]
     rounds: list[RoundView]
 
 

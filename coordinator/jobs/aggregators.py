@@ -6,7 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from coordinator.aggregation.messages import Reply, Request
+from coordinator.aggregation.messages import Reply, Request, Settings
+from coordinator.jobs.run import Run
 from potluck.errors import PotluckError
 from potluck.transport.worker import WorkerProcess
 from protos.v1.worker_pb2 import WorkerRequest
@@ -29,6 +30,7 @@ class Aggregator:
         self.process, self.lock = WorkerProcess("coordinator.aggregation"), asyncio.Lock()
         self.opened: str | None = None  # a job
         self.held: Held | None = None
+        self.settings: Settings | None = None
         self.used_at, self.dismissed = time.monotonic(), False
 
     async def ask(self, request: Request) -> Reply:
@@ -41,6 +43,12 @@ class Aggregator:
                 self.opened = self.held = None
             raise
         return Reply.model_validate_json(reply.text)
+
+    async def follow(self, run: Run) -> None:
+        """Gives it the settings of the round that it works on next."""
+        if (settings := Settings(spec=run.spec, recipe=run.prepared.recipe)) != self.settings:
+            await self.ask(Request(change=settings))
+            self.settings = settings
 
 
 class Aggregators:

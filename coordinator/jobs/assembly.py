@@ -40,6 +40,7 @@ class Assembly:
             train=map(str, files.get("train", ())),
             test=map(str, files.get("test", ())),
             folder=folder,
+            starting_weights=str(next(iter(files.get("weights", ())), "")),
             fewest_devices=max(spec.round.min_devices, min_updates(spec)),
             surveys=[survey.model_dump_json() for survey in surveys],
         )
@@ -63,10 +64,13 @@ class Assembly:
         await asyncio.to_thread(self._keep_shards, prepared, None if only_checking else hold)
 
     def lay_out_waiting(self, store: Store, folder: Path) -> Files:
-        """The test files that have waited for the devices, under their own names. This blocks."""
+        """The starting weights, and the test files under their own names. This blocks."""
         (folder := folder / "test").mkdir()
         waiting = zip(self.row.waiting_files, self.row.sources.get("test", ()), strict=False)
-        return {"test": [shutil.copyfile(store.path(digest), folder / name) for name, digest in waiting]}
+        return {
+            "test": [shutil.copyfile(store.path(digest), folder / name) for name, digest in waiting],
+            "weights": [*map(store.path, self.row.sources.get("weights", ()))],
+        }
 
     def _keep_shards(self, prepared: Prepared, hold: Hold | None) -> None:
         for name, split in prepared.splits.items():

@@ -12,7 +12,7 @@ from potluck.job.parsing import parse_new_job
 from potluck.job.spec import JobSpec
 from potluck.text import printable
 
-_MOST_JOBS = 1000
+MOST_JOBS = 1000
 
 
 class Point(NamedTuple):
@@ -24,23 +24,27 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
+def shown_keys(keys: dict[str, Any]) -> str:
+    pairs = (f"no {key}" if value is None else f"{key} = {shown(value)}" for key, value in keys.items())
+    return printable(", ".join(pairs), 200)
+
+
 def grid_of(settings: dict[str, Any]) -> list[Point]:
     base = {key: value for key, value in settings.items() if key != "sweep"}
     table = settings.get("sweep")
     if not (isinstance(table, dict) and (axes := dict(_axes(table, "")))):
         raise PotluckError('it has no [sweep] table. Add one, with lines such as "train.lr" = [0.01, 0.1].')
-    if (size := math.prod(map(len, axes.values()))) > _MOST_JOBS:
-        raise PotluckError(f"[sweep] makes {size:,} jobs, and the most is {_MOST_JOBS:,}. Take values out.")
+    if (size := math.prod(map(len, axes.values()))) > MOST_JOBS:
+        raise PotluckError(f"[sweep] makes {size:,} jobs, and the most is {MOST_JOBS:,}. Take values out.")
     points = []
     for number, combination in enumerate(itertools.product(*axes.values()), start=1):
         values, own = dict(zip(axes, combination, strict=True)), copy.deepcopy(base)
         try:
             for key, value in values.items():
-                _set(own, key, copy.deepcopy(value))
+                set_key(own, key, copy.deepcopy(value))
             spec = parse_new_job(own)
         except PotluckError as error:
-            where = ", ".join(f"{key} = {shown(value)}" for key, value in values.items())
-            raise PotluckError(f"with {printable(where, 200)}: {error}") from None
+            raise PotluckError(f"with {shown_keys(values)}: {error}") from None
         points.append(Point(values, spec.model_copy(update={"name": f"{spec.name[:95]}-{number}"})))
     return points
 
@@ -57,10 +61,13 @@ def _axes(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, list[Any]]]
             )
 
 
-def _set(settings: dict[str, Any], key: str, value: Any) -> None:
+def set_key(settings: dict[str, Any], key: str, value: Any) -> None:
     *tables, last = key.split(".")
     for name in tables:
         settings = settings.setdefault(name, {})
         if not isinstance(settings, dict):
             raise PotluckError(f'"{printable(name, 60)}" is no table. Write keys like "train.lr".')
-    settings[last] = value
+    if value is None:
+        settings.pop(last, None)
+    else:
+        settings[last] = value

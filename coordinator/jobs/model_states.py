@@ -47,7 +47,7 @@ class ModelStates:
         self.aggregators = Aggregators()
         self.runs: dict[str, Run] = {}  # of the jobs that have not ended
         self._burdens: dict[str, float] = {}
-        self._configs: dict[str, dict[str, float]] = {}
+        self._configs: dict[str, tuple[JobSpec, dict[str, float]]] = {}
 
     async def check(self, spec: JobSpec) -> None:
         """Builds its strategy, which `check_strategy` has allowed."""
@@ -63,19 +63,21 @@ class ModelStates:
         return (await self._with(run, lambda aggregator: aggregator.ask(request))).norms
 
     async def device_config(self, run: Run, number: int, devices: int) -> dict[str, float]:
-        """What the strategy tells the devices for a round. That of Flower's own never changes."""
+        """What the strategy tells the devices for a round. That of Flower's own follows from the settings."""
 
         async def ask(aggregator: Aggregator) -> dict[str, float]:
             if own:
                 await self._bring(aggregator, run, await self._latest(run.id), True)
+            await aggregator.follow(then)
             request = Request(configure=messages.Configure(round=number, devices=devices))
             return (await aggregator.ask(request)).config
 
         if run.spec.strategy.name == "FedAvg":
             return {}
-        if (own := strategies.is_own(run.spec)) or run.id not in self._configs:
-            self._configs[run.id] = await self._with(run, ask)
-        return self._configs[run.id]
+        then, known = run.at(number), self._configs.get(run.id)
+        if (own := strategies.is_own(run.spec)) or not known or known[0] != then.spec:
+            known = self._configs[run.id] = then.spec, await self._with(run, ask)
+        return known[1]
 
     async def warm_up(self, run: Run) -> None:
         """While the devices train. A log that a restart has left is written whole, so that none grows."""
@@ -93,6 +95,7 @@ class ModelStates:
 
         async def take(aggregator: Aggregator) -> Step:
             await self._bring(aggregator, run, last, True)
+            await aggregator.follow(run.at(last.version + 1))
             with self._folder() as folder:
                 asked = messages.Step(
                     updates=updates,
@@ -173,7 +176,8 @@ class ModelStates:
         """Writes the latest whole state. With the earlier masters that are kept, no log remains."""
 
         async def write(aggregator: Aggregator) -> None:
-            rows = await asyncio.to_thread(self._registry.rounds.checkpoints, job)
+            if not (rows := await asyncio.to_thread(self._registry.rounds.checkpoints, job)):
+                return  # it has been deleted
             earlier = [
                 v for v in sorted(rows)[:-1] if earlier_too and rows[v].exportable and not rows[v].master
             ]
@@ -205,9 +209,12 @@ class ModelStates:
         try:
             await self.save(job, earlier_too=True)
         finally:
-            self._configs.pop(job, None)
-            self._burdens.pop(job, None)
-            await self.aggregators.release(job)
+            await self.forget(job)
+
+    async def forget(self, job: str) -> None:
+        self._configs.pop(job, None)
+        self._burdens.pop(job, None)
+        await self.aggregators.release(job)
 
     async def _with(self, run: Run, work: Callable[[Aggregator], Awaitable[T]]) -> T:
         """An aggregator that dies costs a replay. One that keeps dying stops the job."""
@@ -221,6 +228,7 @@ class ModelStates:
                         )
                         await aggregator.ask(Request(open=job))
                         aggregator.opened = run.id
+                        aggregator.settings = messages.Settings(spec=job.spec, recipe=job.recipe)
                     return await work(aggregator)
             except WorkerError as error:
                 if not error.passing:
@@ -233,7 +241,7 @@ class ModelStates:
     ) -> None:
         with self._store.holding() as hold:
             wanted = Held(row.version, row.published_hash, with_published)
-            await bring_to(aggregator, run.id, wanted, self._registry, hold)
+            await bring_to(aggregator, self.runs.get(run.id, run), wanted, self._registry, hold)
 
     async def _save(self, aggregator: Aggregator, run: Run, row: CheckpointRow, whole: bool) -> None:
         # A commit may have ended the need for it meanwhile.

@@ -11,6 +11,7 @@ from potluck.data.options import Options
 from potluck.data.shards import cut_shards
 from potluck.data.survey import Survey
 from potluck.errors import PotluckError
+from potluck.job.earlier import recipe_in
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.training.fitting import Fitted, Fitter
@@ -41,7 +42,8 @@ class Prepared(BaseModel):
 
 
 def prepare(task: Prepare) -> Prepared:
-    fitter, folder = Fitter(JobSpec.model_validate_json(task.settings)), Path(task.folder)
+    earlier = recipe_in(Path(task.starting_weights)) if task.starting_weights else None
+    fitter, folder = Fitter(JobSpec.model_validate_json(task.settings), earlier), Path(task.folder)
     files = {
         split: [*map(Path, paths)] for split, paths in (("train", task.train), ("test", task.test)) if paths
     }

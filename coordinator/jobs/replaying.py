@@ -6,25 +6,30 @@ from pathlib import Path
 from coordinator.aggregation.messages import Load, Replay, Request
 from coordinator.aggregation.update import Update
 from coordinator.jobs.aggregators import Aggregator, Held
+from coordinator.jobs.run import Run
 from coordinator.registry import Registry
 from coordinator.registry.retention import whole_before
 from coordinator.storage.blobs import Hold
 from potluck.errors import NotFoundError
 
 
-async def bring_to(aggregator: Aggregator, job: str, wanted: Held, registry: Registry, hold: Hold) -> None:
+async def bring_to(aggregator: Aggregator, run: Run, wanted: Held, registry: Registry, hold: Hold) -> None:
     held = aggregator.held
     if held in (wanted, wanted._replace(with_published=True)):
         return
-    requests = await asyncio.to_thread(_requests, job, held, wanted, registry, hold)
+    requests = await asyncio.to_thread(_requests, run.id, held, wanted, registry, hold)
     aggregator.held = None
-    for request in requests:
+    for version, request in requests.items():
+        if request.replay:
+            await aggregator.follow(run.at(version))
         await aggregator.ask(request)
     aggregator.held = wanted
 
 
-def _requests(job: str, held: Held | None, wanted: Held, registry: Registry, hold: Hold) -> list[Request]:
-    """Every blob is checked against its name on the way."""
+def _requests(
+    job: str, held: Held | None, wanted: Held, registry: Registry, hold: Hold
+) -> dict[int, Request]:
+    """By the version that each leads to. Every blob is checked against its name on the way."""
     with hold.store.unswept():
         rows, log = registry.rounds.history(job)
         if not ((row := rows.get(wanted.version)) and (row.logged or row.master)):
@@ -45,7 +50,7 @@ def _requests(job: str, held: Held | None, wanted: Held, registry: Registry, hol
     def path(digest: str | None, needed: bool = True) -> Path | None:
         return hold.store.path(digest) if digest and needed else None
 
-    requests, whole = [], rows[start]
+    requests, whole = {}, rows[start]
     if (
         held
         and start <= held.version < wanted.version
@@ -60,7 +65,7 @@ def _requests(job: str, held: Held | None, wanted: Held, registry: Registry, hol
             strategy_state=path(whole.strategy_state),
             published=path(whole.published, wanted.with_published),
         )
-        requests.append(Request(load=load))
+        requests[start] = Request(load=load)
     for version in range(start + 1, wanted.version + 1):
         replay = Replay(
             updates=[
@@ -70,5 +75,5 @@ def _requests(job: str, held: Held | None, wanted: Held, registry: Registry, hol
             coefficients=[update.coefficient for update in log[version]],
             delta=path(rows[version].delta, wanted.with_published),
         )
-        requests.append(Request(replay=replay))
+        requests[version] = Request(replay=replay)
     return requests

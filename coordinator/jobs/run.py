@@ -2,7 +2,7 @@
 
 import functools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from coordinator.aggregation import strategies
 from coordinator.registry import Registry
@@ -41,7 +41,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Run:
-    """The part of a job that stays the same from round to round."""
+    """The part of a job that only its owner changes."""
 
     id: str
     spec: JobSpec
@@ -50,11 +50,13 @@ class Run:
     tested: bool  # the coordinator has data to score the model on
     model: Model | None  # None until the devices have described their data
     script: Blob | None = None
+    # For each change of its settings, in order: the first round that it applies to, and the run until then.
+    earlier: tuple[tuple[int, "Run"], ...] = ()
 
     @classmethod
     def load(cls, row: JobRow, registry: Registry, store: Store) -> "Run":
         try:
-            return cls(
+            run = cls(
                 row.id,
                 parse_spec(row.settings),
                 store.blob(row.train_manifest) if row.train_manifest else None,
@@ -63,8 +65,21 @@ class Run:
                 Model.load(row, store),
                 script_of(row, store),
             )
+            earlier = []
+            for change in registry.jobs.changes(row.id):
+                before = JobRow(recipe=change.recipe, layout=row.layout)
+                then = replace(run, spec=parse_spec(change.settings), model=Model.load(before, store))
+                earlier.append((change.round, then))
+            return replace(run, earlier=tuple(earlier))
         except LostBlobError as error:
             raise explained(row.id, error, registry, store) from None
+
+    def at(self, number: int) -> "Run":
+        """With the settings of that round."""
+        return next((run for first, run in self.earlier if max(1, number) < first), self)
+
+    def followed_by(self, changed: "Run", first: int) -> "Run":
+        return replace(changed, earlier=(*self.earlier, (first, replace(self, earlier=()))))
 
     @property
     def prepared(self) -> Model:
@@ -83,7 +98,8 @@ class Run:
     def blobs_for(self, assignment: Assignment) -> set[str]:
         """What its device may fetch, beside the model."""
         own = (self.shards[index].blob.sha256.hex() for index in assignment.shards)
-        named = (blob.digest for blob in (self.manifest, self.prepared.recipe_blob, self.script) if blob)
+        recipes = (run.model.recipe_blob for run in (self, *(run for _, run in self.earlier)) if run.model)
+        named = (blob.digest for blob in (self.manifest, *recipes, self.script) if blob)
         return {*named, *((shipped.sha256 for shipped in self.code.shipped) if self.code else own)}
 
     @functools.cached_property

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 import secrets
 import tempfile
 from pathlib import Path
@@ -19,7 +20,8 @@ from coordinator.registry.tables import JobRow
 from coordinator.states import JobState
 from coordinator.storage.blobs import Hold, Store
 from coordinator.storage.outages import Storage
-from potluck.errors import OutageError, PotluckError
+from potluck.errors import OutageError, PotluckError, StorageError
+from potluck.job.flower_app import is_app
 from potluck.job.parsing import parse_new_job
 from potluck.job.quantities import Count
 from potluck.job.spec import FILE_KEYS, JobSpec
@@ -28,6 +30,7 @@ from potluck.own_code.consent import shortfall_for
 from potluck.text import printable
 
 APP_RUNS_WHOLE = "a Flower app decides its own rounds, and runs once. Start it with `coordinator submit`."
+_WITH_ROUND = re.compile(r"(.*)@(best|[0-9]{1,9})")
 
 
 class Submission(BaseModel):
@@ -65,16 +68,19 @@ class Submissions:
         self._registry, self._store, self._uploads, self._models = registry, store, uploads, models
         self._storage = storage
 
-    async def submit(self, submission: Submission) -> Assembly:
+    async def submit(self, submission: Submission, job_id: str | None = None) -> Assembly:
         spec = parse_new_job(submission.settings)
         await check_code(spec, self._models)
+        if spec.model.job_weights is not None and not submission.files.get("weights"):
+            start = await self.export_of(spec.model.job_weights)
+            submission = submission.model_copy(update={"files": {**submission.files, "weights": [start]}})
         if spec.is_app and (submission.rounds or submission.sweep):
             raise PotluckError(APP_RUNS_WHOLE)
         if spec.is_app and "seed" not in spec.model_fields_set:
             spec = spec.model_copy(update={"seed": secrets.randbits(63)})
         target = submission.rounds or spec.rounds
         row = JobRow(
-            id=secrets.token_hex(32),
+            id=job_id or secrets.token_hex(32),
             name=spec.name,
             state=JobState.QUEUED,
             settings=(given := spec.model_dump(mode="json", exclude_none=True)),
@@ -109,6 +115,32 @@ class Submissions:
                 await self._add(checked)
         return checked
 
+    async def export_of(self, reference: str) -> UploadedFile:
+        """Of a job, as an upload. The reference may end in @best or @ROUND."""
+        name, which = (found[1], found[2]) if (found := _WITH_ROUND.fullmatch(reference)) else (reference, "")
+        try:
+            if not name:
+                raise PotluckError('name a job, as in "job:NAME".')
+            job = await asyncio.to_thread(self._registry.jobs.find, name)
+            if is_app(job.settings):
+                raise PotluckError(
+                    f'"{job.name}" is a Flower app, which saves its own model. Name that file.'
+                )
+            if not (which or job.committed):
+                raise PotluckError(f'the job "{job.name}" has not been trained for one round yet.')
+            number = int(which) if which.isdigit() else job.committed
+            if which == "best":
+                if not (best := await asyncio.to_thread(self._registry.rounds.best, job.id)):
+                    raise PotluckError(f'no round of "{job.name}" has been evaluated. Remove "@best".')
+                number = best.number
+            with tempfile.TemporaryDirectory(dir=self._uploads.folder) as folder:
+                await self._models.export(job, number, False, path := Path(folder, "start.safetensors"))
+                return await asyncio.to_thread(self._uploads.adopt, path)
+        except StorageError:
+            raise
+        except PotluckError as error:
+            raise PotluckError(f"[model] weights: {error}") from None
+
     async def _add(self, checked: Assembly) -> None:
         """An outage refuses the job, unless it begins during the write, which may then have gone through."""
         checkpoint = checked.first.checkpoint if checked.first else None
@@ -123,7 +155,9 @@ class Submissions:
         paths, uploads = {}, {str(key): files for key, files in submission.files.items()}
         for key, where in FILE_KEYS.items():
             files = uploads.get(key, [])
-            if bool(files) != (key in spec.files):
+            if bool(files) != (
+                key in spec.files or (key == "weights" and spec.model.job_weights is not None)
+            ):
                 raise PotluckError(f'{where} and files["{key}"] go together. Give both, or neither.')
             if len(files) > 1 and key in ("model", "weights", "code"):
                 raise PotluckError(f'files["{key}"] takes one file.')
@@ -137,7 +171,8 @@ class Submissions:
 def _keep_model_files(files: dict[str, list[Path]], checked: Assembly, hold: Hold) -> None:
     for key in ("model", "weights"):
         for path in files[key]:
-            checked.blobs.append((key, hold.adopt(path, checked.row.sources[key][0]).digest))
+            checked.blobs.append((key, digest := hold.adopt(path, checked.row.sources[key][0]).digest))
+            files[key] = [hold.store.path(digest)]
 
 
 def _keep_code(spec: JobSpec, files: dict[str, list[Path]], checked: Assembly, hold: Hold) -> None:

@@ -10,7 +10,6 @@ from potluck.data.dataset import Dataset
 from potluck.data.shards import read_shard
 from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
-from potluck.models.starting import check_order
 from potluck.models.weights import cache_weights
 from potluck.sandbox.admission import Engines
 from potluck.text import suggest
@@ -21,8 +20,6 @@ from protos.v1.worker_pb2 import Initialise, Initialised, Model, WorkerReply
 
 def initialise(task: Initialise, engines: Engines) -> WorkerReply:
     recipe = Recipe.parse(task.model.recipe)
-    if task.starting_weights:
-        check_order(Path(task.starting_weights), recipe)
     sample = _sample(task, recipe)
     return first_that_trains(recipe, sample, lambda candidate: _try(task, candidate, sample, engines))
 

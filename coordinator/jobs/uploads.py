@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from potluck.errors import NotFoundError, PotluckError
-from potluck.files import hash_file
+from potluck.files import hash_file, replacing
 
 _KEPT_SECONDS = 3600
 
@@ -41,6 +41,12 @@ class Uploads:
         file = UploadedFile(name=path.name, sha256=hash_file(path))
         path.replace(self.folder / file.sha256)
         return file
+
+    def offer(self, blob: Path) -> None:
+        """Takes a blob of the store, as if it had been sent again."""
+        if not (self.folder / blob.name).exists():
+            with replacing(self.folder / blob.name, durable=False) as copy, blob.open("rb") as original:
+                shutil.copyfileobj(original, copy)
 
     def lay_out(self, files: list[UploadedFile], folder: Path) -> list[Path]:
         """Readers go by file names, so the uploads get theirs back in `folder`."""

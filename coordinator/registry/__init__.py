@@ -14,6 +14,7 @@ from coordinator.registry.jobs import Jobs
 from coordinator.registry.metadata import Metadata
 from coordinator.registry.progress import Progress
 from coordinator.registry.rounds import Rounds
+from coordinator.registry.sweeps import Sweeps
 
 
 class Registry:
@@ -29,6 +30,7 @@ class Registry:
         self.assignments = Assignments(self.database)
         self.apps = Apps(self.database)
         self.rounds = Rounds(self.database)
+        self.sweeps = Sweeps(self.database)
         self.heartbeat = Heartbeat(self.database)
         self.progress = Progress(self.database)
         self.churn = Churn(self.database)

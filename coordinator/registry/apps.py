@@ -7,6 +7,7 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from coordinator.registry.database import Database
+from coordinator.registry.jobs import EXISTS
 from coordinator.registry.tables import AssignmentRow, JobRow, RoundRow, ShardRow
 from coordinator.states import JobState, Outcome
 
@@ -57,7 +58,9 @@ class Apps:
     def keep_results(self, job: str, blobs: Mapping[str, str]) -> None:
         """Its "files" and its "log"."""
         with self._database.writing() as session:
-            for kind, digest in blobs.items() if session.get(JobRow, job) else ():
+            for kind, digest in (
+                blobs.items() if session.scalar(select(JobRow.id).filter_by(id=job).where(EXISTS)) else ()
+            ):
                 _keep_only(session, job, kind, [digest])
 
     def result(self, job: str, kind: str) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import exists, func, select, update
 
 from coordinator.registry.database import Database
+from coordinator.registry.jobs import EXISTS
 from coordinator.registry.tables import AssignmentRow, DeviceRow, JobRow
 from coordinator.states import Admission, JobState, Outcome
 
@@ -57,7 +58,9 @@ class Assignments:
             AssignmentRow.job_id == JobRow.id,
         )
         with self._database.reading() as session:
-            return list(session.scalars(select(JobRow).where(accepted).order_by(JobRow.created_at.desc())))
+            return list(
+                session.scalars(select(JobRow).where(EXISTS, accepted).order_by(JobRow.created_at.desc()))
+            )
 
     def cancel_orphans(self) -> None:
         """Those that a crash left open in a job that had just ended, or on a device that had just gone."""

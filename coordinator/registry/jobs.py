@@ -1,14 +1,27 @@
 """Jobs, and the blobs that they keep alive."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import delete, func, literal, null, select, union, update
 
 from coordinator.registry.database import Database
-from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow, LoggedUpdateRow, ShardRow
+from coordinator.registry.tables import (
+    AssignmentRow,
+    ChangeRow,
+    CheckpointRow,
+    JobRow,
+    LoggedUpdateRow,
+    RoundRow,
+    ShardRow,
+    SweepFileRow,
+)
 from coordinator.states import JobCode, JobState, Outcome
 from potluck.errors import NotFoundError, PotluckError
+
+EXISTS = JobRow.state != JobState.DELETED
+_OF_JOB = ("recipe", "layout", "train_manifest", "test_manifest")
 
 
 class Use(NamedTuple):
@@ -38,7 +51,10 @@ class Jobs:
         settled = ("settings", "choices", "notices", "waiting_files", "test_manifest", "recipe", "layout")
         with self._database.writing() as session:
             values = {"recipe_format": 2, **{column: getattr(job, column) for column in settled}}
-            session.execute(update(JobRow).filter_by(id=job.id).values(values))
+            if not session.scalar(
+                update(JobRow).filter_by(id=job.id).where(EXISTS).values(values).returning(JobRow.id)
+            ):
+                return
             session.execute(delete(ShardRow).filter_by(job_id=job.id, split="test_file"))
             for split, blob in set(shards):
                 session.merge(ShardRow(job_id=job.id, split=split, blob=blob))
@@ -51,22 +67,51 @@ class Jobs:
     def save(self, job: str, state: JobState, reason: str, code: JobCode, target: int, rounds: int) -> None:
         with self._database.writing() as session:
             values = {"state": state, "reason": reason, "code": code, "target": target, "rounds": rounds}
-            session.execute(update(JobRow).filter_by(id=job).values(values))
+            session.execute(update(JobRow).filter_by(id=job).where(EXISTS).values(values))
             if state == JobState.CANCELLED:  # any other job can still be resumed
                 session.execute(delete(ShardRow).filter_by(job_id=job, split="train"))
             if state in (JobState.CANCELLED, JobState.FINISHED):  # a Flower app is then never replayed
                 replayed = ShardRow.split.in_(["message", "reply"])
                 session.execute(delete(ShardRow).filter_by(job_id=job).where(replayed))
 
+    def change(self, change: ChangeRow, columns: Mapping[str, Any]) -> None:
+        """`columns` are the job's own."""
+        with self._database.writing() as session:
+            session.merge(change)
+            session.execute(update(JobRow).filter_by(id=change.job_id).values(columns))
+
+    def changes(self, job: str) -> list[ChangeRow]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(ChangeRow).filter_by(job_id=job).order_by(ChangeRow.place)))
+
+    def delete(self, job: str) -> None:
+        """One transaction, after which nothing names its blobs. Its assignments stay, as credit."""
+        with self._database.writing() as session:
+            for table in (ShardRow, CheckpointRow, LoggedUpdateRow, RoundRow, ChangeRow):
+                session.execute(delete(table).filter_by(job_id=job))
+            heavy = dict.fromkeys(("update_blob", "holdout_counts", "message", "answers"))
+            session.execute(update(AssignmentRow).filter_by(job_id=job).values(heavy))
+            emptied: dict[str, Any] = {
+                **dict.fromkeys((*_OF_JOB, "sweep")),
+                **dict.fromkeys(("reason", "code", "choices"), ""),
+                **{column: {} for column in ("settings", "given", "sources")},
+                **{column: [] for column in ("notices", "waiting_files")},
+            }
+            session.execute(update(JobRow).filter_by(id=job).values(state=JobState.DELETED, **emptied))
+
+    def deleted(self) -> list[str]:
+        with self._database.reading() as session:
+            return list(session.scalars(select(JobRow.id).where(~EXISTS)))
+
     def all(self) -> list[JobRow]:
         with self._database.reading() as session:
-            return list(session.scalars(select(JobRow).order_by(JobRow.created_at)))
+            return list(session.scalars(select(JobRow).where(EXISTS).order_by(JobRow.created_at)))
 
     def find(self, reference: str) -> JobRow:
         """By name, where the newest wins, or by the start of an id."""
-        newest = select(JobRow).order_by(JobRow.created_at.desc())
+        newest = select(JobRow).where(EXISTS).order_by(JobRow.created_at.desc())
         with self._database.reading() as session:
-            if job := session.get(JobRow, reference) or session.scalar(
+            if job := session.scalar(newest.filter_by(id=reference)) or session.scalar(
                 newest.filter_by(name=reference).limit(1)
             ):
                 return job
@@ -81,7 +126,16 @@ class Jobs:
 
     def blobs_in_use(self) -> set[str]:
         with self._database.reading() as session:
-            return set(filter(None, session.scalars(union(*(select(blob) for blob, *_ in _naming())))))
+            named = (select(blob) for blob, *_ in _naming())
+            return set(filter(None, session.scalars(union(select(SweepFileRow.blob), *named))))
+
+    def blobs_by_job(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        with self._database.reading() as session:
+            for blob, job, *_ in _naming():
+                for digest, owner in session.execute(select(blob, job).where(blob.is_not(None))):
+                    found[owner].add(digest)
+        return found
 
     def uses(self, digests: Collection[str]) -> list[Use]:
         uses = []
@@ -101,16 +155,16 @@ class Jobs:
 
 def _naming() -> list[tuple[Any, Any, Any, Any]]:
     """Wherever a blob is named: the columns for a `Use`."""
-    of_job = ("recipe", "layout", "train_manifest", "test_manifest")
     of_round = ("master", "published", "strategy_state", "delta")
     waiting = select(AssignmentRow).filter_by(outcome=Outcome.RECEIVED).subquery().c
     return [
         (ShardRow.blob, ShardRow.job_id, ShardRow.split, null()),
-        *((getattr(JobRow, kind), JobRow.id, literal(kind), null()) for kind in of_job),
+        *((getattr(JobRow, kind), JobRow.id, literal(kind), null()) for kind in _OF_JOB),
         *(
             (getattr(CheckpointRow, kind), CheckpointRow.job_id, literal(kind), CheckpointRow.version)
             for kind in of_round
         ),
+        (ChangeRow.recipe, ChangeRow.job_id, literal("recipe"), null()),
         (LoggedUpdateRow.blob, LoggedUpdateRow.job_id, literal("logged"), LoggedUpdateRow.version),
         (waiting.update_blob, waiting.job_id, literal("update"), waiting.round),
     ]

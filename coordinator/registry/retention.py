@@ -38,6 +38,8 @@ def exportable_rounds(session: Session, job: str) -> Sequence[RoundRow]:
 
 def prune(session: Session, job: str, snapshot_size: float) -> None:
     rows = {row.version: row for row in session.scalars(select(CheckpointRow).filter_by(job_id=job))}
+    if not rows:  # the job has just been deleted
+        return
     latest = max(rows)
     wanted, in_training = _wanted(session, job, latest)
     replayed = [v for v, row in rows.items() if v in wanted and row.exportable and not row.master]

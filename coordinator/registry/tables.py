@@ -20,6 +20,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 Big = Annotated[int, mapped_column(BigInteger)]
 Created = Annotated[float, mapped_column(default=time.time)]
 JobKey = Annotated[str, mapped_column(ForeignKey("jobs.id"), primary_key=True)]
+SweepKey = Annotated[str, mapped_column(ForeignKey("sweeps.id"), primary_key=True)]
+Place = Annotated[int, mapped_column(primary_key=True, autoincrement=False)]
 
 
 class _Text(TypeDecorator[str]):
@@ -127,6 +129,49 @@ class JobRow(Table):
     layout: Mapped[str | None]
     sweep: Mapped[str | None]
     created_at: Mapped[Created]
+
+
+class ChangeRow(Table):
+    """What `coordinator set` has changed. The job's own row has its latest settings."""
+
+    __tablename__ = "changes"
+    job_id: Mapped[JobKey]
+    place: Mapped[Place]
+    round: Mapped[int]  # the first that it applies to
+    keys: Mapped[dict[str, Any]]  # their new values, by names like "train.lr"
+    # What held until then, which late updates and replays need.
+    settings: Mapped[dict[str, Any]]
+    recipe: Mapped[str | None]
+
+
+class SweepRow(Table):
+    __tablename__ = "sweeps"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    title: Mapped[str]  # its jobs have it as their `sweep`
+    max_parallel: Mapped[int]
+    rung: Mapped[int | None]  # the round after which its worse half is stopped next
+    state: Mapped[str]  # running, finished or cancelled
+    created_at: Mapped[Created]
+
+
+class MemberRow(Table):
+    __tablename__ = "sweep_members"
+    sweep_id: Mapped[SweepKey]
+    place: Mapped[Place]
+    job_id: Mapped[str]  # chosen before the job exists, so that no restart submits it twice
+    point: Mapped[dict[str, Any]]  # its values of the keys that are swept
+    submission: Mapped[dict[str, Any]]
+    refusal: Mapped[str] = mapped_column(default="")
+    dropped: Mapped[bool] = mapped_column(default=False)
+
+
+class SweepFileRow(Table):
+    """Keeps an upload in the store, until its sweep has ended."""
+
+    __tablename__ = "sweep_files"
+    sweep_id: Mapped[SweepKey]
+    blob: Mapped[str] = mapped_column(primary_key=True)
 
 
 class HeartbeatRow(Table):

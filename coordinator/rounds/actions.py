@@ -100,6 +100,14 @@ class RecordScores:
 
 
 @dataclass(frozen=True)
+class SaveChange:
+    job: str
+    round: int  # the first for which no work has been given out
+    target: int
+    rounds: int
+
+
+@dataclass(frozen=True)
 class SaveJob:
     job: str
     state: JobState
@@ -128,6 +136,7 @@ Action = (
     | Aggregate
     | Commit
     | RecordScores
+    | SaveChange
     | SaveJob
     | Quarantine
 )

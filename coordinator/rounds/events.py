@@ -97,6 +97,24 @@ class JobResumed:
 
 
 @dataclass(frozen=True)
+class JobChanged:
+    """It is ignored while the job is being prepared, or if that has ended since `prepared` was read."""
+
+    job: str
+    rules: Rules
+    prepared: bool
+    rounds: int | None = None
+
+
+@dataclass(frozen=True)
+class JobStopped:
+    """Its sweep has no more use for it."""
+
+    job: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class JobPaused:
     job: str
 
@@ -200,6 +218,8 @@ JobEvent = (
     | DescriptionFailed
     | JobUnprepared
     | JobResumed
+    | JobChanged
+    | JobStopped
     | JobPaused
     | JobCancelled
     | JobFailed

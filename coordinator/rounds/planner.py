@@ -211,8 +211,8 @@ class Planner:
             cause = next(iter(job.diverged.values()))
             reason = (
                 f"training diverged on every device in round {job.committed + 1} (on one, {cause}). "
-                f"The model of round {job.committed} is kept. Lower [train] lr, or scale the inputs, and "
-                "submit it again."
+                f"The model of round {job.committed} is kept. Scale the inputs, or lower [train] lr with "
+                f"`coordinator set {job.id[:8]} train.lr=RATE`, and resume the job."
             )
             self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
             return

@@ -3,13 +3,13 @@
 import itertools
 
 from coordinator.rounds import apps, closing, events
-from coordinator.rounds.actions import Action, Commit, Keep, Send
+from coordinator.rounds.actions import Action, Commit, Keep, SaveChange, Send
 from coordinator.rounds.fleet import RECOVERY_SECONDS
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.planner import Planner
 from coordinator.rounds.state import Assignment, Job, Round, Worker
 from coordinator.rounds.view import View
-from coordinator.states import JobState, Outcome
+from coordinator.states import JobCode, JobState, Outcome
 
 _LONGEST_RETRY = 300.0
 
@@ -133,6 +133,11 @@ class Scheduler:
                     job.record(assignment.worker).blames_job = True
             case events.JobResumed():
                 self._resume(job, event, now)
+            case events.JobChanged() if event.prepared == job.prepared and not job.preparing:
+                self._change(job, event)
+            case events.JobStopped():
+                job.rounds = job.target = job.committed
+                self._ledger.move(job, JobState.FINISHED, event.reason, JobCode.STOPPED_EARLY)
             case events.JobPaused():
                 self._ledger.move(job, JobState.PAUSED, "paused by the owner; `coordinator resume` goes on")
             case events.JobCancelled():
@@ -150,6 +155,20 @@ class Scheduler:
                 self._ledger.move(job, job.state)
             case events.Evaluated():
                 job.unscored.discard(event.round)
+
+    def _change(self, job: Job, event: events.JobChanged) -> None:
+        job.rules = event.rules
+        for record in job.records.values():  # they may manage the new settings
+            record.declined, record.retry_at = False, 0.0
+        begun = bool(job.aggregating) or any(
+            a.round > job.committed and not a.evaluate_only for a in job.assignments.values()
+        )
+        if event.rounds:
+            rounds = max(event.rounds, job.committed + bool(job.aggregating))
+            job.target = rounds if job.target == job.rounds else min(job.target, rounds)
+            job.rounds, job.plateau = rounds, None
+        self._ledger.actions.append(SaveChange(job.id, job.committed + 1 + begun, job.target, job.rounds))
+        self._drop_outdated(job)
 
     def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
         if job.rules.app:

@@ -46,6 +46,11 @@ class Bucket(Shelf):
     def digests(self) -> set[str]:
         return set(self._stored.copy())
 
+    def sizes(self) -> dict[str, int]:
+        with _outage():
+            found = self._files.find(self._root, detail=True)
+        return {key.removeprefix(f"{self._root}/"): int(about["size"]) for key, about in found.items()}
+
     def upload(self, digest: str, source: Path, *, working_copy: bool = False) -> None:
         with self._turn(digest):
             if not self._stored.setdefault(digest, False) or digest in self._damaged:

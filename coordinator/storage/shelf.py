@@ -18,6 +18,8 @@ class Shelf(Protocol):
 
     def digests(self) -> set[str]: ...
 
+    def sizes(self) -> dict[str, int]: ...
+
     def upload(self, digest: str, source: Path, *, working_copy: bool = False) -> None:
         """A `working_copy` is in the store's folder, or is about to be moved there."""
 
@@ -40,6 +42,13 @@ class Folder(Shelf):
 
     def digests(self) -> set[str]:
         return {path.name for path in self._path.iterdir() if DIGEST.fullmatch(path.name)}
+
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        for digest in self.digests():
+            with contextlib.suppress(FileNotFoundError):
+                sizes[digest] = (self._path / digest).stat().st_size
+        return sizes
 
     def upload(self, digest: str, source: Path, *, working_copy: bool = False) -> None:
         if not working_copy:

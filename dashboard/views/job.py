@@ -7,6 +7,7 @@ import streamlit as st
 
 from coordinator.cover import alike, cover_text, devices_score
 from coordinator.jobs.diagnosis import diagnosis
+from coordinator.jobs.grid import shown_keys
 from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobCode, JobState
@@ -146,6 +147,11 @@ def _learning(live: Live, job: JobRow) -> None:
     held_out = scored and devices_score(job.settings)
     spread = live.registry.progress.spread(job.id, [*points, *(number + 1 for number in points if held_out)])
     smoothed = f"; each point is the mean of {curve[0].round} rounds" if curve[0].round > 1 else ""
+    marks = [
+        (point, f"From round {change.round}: {shown_keys(change.keys)}")
+        for change in live.registry.jobs.changes(job.id)
+        if (point := next((p for p in curve if p.round >= change.round), None))
+    ]
     columns = st.columns(2 if scored else 1)
     with columns[-1], st.container(border=True):
         markup.title("Loss", f"the band spans the devices{smoothed}")
@@ -156,7 +162,7 @@ def _learning(live: Live, job: JobRow) -> None:
         band = [(points[s.round], s.lowest_loss, s.highest_loss) for s in spread if s.round in points]
         band = [entry for entry in band if entry[0].train_loss is not None]
         drawn = {name: line for name, line in lines.items() if any(value is not None for _, value in line)}
-        charts.curves(axis, drawn, [charts.BLUE, charts.ORANGE], "loss", band)
+        charts.curves(axis, drawn, [charts.BLUE, charts.ORANGE], "loss", band, marks)
     if scored:
         with columns[0], st.container(border=True):
             best = live.registry.rounds.best(job.id)
@@ -168,7 +174,12 @@ def _learning(live: Live, job: JobRow) -> None:
                 if s.round - 1 in points and s.lowest_accuracy is not None and s.highest_accuracy is not None
             ]
             charts.curves(
-                axis, {"test": [(p, p.test_accuracy) for p in curve]}, [charts.ORANGE], "accuracy", band
+                axis,
+                {"test": [(p, p.test_accuracy) for p in curve]},
+                [charts.ORANGE],
+                "accuracy",
+                band,
+                marks,
             )
 
 

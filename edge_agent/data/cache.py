@@ -19,6 +19,8 @@ from potluck.errors import MalformedError
 from potluck.files import LEFTOVER, delete, delete_named_like, hash_file, named_like
 from protos.v1.device_pb2 import Blob
 
+_NEEDS = "needs"  # in a job's folder: the names of the blobs that it has used
+
 
 class Cache:
     def __init__(self, folder: Path, limit: int, nearby: DataCache | None = None) -> None:
@@ -26,7 +28,7 @@ class Cache:
         self._blobs, self._jobs = folder / "blobs", folder / "jobs"
         for part in (self._blobs, self._jobs):
             part.mkdir(parents=True, exist_ok=True)
-        for part in (self._blobs, *named_like(self._jobs, CONTENTS["cache/jobs"])):
+        for part in (self._blobs, *self._folders()):
             delete_named_like(part, LEFTOVER)
         self._in_use: Counter[Path] = Counter()
         self._fetching: weakref.WeakValueDictionary[Path, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -43,9 +45,38 @@ class Cache:
         folder.mkdir(exist_ok=True)
         return folder
 
+    def jobs(self) -> list[str]:
+        """By the starts of their ids."""
+        return sorted({folder.name[:16] for folder in self._folders()})
+
+    def folders_of(self, job: str) -> list[Path]:
+        return [folder for folder in self._folders() if folder.name[:16] == job]
+
+    def _note_needs(self, folder: Path, blobs: Iterable[Path]) -> None:
+        if new := {path.name for path in blobs} - _needs(folder):
+            with contextlib.suppress(OSError), (folder / _NEEDS).open("ab") as file:
+                file.writelines(f"\n{name}".encode() for name in new)
+
+    def forget(self, job: str) -> None:
+        """Deletes a job's folders, and the blobs that no other job has used."""
+        own = [folder for folder in self.folders_of(job) if folder not in self._in_use]
+        needed = {name for folder in self._folders() if folder not in own for name in _needs(folder)}
+        spare = {name for folder in own for name in _needs(folder)} - needed
+        for path in named_like(self._blobs, CONTENTS["cache/blobs"]):
+            if path.stem in spare and path.with_suffix("") not in self._in_use:
+                delete(path)
+        for folder in own:  # last, so that a crash leaves the lists
+            delete(folder)
+
+    def _folders(self) -> list[Path]:
+        return list(named_like(self._jobs, CONTENTS["cache/jobs"]))
+
     @contextlib.contextmanager
-    def using(self, paths: Iterable[Path]) -> Iterator[None]:
+    def using(self, paths: Iterable[Path], folder: Path | None = None) -> Iterator[None]:
+        """`folder` is that of the job which they are for."""
         used = Counter(paths)
+        if folder:
+            self._note_needs(folder, (path for path in used if path != folder))
         self._in_use += used
         try:
             yield
@@ -67,7 +98,7 @@ class Cache:
         entries = []
         for path in (
             *named_like(self._blobs, CONTENTS["cache/blobs"]),
-            *named_like(self._jobs, CONTENTS["cache/jobs"]),
+            *self._folders(),
         ):
             with contextlib.suppress(FileNotFoundError):  # another slot's worker has just replaced it
                 size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
@@ -77,3 +108,9 @@ class Cache:
             if excess > 0 and path.with_suffix("") not in self._in_use:
                 delete(path)
                 excess -= size
+
+
+def _needs(folder: Path) -> set[str]:
+    with contextlib.suppress(OSError):
+        return set((folder / _NEEDS).read_text("latin-1").split())
+    return set()

@@ -32,8 +32,8 @@ class Scripts:
             delete_named_like(self._running, CONTENTS["cache/running"])
 
     @contextlib.contextmanager
-    def using(self, recipe: CodeRecipe) -> Iterator[None]:
-        with self._cache.using(self._cache.path(_blob(shipped)) for shipped in recipe.shipped):
+    def using(self, recipe: CodeRecipe, folder: Path) -> Iterator[None]:
+        with self._cache.using((self._cache.path(_blob(shipped)) for shipped in recipe.shipped), folder):
             yield
 
     def local_tensors(self, job: str) -> Path:

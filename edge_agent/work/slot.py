@@ -93,15 +93,15 @@ class Slot:
 
     def release(self, folder: Path | None = None) -> None:
         """Of one job, or of all."""
+        self._unloading.add(task := asyncio.ensure_future(self.unload(folder)))
+        task.add_done_callback(self._unloading.discard)
 
-        async def unload() -> None:
-            async with self.turn:
+    async def unload(self, folder: Path | None) -> None:
+        """It waits for the work in hand."""
+        async with self.turn:
+            if self.worker.running:
                 with contextlib.suppress(PotluckError):  # a worker that has died holds no memory either
                     await self.worker.call(WorkerRequest(unload=Unload(folder=str(folder or ""))))
-
-        if self.worker.running:
-            self._unloading.add(task := asyncio.ensure_future(unload()))
-            task.add_done_callback(self._unloading.discard)
 
     async def train(self, assignment: Assignment, work: Work, transfers: Transfers, output: Path) -> Report:
         async with self.turn:
@@ -138,7 +138,7 @@ class Slot:
         folder = self._cache.job_folder(assignment.job, assignment.slot)
         index = [blob for blob in (assignment.manifest, assignment.script) if blob.sha256]
         try:
-            with self._cache.using([folder, *map(self._cache.path, [assignment.recipe, *index])]):
+            with self._cache.using([folder, *map(self._cache.path, [assignment.recipe, *index])], folder):
                 yield folder
         finally:
             self._loaded_at = time.monotonic()
@@ -162,7 +162,7 @@ class Slot:
         with contextlib.ExitStack() as in_use:
             if isinstance(recipe, CodeRecipe):
                 sandbox_for(recipe.code, self._trust)  # before anything of it is fetched
-                in_use.enter_context(self._scripts.using(recipe))
+                in_use.enter_context(self._scripts.using(recipe, folder))
                 work.begin("downloading the script and its data")
                 bundle, places = await self._scripts.fetch(recipe, assignment, transfers)
                 load.model.script = str(bundle)
@@ -174,7 +174,7 @@ class Slot:
             else:
                 listed = await self._shards(assignment, transfers)
                 shards = [shard.blob for shard in listed]
-                in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, shards)]))
+                in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, shards)], folder))
                 replica = (await self.worker.call(WorkerRequest(load=load))).replica
                 task.local.extend(map(str, self._data.paths(recipe.local) if recipe.local else []))
                 task.shards.extend(map(str, paths))
@@ -184,7 +184,7 @@ class Slot:
                 work.begin("downloading data", absent)
                 await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
             if assignment.HasField("message"):
-                await self._fetch_message(task, replica.hash, work, transfers, in_use)
+                await self._fetch_message(task, replica.hash, work, transfers, folder, in_use)
             elif assignment.model_hash:  # or it is this device that gives the first model
                 await self._catch_up(assignment, replica, work, transfers, folder)
             work.begun, waited = True, time.monotonic() - work.started
@@ -196,7 +196,13 @@ class Slot:
             return report
 
     async def _fetch_message(
-        self, task: Train, have: bytes, work: Work, transfers: Transfers, in_use: contextlib.ExitStack
+        self,
+        task: Train,
+        have: bytes,
+        work: Work,
+        transfers: Transfers,
+        folder: Path,
+        in_use: contextlib.ExitStack,
     ) -> None:
         """A Flower app's. The links of its model stay in the cache, for when the app starts again."""
         message = task.assignment.message
@@ -205,7 +211,7 @@ class Slot:
             plan = await transfers.catch_up(None, have)
             links = [*[plan.snapshot] * plan.HasField("snapshot"), *plan.deltas]
         blobs = [message.content, *links]
-        in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, blobs)]))
+        in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, blobs)], folder))
         self._cache.make_room(absent := sum(b.size for b, path in zip(blobs, paths) if not path.exists()))
         work.begin("downloading the message", absent)
         await _together(self._cache.fetch(blob, transfers) for blob in blobs)

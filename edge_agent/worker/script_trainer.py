@@ -47,7 +47,7 @@ class ScriptTrainer(Trainer):
     def __init__(self, recipe: CodeRecipe, load: Load, start: Callable[[CodeRecipe, Load], Process]) -> None:
         self._start = start
         self._script: Script | None = None
-        self._places = Places()
+        self._places, self._started_with = Places(), recipe
         self.load(recipe, load)
         outline = recipe.outline or self._running.outline
         first: Weights = self._script.first_weights if self._script else {}
@@ -63,14 +63,16 @@ class ScriptTrainer(Trainer):
         first.clear()
 
     def load(self, recipe: CodeRecipe, load: Load) -> None:
-        """Before each assignment. The script starts again if it has ended, or its data is another."""
-        self._recipe, self._load = recipe, load
+        """Before each assignment. The script starts again if it has ended, or has other data or settings."""
+        self._recipe, self._load, self._compression = recipe, load, recipe.compression
         if not load.HasField("places"):
             return
         try:
-            if not (self._script and self._script.process.running and load.places == self._places):
+            then = self._places, self._started_with.code, self._started_with.local_seconds
+            same = then == (load.places, recipe.code, recipe.local_seconds)
+            if not (self._script and self._script.process.running and same):
                 self.close()
-                self._places = load.places
+                self._places, self._started_with = load.places, recipe
                 self._script = Script(recipe, self._start(recipe, load))
             if recipe.outline:
                 outlines.require_same(recipe.outline, self._script.outline)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
@@ -35,13 +36,19 @@ def digest_of(path: Path) -> str:
 
 
 class Sender:
-    def __init__(self, client: Client, sweep: str | None = None) -> None:
-        self._client, self._sweep = client, {"sweep": sweep} if sweep else {}
+    def __init__(self, client: Client) -> None:
+        self._client = client
         self._sent: dict[Path, str] = {}
 
     def submit(
         self, spec: JobSpec, files: Files, rounds: int | None = None, check: bool = False
     ) -> dict[str, Any]:
+        submission = self.send(spec, files)
+        with err.status("checking the job") if err.is_terminal else contextlib.nullcontext():
+            return dict(self._client.post("jobs", **submission, rounds=rounds, check=check))
+
+    def send(self, spec: JobSpec, files: Files) -> dict[str, Any]:
+        """Gives the submission that names them."""
         columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), DownloadColumn()
         with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
             paths = [path for group in files.values() for path in group if path not in self._sent]
@@ -55,17 +62,11 @@ class Sender:
 
             for path in dict.fromkeys(paths):
                 self._sent[path] = self._client.upload(counted(path))
-            bar.update(task, description="checking the job")
-            settings = spec.model_dump(mode="json", exclude_unset=True)
-            for table, key in (("data", "train"), ("data", "test"), ("model", "file"), ("model", "weights")):
-                if settings.get(table, {}).get(key):
-                    settings[table][key] = without_secrets(settings[table][key])
-            named = {key: self._named(group) for key, group in files.items()}
-            return dict(
-                self._client.post(
-                    "jobs", settings=settings, files=named, rounds=rounds, check=check, **self._sweep
-                )
-            )
+        settings = spec.model_dump(mode="json", exclude_unset=True)
+        for table, key in (("data", "train"), ("data", "test"), ("model", "file"), ("model", "weights")):
+            if settings.get(table, {}).get(key):
+                settings[table][key] = without_secrets(settings[table][key])
+        return {"settings": settings, "files": {key: self._named(group) for key, group in files.items()}}
 
     def _named(self, paths: Sequence[Path]) -> list[dict[str, str]]:
         names = [f"{path.resolve().name}.tar" if path.is_dir() else path.name for path in paths]

@@ -90,6 +90,11 @@ class ModelSpec(Frozen):
         """Weights that each machine fetches for itself."""
         return self.weights if (self.weights or "").startswith("hf:") else None
 
+    @property
+    def job_weights(self) -> str | None:
+        """The job that it starts from, with "@best" or "@ROUND" if that is given."""
+        return self.weights[4:] if self.weights and self.weights.startswith("job:") else None
+
     @model_validator(mode="after")
     def _one_source(self) -> ModelSpec:
         if self.name and self.file:
@@ -281,7 +286,7 @@ class JobSpec(Frozen):
             self.data.train,
             self.data.test,
             self.model.file,
-            None if self.model.hub_weights else self.model.weights,
+            None if self.model.hub_weights or self.model.job_weights is not None else self.model.weights,
             self.code.run if self.code else None,
         )
         return {key: source for key, source in zip(FILE_KEYS, sources) if source}

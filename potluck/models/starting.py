@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import fnmatch
-import json
 import re
 from pathlib import Path
 from typing import Sequence
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import nn
 
 from potluck.data.names import listed, name_key
 from potluck.errors import PotluckError
+from potluck.job.earlier import class_places, recipe_in
 from potluck.job.recipe import Recipe
-from potluck.job.upgrading import upgraded
 from potluck.models.layout import Weights, is_unbounded
 from potluck.text import printable
 
@@ -43,27 +43,11 @@ def last_layer(model: nn.Module) -> str:
     return next((name.rpartition(".")[0] for name, _ in reversed(list(model.named_parameters()))), "")
 
 
-def check_order(path: Path, recipe: Recipe) -> None:
-    """An export knows which input is which column, and which output is which class."""
-    try:
-        with safetensors.safe_open(str(path), framework="pt") as file:
-            earlier = upgraded(json.loads(file.metadata()["potluck"])["recipe"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, PotluckError):
-        return
-    pairs = (
-        ("columns", earlier.inputs.column_names or [], recipe.inputs.column_names or []),
-        ("classes", earlier.targets.names or [], recipe.targets.names or []),
-    )
-    for key, theirs, ours in pairs:
-        before, now = ([name_key(name) for name in names] for names in (theirs, ours))
-        if before != now and sorted(before) == sorted(now):
-            raise PotluckError(
-                f"[model] weights has its {key} in another order. Put them in [data] {key}: {listed(theirs)}."
-            )
+def overlay(weights: Weights, path: Path, recipe: Recipe | None = None) -> list[str]:
+    """Puts the file's tensors in place of the model's own, and gives notices for the owner.
 
-
-def overlay(weights: Weights, path: Path) -> list[str]:
-    """Puts the file's tensors in place of the model's own, and gives notices for the owner."""
+    An export knows which input is which column, and which output is which class.
+    """
     with path.open("rb") as file:
         if file.read(9)[8:] != b"{":
             raise PotluckError(f"[model] weights is a pickled checkpoint, or some other format. {_HOW}")
@@ -74,8 +58,22 @@ def overlay(weights: Weights, path: Path) -> list[str]:
     bare = {_WRAPPERS.sub("", name): tensor for name, tensor in given.items()}
     # The last layer is the one that depends on the classes, so it may well be new.
     head, fresh = list(weights)[-1].rpartition(".")[0], False
+    earlier, places, rows_moved = recipe_in(path), None, False
+    if recipe and earlier:
+        _check_order("columns", earlier.inputs.column_names, recipe.inputs.column_names)
+        places = class_places(recipe.targets, earlier.targets)
     for name, own in weights.items():
         tensor = given.get(name, bare.get(_WRAPPERS.sub("", name)))
+        if earlier and places and tensor is not None and name.rpartition(".")[0] == head:
+            if own.shape[:1] == (len(places),) and tensor.shape == (earlier.targets.size, *own.shape[1:]):
+                rows = [
+                    own[now] if then is None else tensor[then].to(own.dtype)
+                    for now, then in enumerate(places)
+                ]
+                tensor, rows_moved = torch.stack(rows), True
+            elif own.shape[:1] == (1,) and None in places:  # one logit, for two other classes
+                fresh = True
+                continue
         if tensor is not None and tensor.shape == own.shape:
             weights[name] = tensor.to(own.dtype, copy=True) + (0.0 if own.is_floating_point() else False)
             if not (weights[name].isfinite().all() or is_unbounded(own)):
@@ -87,4 +85,17 @@ def overlay(weights: Weights, path: Path) -> list[str]:
                 "is missing" if tensor is None else f"has shape {list(tensor.shape)}, not {list(own.shape)}"
             )
             raise PotluckError(f"[model] weights: {name} {found}. Give weights of this same model.")
+    if places and rows_moved:
+        kept = sum(place is not None for place in places)
+        return [f"the starting weights know {kept:,} of the {len(places):,} classes"] * (kept < len(places))
+    if recipe and earlier and places and not fresh:
+        _check_order("classes", earlier.targets.names, recipe.targets.names)
     return [f'the starting weights do not fit the last layer, "{head}", so it starts afresh'] if fresh else []
+
+
+def _check_order(key: str, theirs: list[str] | None, ours: list[str] | None) -> None:
+    before, now = ([name_key(name) for name in names or ()] for names in (theirs, ours))
+    if theirs and before != now and sorted(before) == sorted(now):
+        raise PotluckError(
+            f"[model] weights has its {key} in another order. Put them in [data] {key}: {listed(theirs)}."
+        )

@@ -9,6 +9,7 @@ from potluck.data.options import LabelForm, Options
 from potluck.data.survey import Survey
 from potluck.errors import PotluckError
 from potluck.inputs.targets import Targets
+from potluck.job.earlier import inputs_as_before, targets_as_before
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.sources import ModelSource
@@ -30,7 +31,9 @@ class Fitted(NamedTuple):
 class Fitter:
     """It may fetch a pretrained model's description."""
 
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, earlier: Recipe | None = None) -> None:
+        """`earlier` is the recipe of the export that it starts from."""
+        self._earlier = earlier
         self._pretrained = pretrained = ModelSource(spec.model).pretrained()
         self.spec = spec = spec.model_copy(update={"model": ModelSource(spec.model).pinned(pretrained)})
         self._source = ModelSource(spec.model)
@@ -77,6 +80,11 @@ class Fitter:
         )
         spec = spec.model_copy(update={"task": name, "model": model})
         targets, each = self._targets(kind, survey), max(1, survey.samples // devices) if devices else None
+        if self._earlier:
+            inputs, targets = (
+                inputs_as_before(inputs, self._earlier),
+                targets_as_before(targets, self._earlier),
+            )
         train = training_for(spec, kind, inputs, self._pretrained, each, targets.size)
         if train.logit_adjustment and kind.form == "classes" and spec.data.local:
             targets = targets.model_copy(update={"shares": targets.class_shares(survey)})

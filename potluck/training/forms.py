@@ -30,7 +30,7 @@ def trial_step(
 ) -> tuple[Weights, Weights, list[str]]:
     """The first weights, a step's changes to them, and notices. `check` tries the device against the CPU."""
     weights, data = engine.first_weights(), Blocks.of(sample)
-    notices = overlay(weights, start) if start else engine.notices
+    notices = overlay(weights, start, recipe) if start else engine.notices
     if check and (fallback := engine.check(weights, data, spare_memory())):
         notices = [*notices, fallback]
     step = engine.train(weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True)

@@ -44,7 +44,7 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "heartbeat_seconds")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "job_deleted", "heartbeat_seconds")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,7 @@ class ConnectReply(_message.Message):
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     JOB_ENDED_FIELD_NUMBER: _ClassVar[int]
+    JOB_DELETED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
@@ -64,8 +65,9 @@ class ConnectReply(_message.Message):
     outcome: Outcome
     describe: Describe
     job_ended: str
+    job_deleted: str
     heartbeat_seconds: float
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., job_deleted: _Optional[str] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "protocol")
@@ -76,7 +78,7 @@ class Challenge(_message.Message):
     def __init__(self, nonce: _Optional[bytes] = ..., protocol: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "purpose", "ephemeral")
+    __slots__ = ("protocol", "public_key", "signature", "invite_secret", "name", "hardware", "features", "offers", "held_assignments", "resting", "purpose", "ephemeral", "cached_jobs")
     class Purpose(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PURPOSE_WORK: _ClassVar[Hello.Purpose]
@@ -97,6 +99,7 @@ class Hello(_message.Message):
     RESTING_FIELD_NUMBER: _ClassVar[int]
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     EPHEMERAL_FIELD_NUMBER: _ClassVar[int]
+    CACHED_JOBS_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     public_key: bytes
     signature: bytes
@@ -109,7 +112,8 @@ class Hello(_message.Message):
     resting: str
     purpose: Hello.Purpose
     ephemeral: bool
-    def __init__(self, protocol: _Optional[int] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., invite_secret: _Optional[bytes] = ..., name: _Optional[str] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., held_assignments: _Optional[_Iterable[int]] = ..., resting: _Optional[str] = ..., purpose: _Optional[_Union[Hello.Purpose, str]] = ..., ephemeral: bool = ...) -> None: ...
+    cached_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, protocol: _Optional[int] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., invite_secret: _Optional[bytes] = ..., name: _Optional[str] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., features: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., held_assignments: _Optional[_Iterable[int]] = ..., resting: _Optional[str] = ..., purpose: _Optional[_Union[Hello.Purpose, str]] = ..., ephemeral: bool = ..., cached_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hardware(_message.Message):
     __slots__ = ("system", "machine", "cores", "memory", "python", "torch", "agent", "accelerators", "board", "jetpack", "power_mode", "shared_memory")

@@ -274,20 +274,22 @@ class Export(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ..., local_tensors: _Optional[str] = ...) -> None: ...
 
 class Prepare(_message.Message):
-    __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys")
+    __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys", "starting_weights")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     FEWEST_DEVICES_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
+    STARTING_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     settings: str
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
     folder: str
     fewest_devices: int
     surveys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ..., surveys: _Optional[_Iterable[str]] = ...) -> None: ...
+    starting_weights: str
+    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ..., surveys: _Optional[_Iterable[str]] = ..., starting_weights: _Optional[str] = ...) -> None: ...
 
 class Convert(_message.Message):
     __slots__ = ("body", "folder")

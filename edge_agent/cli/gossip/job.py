@@ -21,7 +21,6 @@ from potluck.errors import PotluckError
 from potluck.job.recipe import Recipe
 from potluck.job.spec import JobSpec
 from potluck.models.sources import ModelSource
-from potluck.models.starting import check_order
 from potluck.models.vetting import check_script
 from potluck.training.engine import LocalEngine
 from potluck.training.fitting import Fitter
@@ -92,8 +91,10 @@ def open_job(
     for notice in check_script(script, to_train=True) if spec.model.file else ():
         log.warning("%s", notice)
     start = locate_file(spec.files["weights"], base, scratch) if "weights" in spec.files else None
-    if start:
-        check_order(start, recipe)
+    if spec.model.job_weights is not None:
+        raise PotluckError(
+            '[model] weights = "job:..." needs a coordinator. Export that job, and name the file.'
+        )
     sample = data["train"].take(np.arange(min(TRIAL_SAMPLES, recipe.train.batch_size)) % len(data["train"]))
 
     def attempt(candidate: Recipe) -> Job:

@@ -195,7 +195,12 @@ def test_an_image_folder_is_checked_trained_and_exported_with_its_transform(flee
         "model": {"name": "cnn", "weights": "photos.safetensors"},
         "data": {**data, "classes": ["light", "dark"]},
     }
-    samples.one_error(fleet.cli("submit", fleet.job_file(swapped)), "classes in another order", "dark, light")
+    fleet.finish(
+        job := json.loads(fleet.cli("submit", fleet.job_file({**swapped, "rounds": 1}), "--json").stdout)[
+            "id"
+        ]
+    )
+    torch.testing.assert_close(potluck.load(fleet.export(job, round=0))(photos).flip(1), outputs[0])
     torch.testing.assert_close(load_script((fleet.folder / "photos.pt").read_bytes())(photos), outputs[0])
 
 

@@ -1,0 +1,1 @@
+"""What an owner does to jobs once they exist: one at a time, and as sweeps."""
