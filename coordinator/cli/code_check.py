@@ -54,6 +54,7 @@ def check_script(file: JobFile, given: str | None, console: Console) -> dict[str
             script = Script(recipe, process)
             weights, notices = script.first_weights, staying(script.outline)
             notices += overlay(weights, files["weights"][0]) if "weights" in files else []
+            notices += ["this check does not load the other job's weights"] * bool(spec.model.job_weights)
             require_finite(script.layout, weights)
             config = (
                 {"proximal-mu": spec.strategy.args.get("proximal_mu", 0)}

@@ -70,7 +70,7 @@ def sweep(
     elif max_parallel or halve_after:
         raise PotluckError("--max-parallel and --halve-after are for a new sweep. Give its job file.")
     else:
-        path = _choose(client := connect(), file)
+        path = _choose(client := connect(), file, cancel)
         found = client.post(f"{path}/cancel") if cancel else client.get(path)
     if cancel or not wait:
         print_json(found) if as_json else console.print(_progress(found))
@@ -100,8 +100,9 @@ def _submit(file: Path, connect: Callable[[], Client], console: Console, **optio
     return made
 
 
-def _choose(client: Client, reference: str | None) -> str:
-    for found in reversed(client.get("sweeps")):
+def _choose(client: Client, reference: str | None, running_first: bool) -> str:
+    sweeps = sorted(client.get("sweeps"), key=lambda one: running_first and one["state"] == JobState.RUNNING)
+    for found in reversed(sweeps):
         if reference in (None, found["id"], found["name"]):
             return f"sweeps/{found['id']}"
     which = f' "{printable(reference, 100)}"' if reference else " yet"

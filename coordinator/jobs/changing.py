@@ -60,7 +60,6 @@ class Change:
     def record(self, registry: Registry, first: int, **columns: Any) -> Run:
         """Gives the run from now on. This blocks, and may be repeated."""
         before, after = self.before, self.after
-        first = max([first, *(number for number, _ in before.earlier)])
         row = ChangeRow(
             job_id=before.id, place=len(before.earlier), round=first, keys=self.keys, **_stored(before)
         )
@@ -86,6 +85,13 @@ def changed_spec(before: JobSpec, keys: Mapping[str, Any]) -> JobSpec:
         if value is None and (key == "rounds" or key.startswith("train.")):
             raise PotluckError(f"{key} needs a value.")
         set_key(settings, key, copy.deepcopy(value))
+    if (
+        before.model.tune == "head"
+        and before.train.head_lr
+        and "train.head_lr" not in keys
+        and "train.lr" in keys
+    ):
+        settings["train"]["head_lr"] = settings["train"]["lr"]  # nothing else is trained
     check_values(after := parse_spec(settings))
     _check_beside(before, after)
     return after

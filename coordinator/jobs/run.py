@@ -79,7 +79,9 @@ class Run:
         return next((run for first, run in self.earlier if max(1, number) < first), self)
 
     def followed_by(self, changed: "Run", first: int) -> "Run":
-        return replace(changed, earlier=(*self.earlier, (first, replace(self, earlier=()))))
+        """A change that waited for a round which has since been given up now applies from `first` too."""
+        earlier = (*self.earlier, (first, replace(self, earlier=())))
+        return replace(changed, earlier=tuple((min(number, first), run) for number, run in earlier))
 
     @property
     def prepared(self) -> Model:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, func, literal, null, select, union, update
+from sqlalchemy import Update, delete, func, literal, null, select, union, update
 
 from coordinator.registry.database import Database
 from coordinator.registry.tables import (
@@ -78,7 +78,13 @@ class Jobs:
         """`columns` are the job's own."""
         with self._database.writing() as session:
             session.merge(change)
+            session.execute(_brought_forward(change.job_id, change.round))
             session.execute(update(JobRow).filter_by(id=change.job_id).values(columns))
+
+    def bring_changes_forward(self, job: str, first: int) -> None:
+        """For when the round that they waited for has been given up."""
+        with self._database.writing() as session:
+            session.execute(_brought_forward(job, first))
 
     def changes(self, job: str) -> list[ChangeRow]:
         with self._database.reading() as session:
@@ -151,6 +157,10 @@ class Jobs:
                     if row[0] in digests
                 ]
         return uses
+
+
+def _brought_forward(job: str, first: int) -> Update:
+    return update(ChangeRow).filter_by(job_id=job).where(ChangeRow.round > first).values(round=first)
 
 
 def _naming() -> list[tuple[Any, Any, Any, Any]]:

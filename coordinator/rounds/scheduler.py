@@ -169,6 +169,8 @@ class Scheduler:
             job.rounds, job.plateau = rounds, None
         self._ledger.actions.append(SaveChange(job.id, job.committed + 1 + begun, job.target, job.rounds))
         self._drop_outdated(job)
+        if event.rounds and job.state == JobState.PAUSED and job.committed >= job.rounds:
+            self._ledger.move(job, JobState.RUNNING)  # to be scored, and to finish
 
     def _resume(self, job: Job, event: events.JobResumed, now: float) -> None:
         if job.rules.app:

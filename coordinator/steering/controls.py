@@ -48,6 +48,7 @@ class Controls:
                     raise PotluckError(
                         "the app has failed with messages under way, which are lost. Submit it again."
                     )
+                await asyncio.to_thread(self._registry.jobs.bring_changes_forward, job.id, job.committed + 1)
                 job.state = JobState.PAUSED
                 await self._driver.add(job)
             await self._tell(job, events.JobResumed(job.id, more, total))
@@ -93,8 +94,11 @@ class Controls:
 
     async def delete(self, reference: str) -> int:
         """Gives the bytes that this has freed. After a crash, housekeeping frees them."""
-        async with self._holding(reference) as job:
-            await self._driver.deliver(events.JobCancelled(job.id))
+        async with self._lock:
+            job = await asyncio.to_thread(self._registry.jobs.find, reference)
+            if not JobState(job.state).ended:  # one that has ended can go while the disk is full
+                self._require_storage()
+                await self._driver.deliver(events.JobCancelled(job.id))
             await self._driver.abandon(job.id)
             own = (await asyncio.to_thread(self._registry.jobs.blobs_by_job)).get(job.id, set())
             sizes = await asyncio.to_thread(self._store.shelf.sizes)
@@ -106,10 +110,13 @@ class Controls:
     @contextlib.asynccontextmanager
     async def _holding(self, reference: str) -> AsyncIterator[JobRow]:
         async with self._lock:
-            if self._storage.trouble:
-                raise StorageError(self._storage.trouble)
+            self._require_storage()
             await self._driver.deliver(events.Tick())  # all that has happened to it is recorded now
             yield await asyncio.to_thread(self._registry.jobs.find, reference)
+
+    def _require_storage(self) -> None:
+        if self._storage.trouble:
+            raise StorageError(self._storage.trouble)
 
     async def _tell(self, job: JobRow, event: events.JobEvent) -> None:
         if JobState(job.state).ended:

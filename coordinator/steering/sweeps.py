@@ -102,38 +102,41 @@ class Sweeps:
     async def cancel(self, sweep: str) -> None:
         """Its jobs go first, so that a crash leaves none running that no sweep looks after."""
         async with self._lock:
+            if (row := await asyncio.to_thread(self._registry.sweeps.find, sweep)).state != JobState.RUNNING:
+                raise PotluckError(f'the sweep "{row.name}" has ended ({row.state}).')
             for _, job in await asyncio.to_thread(self._registry.sweeps.members, sweep):
                 if job:
                     await self._driver.deliver(events.JobCancelled(job.id))
             await asyncio.to_thread(self._registry.sweeps.end, sweep, JobState.CANCELLED)
 
     async def run(self) -> None:
+        troubles: dict[str, str] = {}  # by sweep, so that each is logged once
         while True:
             self._added.clear()
             try:
-                going = await self._look()
-            except (
-                OSError,
-                PotluckError,
-            ) as error:  # such as a full disk, or a job that has just been deleted
-                log.warning("a sweep waits: %s", first_line(error))
-                going = True
-                await asyncio.sleep(10 * _LOOK_SECONDS)
+                going = [
+                    s
+                    for s in await asyncio.to_thread(self._registry.sweeps.all)
+                    if s.state == JobState.RUNNING
+                ]
+            except StorageError:
+                await asyncio.sleep(_LOOK_SECONDS)
+                continue
+            for sweep in going:
+                try:
+                    await self._look(sweep.id)
+                except Exception as error:  # such as a full disk, or a job that has just been deleted
+                    if troubles.get(sweep.id) != (trouble := first_line(error)):
+                        log.warning("the sweep %s waits: %s", sweep.name, trouble)
+                    troubles[sweep.id] = trouble
             await (asyncio.sleep(_LOOK_SECONDS) if going else self._added.wait())
 
-    async def _look(self) -> bool:
-        sweeps = [
-            s for s in await asyncio.to_thread(self._registry.sweeps.all) if s.state == JobState.RUNNING
-        ]
-        for listed in sweeps:
-            async with self._lock:
-                if (
-                    sweep := await asyncio.to_thread(self._registry.sweeps.find, listed.id)
-                ).state == listed.state:
-                    await self._advance(
-                        sweep, await asyncio.to_thread(self._registry.sweeps.members, sweep.id)
-                    )
-        return bool(sweeps)
+    async def _look(self, reference: str) -> None:
+        async with self._lock:
+            if (
+                sweep := await asyncio.to_thread(self._registry.sweeps.find, reference)
+            ).state == JobState.RUNNING:
+                await self._advance(sweep, await asyncio.to_thread(self._registry.sweeps.members, sweep.id))
 
     async def _advance(self, sweep: SweepRow, members: Members) -> None:
         """It starts one job at most. One that its owner has paused is waited for."""
@@ -172,14 +175,10 @@ class Sweeps:
                     self._uploads.offer, await asyncio.to_thread(self._store.path, file.sha256)
                 )
             await self._driver.add((await self._submissions.submit(submission, member.job_id)).row)
-        except (StorageError, OSError):
+        except StorageError:
             raise
         except PotluckError as error:
             await asyncio.to_thread(self._registry.sweeps.refuse, member, str(error))
-        except Exception:  # it would otherwise end the coordinator, at every start
-            log.exception("a sweep's job cannot be submitted")
-            reason = "the coordinator failed on it. Its log says why."
-            await asyncio.to_thread(self._registry.sweeps.refuse, member, reason)
 
     def _standing(self, job: JobRow) -> tuple[float, ...]:
         (last,) = self._registry.rounds.since(job.id, job.committed)

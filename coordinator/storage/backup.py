@@ -37,9 +37,11 @@ def archive(
                 snapshot.metadata.copy_from(registry.database, label=None)
                 for digest in (digests := snapshot.jobs.blobs_in_use()):
                     hold.keep(digest)
-            for damage in assess(snapshot, store, store.lost(digests)):
+            for damage in assess(snapshot, store, lost := store.lost(digests)):
                 gap = Gap(needed=bool(damage.harm), message=damage.message)
                 index.lacking.setdefault(damage.digest, gap).jobs += [damage.job_name] if damage.harm else []
+            for digest in lost - index.lacking.keys():  # the jobs that need it are refused in their turn
+                index.lacking[digest] = Gap(needed=False, message="a file of a sweep is missing or damaged.")
         if index.losses and not partial:
             raise DamagedError(index.losses[0])
         paths = {REGISTRY: copy, **{f"identity/{n}": identity / n for n in _KEYS if (identity / n).exists()}}

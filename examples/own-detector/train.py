@@ -102,7 +102,7 @@ if __name__ == "__main__":
     folder = Path(potluck.data_path(sys.argv[1] if sys.argv[1:] else "BCCD"))
     train, held_out, model = Smears(folder, "train"), Smears(folder, "val"), detector()
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
-    for round in potluck.rounds(model, alone=12):
+    for round in potluck.rounds(model, alone=24):
         round.score(samples=len(held_out), mAP=mean_average_precision(model, held_out))
         mine = Subset(train, round.indices(len(train)))
         round.report(samples=len(mine), train_loss=train_one_epoch(model, mine, optimizer))

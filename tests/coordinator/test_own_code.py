@@ -191,3 +191,26 @@ def test_check_runs_a_round_here_and_queues_nothing(fleet, tmp_path):
     failed = fleet.cli("submit", broken, "--check")
     assert "KeyError: 'age'" in failed.stderr and "raised KeyError at train.py:3" in failed.stderr
     assert failed.returncode == 1 and fleet.client.get("jobs") == jobs
+
+
+@pytest.mark.slow
+def test_a_script_takes_a_new_config_and_another_job_goes_on_from_it(fleet, tmp_path):
+    (script := tmp_path / "adding.py").write_text(
+        "import potluck, torch\n"
+        "model = torch.nn.Linear(2, 1)\n"
+        "model.bias.data.zero_()\n"
+        "for round in potluck.rounds(model):\n"
+        "    model.bias.data += round.config['step']\n"
+        "    round.report(samples=10, train_loss=1.0)\n"
+    )
+    code = {"run": str(script), "config": {"step": 0.25}}
+    settings = {"name": "adding", "rounds": 2, "code": code, "data": {"local": "clothes"}, "round": BOTH}
+    fleet.finish(job := fleet.submit(settings, rounds=1))
+    fleet.cli("set", job, "code.config.step=0.5", "compression.codec=none").check_returncode()
+    fleet.client.post(f"jobs/{job}/resume")
+    fleet.finish(job)
+    assert float(load_file(fleet.export(job))["bias"]) == pytest.approx(0.75, abs=0.01)
+    fleet.finish(
+        job := fleet.submit({**settings, "name": "on", "rounds": 1, "model": {"weights": "job:adding"}})
+    )
+    assert float(load_file(fleet.export(job))["bias"]) == pytest.approx(1.0, abs=0.01)

@@ -88,8 +88,10 @@ def test_a_new_round_appears_without_a_reload_and_the_selection_stays(running, t
         page.get_by_text("1 / 9").wait_for()
         page.get_by_text("Wall time").click()
         page.wait_for_url("**x=seconds*")
+        federation.client.post(f"jobs/{job}/set", keys={"train.lr": 0.02})
         federation.client.post(f"jobs/{job}/resume", rounds=1)
         page.get_by_text("2 / 9").wait_for()
+        page.get_by_label("From round 2: train.lr = 0.02").first.wait_for(state="attached")
         assert "x=seconds" in page.url and sum(request.is_navigation_request() for request in requests) == 1
         with page.expect_download() as download:
             page.get_by_text("Download model").click()

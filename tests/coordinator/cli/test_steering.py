@@ -4,6 +4,7 @@ import csv
 import json
 import signal
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,6 +12,8 @@ from safetensors.torch import load_file
 import potluck
 from benchmarks.rig.federation import COORDINATOR, Federation
 from benchmarks.rig.process import until
+from coordinator.storage.bucket import Bucket
+from potluck.errors import PotluckError
 from tests import samples
 from tests.coordinator.cli.test_own_jobs import trees
 
@@ -88,6 +91,28 @@ def test_a_job_that_has_diverged_goes_on_with_a_lower_rate(fleet):
     fleet.client.post(f"jobs/{job}/set", keys={"train.lr": 0.05})
     fleet.client.post(f"jobs/{job}/resume")
     assert fleet.finish(job)["rounds"][0]["test_accuracy"] > 0.3
+
+
+def test_a_change_that_waited_for_a_round_applies_to_it_once_that_has_failed(fleet):
+    fleet.await_online(1)
+    agent = psutil.Process(next(p for p in fleet.processes if "join" in p.popen.args).popen.pid)
+    for worker in (workers := agent.children()):
+        worker.suspend()
+    job = fleet.submit(samples.job(1, train={"lr": 1e30}))
+    until(lambda: fleet.assignments(job, 1))
+    first = fleet.client.post(f"jobs/{job}/set", keys={"train.lr": 0.05})["from_round"]
+    for worker in workers:
+        worker.resume()
+    assert first == 2 and fleet.finish(job)["code"] == "diverged"
+    fleet.client.post(f"jobs/{job}/resume")
+    status = fleet.finish(job)
+    assert (status["state"], status["changes"][0]["round"]) == ("finished", 1)
+
+
+def test_a_paused_job_finishes_if_it_is_given_the_rounds_that_it_has_done(fleet):
+    fleet.finish(job := fleet.submit(samples.job(5), rounds=1))
+    fleet.client.post(f"jobs/{job}/set", keys={"rounds": 1})
+    assert fleet.finish(job)["state"] == "finished"
 
 
 def test_a_job_that_waits_for_devices_can_be_told_to_need_fewer(fleet):
@@ -170,6 +195,8 @@ def test_a_sweep_that_is_cancelled_starts_no_more_jobs(fleet):
     ok(fleet.cli("sweep", sweep_file(fleet, "endless", 10_000), "--max-parallel", 1, "--no-wait"))
     until(lambda: fleet.client.get("sweeps/endless")["members"][0]["id"])
     assert "4 cancelled" in ok(fleet.cli("sweep", "--cancel"))
+    with pytest.raises(PotluckError, match="has ended"):
+        fleet.client.post("sweeps/endless/cancel")
     assert [job["state"] for job in fleet.client.get("jobs") if "endless" in job["name"]] == ["cancelled"]
 
 
@@ -212,7 +239,7 @@ def test_a_running_job_is_deleted_whole_through_a_kill_and_an_absent_device_hear
 
 @pytest.mark.slow
 def test_steering_works_on_postgresql_and_delete_empties_the_bucket(federation, postgres, s3):
-    federation.serve("--database", postgres.new_database(), "--store", s3.new_store()).join("agent")
+    federation.serve("--database", postgres.new_database(), "--store", store := s3.new_store()).join("agent")
     file = federation.job_file({**samples.job(1), "sweep": {"seed": [1]}})
     job = json.loads(ok(federation.cli("sweep", file, "--json")))[0]["id"]
     ok(federation.cli("set", job, "rounds=2", "train.local_steps=2"))
@@ -220,4 +247,4 @@ def test_steering_works_on_postgresql_and_delete_empties_the_bucket(federation, 
     assert [row["steps"] for row in federation.assignments(job, 2)] == [2]
     assert federation.client.get("jobs", disk=True)[0]["disk_bytes"] > 100_000
     assert json.loads(ok(federation.cli("delete", job, "--yes", "--json")))[0]["freed_bytes"] > 100_000
-    assert not stored(federation)
+    assert not Bucket(store).digests()

@@ -135,7 +135,7 @@ def test_a_job_that_diverges_everywhere_fails_and_blames_no_device(served):
     result = served.cli(
         "start-round", served.job_file(samples.job(train={"lr": 1e30}, round=samples.everyone(2)))
     )
-    one_error(result, "diverged on every device", "Lower [train] lr")
+    one_error(result, "diverged on every device", "lower [train] lr")
     assert load_file(served.export(status(served)["id"]))["1.weight"].isfinite().all()
     one_error(served.cli("export", "-o", served.folder / "untrained.pt"), "has not been trained")
     assert {device["state"] for device in served.devices().values()} == {"online"}

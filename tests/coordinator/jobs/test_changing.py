@@ -29,6 +29,11 @@ def test_values_are_read_as_in_a_job_file_and_an_empty_one_removes_its_key():
     assert (spec.compression.ratio, spec.train.local_epochs, spec.train.local_steps) == (None, None, 5)
 
 
+def test_the_rate_of_a_head_that_trains_alone_follows_lr():
+    tables = {"model": {"name": "mlp", "tune": "head"}, "train": {"lr": 0.1, "head_lr": 0.1}}
+    assert changed("train.lr=0.01", **tables).train.head_lr == 0.01
+
+
 @pytest.mark.parametrize(
     ("pair", "tables", "words"),
     [
