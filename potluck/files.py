@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 LEFTOVER = r"\..+\.[0-9a-f]{8}\.tmp"
 # Without it, Windows cuts a last byte of 0x1A off a file as soon as that is opened for writing.
 _BINARY = getattr(os, "O_BINARY", 0)
+WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def temporary_beside(path: Path) -> Path:
@@ -55,7 +56,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        if error.filename is None and error.errno in WRITE_FAILURES:
             error.filename = str(path)
         raise
 

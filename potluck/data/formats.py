@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import csv
-import errno
 import importlib
 import lzma
 import tarfile
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Iterator
 from potluck.data.images import is_image
 from potluck.data.options import Options
 from potluck.errors import PotluckError, first_line
+from potluck.files import WRITE_FAILURES
 from potluck.text import printable
 
 if TYPE_CHECKING:
@@ -79,7 +79,9 @@ def reading(name: str) -> Iterator[None]:
     except PotluckError as error:
         raise error if str(error).startswith(name) else error.at(printable(name)) from None
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if (
+            isinstance(error, OSError) and error.errno in WRITE_FAILURES
+        ):  # of the spool, so no fault of the file
             raise
         mixed = isinstance(error, UnicodeError) or "UTF8" in str(error)
         problem = (
