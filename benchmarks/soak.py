@@ -13,7 +13,7 @@ from benchmarks.rig.federation import Federation
 from benchmarks.rig.process import Process, until
 from benchmarks.rig.proxy import Proxy
 from benchmarks.rig.results import federation, report
-from coordinator.cli.demo import SAMPLE
+from coordinator.first_job import SAMPLE
 
 ROUNDS = 1000
 

@@ -96,7 +96,12 @@ async def _beat(components: Components) -> None:
             raise PotluckError(f"{DEPOSED}. Run only one.")
         now = time.monotonic()
         jobs = {
-            job.id: {"reason": job.reason, "code": job.code, "left_out": view.left_out(job.id, now)}
+            job.id: {
+                "reason": job.reason,
+                "code": job.code,
+                "committed": job.committed,
+                "left_out": view.left_out(job.id, now),
+            }
             for job in view.jobs.values()
             if job.state.active
         }

@@ -13,6 +13,7 @@ from dashboard import controls
 BLUE, ORANGE, GREEN, RED, GREY, PURPLE = "#4c80f0", "#e8912d", "#2aa876", "#e5484d", "#8a909b", "#9b6be0"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, "#1fb0c9", "#e06aa8", "#a3a622", "#a0694b", GREY, "#2f4fa8")
 HEIGHT = 310
+_PLAIN = ",.4~r"  # a number with no exponent
 
 
 def draw(chart: Any, height: int = HEIGHT) -> None:
@@ -38,14 +39,17 @@ def rows_height(rows: int) -> int:
 
 
 def unique(names: Iterable[str], limit: int = 24) -> list[str]:
-    """Short labels that differ, since a chart puts equal ones on one row."""
+    """Short labels that differ, since a chart puts equal ones on one row.
+
+    Each ends in an invisible space: Vega keeps labels as an object's keys, where "constructor" is taken.
+    """
     labels: dict[str, None] = {}
     for name in names:
         short = name if len(name) <= limit else f"{name[: limit - 6]}\u2026{name[-5:]}"
         labels[
             next(label for n in range(1, 10**6) if (label := short + f" ({n})" * (n > 1)) not in labels)
         ] = None
-    return list(labels)
+    return [f"{label}\u200b" for label in labels]
 
 
 class Axis:
@@ -59,9 +63,7 @@ class Axis:
         units = {
             "round": [(1, "round")],
             "seconds": [(1, "seconds"), (60, "minutes"), (3600, "hours"), (86400, "days")],
-            "bytes": [
-                (10**power, f"{unit} up and down") for power, unit in ((3, "kB"), (6, "MB"), (9, "GB"))
-            ],
+            "bytes": [(10**power, f"{unit} of traffic") for power, unit in ((3, "kB"), (6, "MB"), (9, "GB"))],
         }[self._key]
         self._unit, self.title = max((unit for unit in units if 3 * unit[0] <= furthest), default=units[0])
         self._ticks = min(8, max(1, furthest - 1)) if self._key == "round" else 8
@@ -71,7 +73,7 @@ class Axis:
 
     @property
     def x(self) -> alt.X:
-        axis = alt.Axis(tickCount=self._ticks, format=",d" if self._key == "round" else "~g", grid=False)
+        axis = alt.Axis(tickCount=self._ticks, format=",d" if self._key == "round" else _PLAIN, grid=False)
         return alt.X("x:Q", title=self.title, axis=axis, scale=alt.Scale(zero=False, nice=False))
 
 
@@ -81,21 +83,23 @@ def curves(
     colours: Sequence[str],
     measure: str,
     band: Sequence[tuple[Point, float, float]] = (),
-    marks: Sequence[tuple[Point, str]] = (),
+    marks: Sequence[tuple[Point, str, str]] = (),
 ) -> None:
-    """`band` is drawn in the first line's colour. Each of `marks` is an upright line, with its words."""
+    """`band` has the first line's colour. Each of `marks` is an upright line: words, then a colour."""
     rows = [
         (name, p.round, axis.place(p), y) for name, line in lines.items() for p, y in line if y is not None
     ]
     frame = pd.DataFrame(rows, columns=["line", "round", "x", "y"])
-    values, form = [row[3] for row in rows], ".2%" if measure == "accuracy" else ".4~g"
+    values = [row[3] for row in rows]
+    plain = _PLAIN if all(1e-12 < abs(value) < 1e15 for value in values if value) else ".3~g"
+    form = ".2%" if measure == "accuracy" else plain
     # One job that blows up would otherwise flatten all the others.
     wide = measure != "accuracy" and bool(values) and min(values) > 0 and max(values) > 50 * min(values)
     y = alt.Y(
         "y:Q",
         title=f"{measure} (log scale)" if wide else measure,
         scale=alt.Scale(type="log", nice=False) if wide else alt.Scale(zero=False),
-        axis=alt.Axis(format=".1~%" if measure == "accuracy" else ".3~g", tickCount=5),
+        axis=alt.Axis(format=".1~%" if measure == "accuracy" else plain, tickCount=5),
     )
     colour = alt.Color(
         "line:N", scale=alt.Scale(domain=list(lines), range=list(colours)), legend=alt.Legend(columns=2)
@@ -119,9 +123,13 @@ def curves(
             0, alt.Chart(edges).mark_area(opacity=0.18, color=colours[0]).encode(axis.x, y, alt.Y2("high:Q"))
         )
     if marks:
-        marked = pd.DataFrame([(axis.place(p), words) for p, words in marks], columns=["x", "change"])
-        rule = alt.Chart(marked).mark_rule(strokeDash=[4, 3], strokeWidth=2, color="gray")
-        layers.append(rule.encode(axis.x, tooltip=["change:N"], description="change:N"))
+        marked = pd.DataFrame([(axis.place(p), *rest) for p, *rest in marks], columns=["x", "note", "colour"])
+        rule = alt.Chart(marked).mark_rule(strokeDash=[4, 3], strokeWidth=2)
+        layers.append(
+            rule.encode(
+                axis.x, stroke=alt.Stroke("colour:N", scale=None), tooltip=["note:N"], description="note:N"
+            )
+        )
     draw(alt.layer(*layers), HEIGHT + 22 * ((len(lines) - 1) // 2))
 
 

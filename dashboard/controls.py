@@ -1,73 +1,102 @@
-"""Widgets whose values live in the URL, so that a view can be reloaded and passed on."""
+"""Widgets whose values live in the URL, so that a view can be reloaded and passed on.
 
-from collections.abc import Callable, Mapping, Sequence
+The URL speaks only when a page is opened. A refresh may carry one that is empty, or from before a click.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import streamlit as st
 
 
-def _settle(name: str, default: Any, parse: Callable[[list[str]], Any], pinned: bool = False) -> Any:
-    """Gives a widget its value, and the URL too. A `pinned` one is in the URL even at its default.
+def _url() -> dict[str, list[str]]:
+    return {name: st.query_params.get_all(name) for name in st.query_params}
 
-    The URL only speaks first. A refresh that was already on its way carries the URL from before a click.
-    """
-    state, in_url = st.session_state, st.query_params.get_all(name)
-    if state.pop(f"{name} is void", False):
-        value = default
-    elif name in state:
-        value = parse(_as_texts(state[name]))
+
+def _choices() -> dict[str, list[str]]:
+    choices: dict[str, list[str]] = st.session_state["choices"]
+    return choices
+
+
+def read_url() -> None:
+    if st.session_state.get("choices") != _url():
+        st.session_state.update(choices=_url(), openings=st.session_state.get("openings", 0) + 1)
+
+
+def write_url() -> None:
+    if _choices() != _url():
+        st.query_params.from_dict(_choices())
+
+
+def asked(name: str) -> str:
+    return _choices().get(name, [""])[0]
+
+
+def forget(name: str) -> None:
+    """Its widget starts afresh, since it has lost its meaning."""
+    _choices().pop(name, None)
+    st.session_state[f"{name} resets"] = st.session_state.get(f"{name} resets", 0) + 1
+
+
+def _key(name: str) -> str:
+    return f"{name}-{st.session_state['openings']}-{st.session_state.get(f'{name} resets', 0)}"
+
+
+def _keep(name: str, values: list[Any], usual: bool) -> None:
+    if usual:
+        _choices().pop(name, None)
     else:
-        value = parse(in_url) if in_url else default
-    if name not in state or state[name] != value:
-        state[name] = value
-    wanted = _as_texts(value) if pinned or value != default else []
-    if wanted and wanted != in_url:
-        st.query_params[name] = wanted
-    elif in_url and not wanted:
-        del st.query_params[name]
-    return value
+        _choices()[name] = [str(value) for value in values] or [""]
 
 
-def _as_texts(value: Any) -> list[str]:
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if item is not None] or [""]
-
-
-def _one_of(options: Mapping[str, str], default: str) -> Callable[[list[str]], str]:
-    """A job's whole id stands for the start of it."""
-    return lambda texts: next((text for text in (texts[0], texts[0][:8]) if text in options), default)
-
-
-def menu(label: str, name: str, options: Mapping[str, str], forget: str = "", pinned: bool = False) -> str:
-    """`forget` is a later widget, which loses its meaning when this one changes."""
+def menu(label: str, name: str, options: Mapping[str, str], start: str = "", resets: str = "") -> str:
+    """With a `start`, it is in the URL whatever its value. `resets` is a later widget that depends on it."""
     first = next(iter(options))
-    before = st.session_state.get(f"{name} before") if name in st.session_state else None
-    value = st.session_state[f"{name} before"] = _settle(name, first, _one_of(options, first), pinned)
-    if forget and before not in (None, value):
-        st.session_state[f"{forget} is void"] = True
-    st.selectbox(label, options, format_func=options.__getitem__, key=name)
-    return str(value)
+    before = start or (asked(name) if asked(name) in options else first)
+    value = st.selectbox(label, options, list(options).index(before), options.__getitem__, _key(name))
+    if resets and value != before:
+        forget(resets)
+    _keep(name, [value], not start and value == first)
+    return value
 
 
 def switch(label: str, name: str, options: Mapping[str, str], default: str) -> str:
     """The options are shown as Markdown, so they must be our own words."""
-    value = _settle(name, default, _one_of(options, default))
-    st.segmented_control(label, options, format_func=options.__getitem__, required=True, key=name)
+    before = asked(name) if asked(name) in options else default
+    value = st.segmented_control(
+        label, options, default=before, format_func=options.__getitem__, required=True, key=_key(name)
+    )
+    _keep(name, [value], value == default)
     return str(value)
 
 
 def several(label: str, name: str, options: Mapping[str, str], default: Sequence[str]) -> list[str]:
-    _settle(name, list(default), lambda texts: [text for text in texts if text in options], bool(default))
-    return st.multiselect(label, options, format_func=options.__getitem__, key=name)
+    before = [text[:8] for text in _choices().get(name, default) if text[:8] in options]
+    values = st.multiselect(label, options, before, options.__getitem__, _key(name))
+    _keep(name, values, not (values or default))
+    return values
 
 
-def search(label: str, name: str) -> str:
-    _settle(name, "", lambda texts: texts[0])
-    return st.text_input(label, key=name).strip().casefold()
+def search(label: str, name: str, resets: str = "") -> str:
+    value = st.text_input(label, asked(name), key=_key(name))
+    if resets and value != asked(name):
+        forget(resets)
+    _keep(name, [value], not value)
+    return value.strip().casefold()
 
 
 def number(label: str, name: str, highest: int, placeholder: str) -> int | None:
-    _settle(
-        name, None, lambda texts: min(highest, max(1, int(texts[0][:12]))) if texts[0].isdecimal() else None
-    )
+    before = max(1, int(asked(name)[:12])) if asked(name).isdecimal() else None
     # With no upper limit on the widget, which would count as a new one whenever that moved.
-    return st.number_input(label, 1, value=None, placeholder=placeholder, key=name)
+    st.session_state.setdefault(_key(name), before)
+    value = st.number_input(label, 1, value=None, placeholder=placeholder, key=_key(name))
+    _keep(name, [value], value is None)
+    return value and min(value, highest)
+
+
+def paged(rows: Sequence[Any], size: int) -> tuple[slice, str]:
+    """The rows of the page that is chosen, and which they are in words."""
+    pages = max(1, -(-len(rows) // size))
+    start = size * ((number("Page", "page", pages, f"1 of {pages:,}") or 1) - 1)
+    told = f"{start + 1:,} to {min(len(rows), start + size):,} of " if pages > 1 else ""
+    return slice(start, start + size), f"{told}{len(rows):,}"

@@ -1,58 +1,58 @@
-"""A job's model, for a visitor."""
+"""GET /download: a job's model, named by the round that it is of."""
 
 import contextlib
-import hashlib
-import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
-import streamlit as st
+from starlette.background import BackgroundTask
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, Response
 
 from coordinator.registry.tables import JobRow
 from dashboard.live import Live
-from potluck.client.http import Client, job_path
-from potluck.errors import DamagedError
+from potluck.client.http import job_path
+from potluck.errors import DamagedError, NotFoundError, PotluckError
+from potluck.files import hash_file
 from potluck.job.flower_app import is_app
 
 
-def model_bytes(live: Live, job: JobRow) -> bytes:
-    """Only the coordinator can write an export, so while it is down this gives the bare weights."""
-    if not live.heartbeat.running and (weights := _weights(live, job)):
-        if hashlib.sha256(content := weights.read_bytes()).hexdigest() != weights.name:
-            raise DamagedError(f'the model of "{job.name}" is damaged. `coordinator serve` says what to do.')
-        return content
-    client = Client.find(live.home.path, os.environ.get("POTLUCK_URL"), os.environ.get("POTLUCK_TOKEN"))
-    with contextlib.closing(client), tempfile.TemporaryDirectory() as folder:
-        client.download(
-            job_path(job.id, "files" if is_app(job.settings) else "model"), path := Path(folder) / "model"
-        )
-        return path.read_bytes()
+def download(request: Request) -> Response:
+    folder = Path(tempfile.mkdtemp(prefix="potluck-download-"))
+    tidy = BackgroundTask(shutil.rmtree, folder)
+    try:
+        if not (live := Live.read()):
+            raise NotFoundError("this home has no registry.")
+        job = live.registry.jobs.find(request.query_params.get("job") or "?")
+        fetch = _export if live.heartbeat.running else _bare_weights
+        file, ending = fetch(live, job, "best" in request.query_params, folder)
+    except (PotluckError, OSError) as error:
+        return PlainTextResponse(f"The download failed: {error}", 400, background=tidy)
+    name = re.sub(r"[^\w-]+", "-", job.name) + ending
+    return FileResponse(file, filename=name, media_type="application/octet-stream", background=tidy)
 
 
-def _weights(live: Live, job: JobRow) -> Path | None:
-    last = live.registry.rounds.checkpoint(job.id, job.committed)
-    folders = live.home.blobs, live.home.bucket_copies
-    paths = [folder / last.master for folder in folders] if last and last.master else []
-    return next(filter(Path.exists, paths), None)
+def _export(live: Live, job: JobRow, best: bool, folder: Path) -> tuple[Path, str]:
+    app, file = is_app(job.settings), folder / "model"
+    with contextlib.closing(live.setup.client()) as client:
+        headers = client.download(job_path(job.id, "files" if app else "model"), file, best=best)
+    return file, f"-round-{headers['X-Potluck-Round']}.{'tar' if app else 'safetensors'}"
 
 
-def _within_reach(live: Live, job: JobRow) -> bool:
-    if not live.heartbeat.running:
-        return _weights(live, job) is not None
-    return "POTLUCK_URL" in os.environ or not os.environ.get("POTLUCK_DATABASE") or live.home.in_use
+def _bare_weights(live: Live, job: JobRow, _best: bool, _folder: Path) -> tuple[Path, str]:
+    """Only the coordinator can write an export."""
+    if not (found := stored_weights(live, job)):
+        raise PotluckError("no weights are at hand. Start the coordinator with `coordinator serve`.")
+    if hash_file(found[1]) != found[1].name:
+        raise DamagedError(f'the model of "{job.name}" is damaged. `coordinator serve` says what to do.')
+    return found[1], f"-round-{found[0]}-bare-weights.safetensors"
 
 
-def download_button(live: Live, job: JobRow) -> None:
-    app = is_app(job.settings)
-    st.download_button(
-        "Download files" if app else "Download model" if live.heartbeat.running else "Download weights",
-        lambda: model_bytes(live, job),
-        re.sub(r"[^\w-]+", "-", job.name) + (".tar" if app else ".safetensors"),
-        "application/octet-stream",
-        key="download",
-        on_click="ignore",
-        icon=":material/download:",
-        disabled=not (job.committed and _within_reach(live, job)),
-        width="stretch",
-    )
+def stored_weights(live: Live, job: JobRow) -> tuple[int, Path] | None:
+    """The latest that are whole on this disk, with their round."""
+    for number, row in sorted(live.registry.rounds.checkpoints(job.id).items(), reverse=True):
+        for folder in (live.setup.home.blobs, live.setup.home.bucket_copies):
+            if number and row.master and (folder / row.master).exists():
+                return number, folder / row.master
+    return None

@@ -1,30 +1,44 @@
 """What every page starts from: the registry, and whether the coordinator is up."""
 
 import functools
-import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import streamlit as st
-
+from coordinator.dashboard_setup import Setup
 from coordinator.registry import Registry
 from coordinator.registry.tables import DeviceRow, HeartbeatRow, JobRow, RoundRow
 from coordinator.states import Admission, has_diverged
-from dashboard.markup import notice
-from potluck.coordinator_home import DASHBOARD_HOME, CoordinatorHome
-from potluck.errors import PotluckError
 from potluck.units import format_duration
 
-_REFRESH_SECONDS = 3
+
+@functools.lru_cache(maxsize=1)
+def _open(place: Path | str, inode: int) -> Registry:
+    """A registry that was restored from a backup is another file."""
+    return Registry(place, read_only=True)
 
 
 @dataclass(frozen=True)
 class Live:
-    home: CoordinatorHome
+    setup: Setup
     registry: Registry
     heartbeat: HeartbeatRow
+
+    @classmethod
+    def read(cls) -> "Live | None":
+        """None if there is no registry."""
+        setup = Setup.current()
+        if not (setup.database or (file := setup.home.registry).exists()):
+            return None
+        registry = _open(setup.database, 0) if setup.database else _open(file, file.stat().st_ino)
+        return cls(setup, registry, registry.heartbeat.last())
+
+    @property
+    def reaches_api(self) -> bool:
+        """On another machine, it may have been given only the database."""
+        return self.heartbeat.running and bool(
+            self.setup.url or not self.setup.database or self.setup.home.in_use
+        )
 
     @property
     def now(self) -> float:
@@ -62,41 +76,3 @@ def ago(moment: float) -> str:
 def job_options(jobs: list[JobRow]) -> dict[str, str]:
     """By the start of their ids, the newest first."""
     return {job.id[:8]: f"{job.name} ({job.id[:8]})" for job in reversed(jobs)}
-
-
-@st.cache_resource(max_entries=1, show_spinner=False)
-def _open(place: Path | str, inode: int) -> Registry:
-    """A registry that was restored from a backup is another file."""
-    return Registry(place, read_only=True)
-
-
-def live_page(draw: Callable[[Live], None]) -> Callable[[], None]:
-    @st.fragment(run_every=_REFRESH_SECONDS)
-    @functools.wraps(draw)
-    def page() -> None:
-        home = CoordinatorHome(Path(os.environ[DASHBOARD_HOME]))
-        banner = st.empty()  # always there, so that the rest of the page keeps its place
-        try:
-            url = os.environ.get("POTLUCK_DATABASE")
-            if not (url or home.registry.exists()):
-                notice(
-                    "plain",
-                    "This home has no registry. Start a coordinator with `coordinator serve`, "
-                    "or give the dashboard its `--database`.",
-                )
-                return
-            registry = _open(url, 0) if url else _open(home.registry, home.registry.stat().st_ino)
-            heartbeat = registry.heartbeat.last()
-            if not heartbeat.running:
-                seen = f" It was last seen {ago(heartbeat.at)}." if heartbeat.at else ""
-                with banner:
-                    notice(
-                        "bad",
-                        f"The coordinator is down.{seen} `coordinator serve` starts it. "
-                        "If it is running, it cannot use its storage: see `coordinator status`.",
-                    )
-            draw(Live(home, registry, heartbeat))
-        except (PotluckError, OSError) as error:
-            notice("bad", f"The registry cannot be read: {error}")
-
-    return page

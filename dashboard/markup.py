@@ -1,13 +1,14 @@
 """The pieces that pages are made of. Every plain string is escaped here, and none is given to Markdown."""
 
 import html
+import itertools
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from urllib.parse import urlencode
 
-import streamlit as st
-
 from potluck.text import printable
+from potluck.units import format_number, format_share
 
 _TONES = {
     **dict.fromkeys(("finished", "online", "accepted"), "good"),
@@ -17,7 +18,7 @@ _TONES = {
     ),
     **dict.fromkeys(("failed", "diverged", "rejected", "quarantined"), "bad"),
 }
-# What a device or a library wrote into a reason may hold these, and the pages are shown to others.
+# What a device or a library wrote into a reason may hold these, and a page may be passed on as a picture.
 _PRIVATE = re.compile(
     "|".join(
         (
@@ -40,8 +41,8 @@ class Markup(str):
     """HTML that is safe as it is."""
 
 
-def escaped(value: object) -> str:
-    return value if isinstance(value, Markup) else html.escape(printable(str(value), 1000))
+def escaped(value: object) -> Markup:
+    return value if isinstance(value, Markup) else Markup(html.escape(printable(str(value), 1000)))
 
 
 def pill(state: str) -> Markup:
@@ -56,6 +57,16 @@ def bar(share: float) -> Markup:
     return Markup(f'<div class="bar"><div style="width: {100 * min(1.0, share):.1f}%"></div></div>')
 
 
+def sparkline(values: Sequence[float]) -> Markup:
+    if len(values) < 2:
+        return Markup("")
+    low, span = min(values), max(values) - min(values) or 1
+    points = " ".join(
+        f"{120 * n / (len(values) - 1):.1f},{26 - 24 * (v - low) / span:.1f}" for n, v in enumerate(values)
+    )
+    return Markup(f'<svg class="spark" width="120" height="28"><polyline points="{points}"/></svg>')
+
+
 def private(text: str) -> str:
     return _PRIVATE.sub("[hidden]", text)
 
@@ -65,30 +76,42 @@ def sentence(reason: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped(private(reason))))
 
 
-def headline(title: str, state: str = "", detail: str = "") -> None:
-    badge = pill(state) if state else ""
-    st.html(
-        f'<div class="headline"><h1>{escaped(title)}</h1>{badge}</div>'
-        f'<div class="faint">{escaped(detail)}</div>'
+def document(body: str, head: str = "") -> str:
+    """A whole page, where there is no Streamlit."""
+    style = Path(__file__).with_name("style.css").read_text("utf-8")
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Potluck</title>'
+        f'<meta name="viewport" content="width=device-width, initial-scale=1">{head}'
+        f'<meta name="color-scheme" content="light dark"><style>{style}</style>'
+        f'<body class="bare">{body}</body></html>'
     )
 
 
-def title(text: str, detail: str = "") -> None:
-    st.html(f'<span class="title">{escaped(text)}</span> <span class="faint">{escaped(detail)}</span>')
+def headline(title: str, state: str = "", detail: str = "") -> str:
+    badge = pill(state) if state else ""
+    top = f'<div class="headline"><h1>{escaped(title)}</h1>{badge}</div>'
+    return f'<div>{top}<div class="faint">{escaped(detail)}</div></div>'
 
 
-def notice(tone: str, *lines: str) -> None:
+def title(text: str, detail: str = "") -> str:
+    return (
+        f'<div><span class="title">{escaped(text)}</span> <span class="faint">{escaped(detail)}</span></div>'
+    )
+
+
+def notice(tone: str, *lines: str) -> str:
     body = "<br>".join(line if isinstance(line, Markup) else sentence(line) for line in lines)
-    st.html(f'<div class="notice {tone}">{body}</div>')
+    return f'<div class="notice {tone}">{body}</div>'
 
 
-def tiles(*figures: tuple[str, str, str]) -> None:
+def tiles(*figures: tuple[str, str, str]) -> str:
     """Each is a label, a value and a remark."""
     form = '<div class="tile"><span class="faint">{}</span><b>{}</b><div class="faint">{}</div></div>'
-    st.html(f'<div class="tiles">{"".join(form.format(*map(escaped, figure)) for figure in figures)}</div>')
+    return f'<div class="tiles">{"".join(form.format(*map(escaped, figure)) for figure in figures)}</div>'
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], remarks: Sequence[str] = ()) -> str:
+    """A row's remark goes below it, where a phone shows it too."""
     cells = [[escaped(cell) for cell in row] for row in rows]
     kinds = []
     for column in zip(*cells, strict=True):
@@ -101,10 +124,18 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in zip(kinds, row, strict=False)
         )
 
-    body = "".join(f"<tr>{line('td', row)}</tr>" for row in cells)
+    below = f'<tr class="remark"><td colspan="{len(header)}"><div>{{}}</div></td></tr>'
+    body = "".join(
+        f"<tr>{line('td', row)}</tr>{below.format(sentence(remark)) if remark else ''}"
+        for row, remark in itertools.zip_longest(cells, remarks)
+    )
     head = line("th", map(escaped, header))
-    st.html(f'<div class="sheet"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+    return f'<div class="sheet"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def shown(value: float | None, form: str) -> str:
-    return ABSENT if value is None else format(value, form)
+def number(value: float | None, digits: int = 4) -> str:
+    return ABSENT if value is None else format_number(value, digits)
+
+
+def share(value: float | None, decimals: int = 0) -> str:
+    return ABSENT if value is None else format_share(value, decimals)

@@ -6,7 +6,6 @@ from pathlib import Path
 from potluck.home import Home
 
 KEY_FILE, TOKEN_FILE = "coordinator.pem", "owner.token"  # in the identity folder
-DASHBOARD_HOME = "_POTLUCK_DASHBOARD_HOME"  # the variable that tells the pages whose home to show
 
 
 class CoordinatorHome(Home):

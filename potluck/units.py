@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from potluck.errors import PotluckError
@@ -40,6 +41,22 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def format_share(share: float, decimals: int = 0) -> str:
+    """Only all is 100%, and only none is 0%."""
+    for places in range(decimals, 7):
+        if share in (0, 1) or round(100 * share, places) not in (0, 100):
+            break
+    return f"{share:.{places}%}"
+
+
+def format_number(value: float, digits: int = 4) -> str:
+    """With no exponent, unless it would take over a dozen zeros."""
+    if not 1e-12 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    text = f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def count(number: int, noun: str) -> str:

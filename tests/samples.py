@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import torch
 
-from coordinator.cli.demo import SAMPLE
+from coordinator.first_job import SAMPLE
 from potluck.codecs.delta import encode_delta
 from potluck.data.options import Options
 from potluck.inputs.arrays import ArrayInputs

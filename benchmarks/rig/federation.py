@@ -62,6 +62,13 @@ class Federation:
     def cli(self, *arguments: object) -> subprocess.CompletedProcess[str]:
         return run(*COORDINATOR, *arguments, "--home", self.home)
 
+    def dashboard(self, *options: object) -> str:
+        """Starts one, and gives its URL."""
+        started = self.start(
+            *COORDINATOR, "dashboard", "--port", 0, "--no-browser", "--home", self.home, *options
+        )
+        return f"http://127.0.0.1:{started.expect(r'http://[^:]+:([0-9]+)')[1]}"
+
     def invite(self, **limits: object) -> str:
         return str(self.client.post("invites", **limits)["invite"])
 

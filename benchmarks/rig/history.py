@@ -8,11 +8,19 @@ from typing import Any
 from sqlalchemy import insert
 
 from coordinator.registry import Registry
-from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow, JobRow, RoundRow
+from coordinator.registry.tables import (
+    AssignmentRow,
+    CheckpointRow,
+    ConnectionRow,
+    DeviceRow,
+    JobRow,
+    RoundRow,
+)
 from potluck.coordinator_home import CoordinatorHome
 from potluck.job.parsing import parse_spec
 
 Row = dict[str, Any]
+HELD_UP = 17  # a round
 _ROUND_SECONDS = 60.0
 _OUTCOMES = ["accepted"] * 30 + ["lost", "rejected"]
 
@@ -31,7 +39,12 @@ def write_history(
         ),
         _job("c", "long", 0.01, rounds, state="running"),
     ]
-    hardware = {"accelerators": [{"name": "Orin"}], "memory": 8 * 10**9, "system": "Linux", "torch": "2.5"}
+    hardware = {
+        "accelerators": [{"id": "cuda:0", "name": "Orin", "memory": 8 * 10**9}],
+        "memory": 8 * 10**9,
+        "system": "Linux",
+        "torch": "2.5",
+    }
     usual = {
         "public_key": b"",
         "admission": "approved",
@@ -54,6 +67,11 @@ def write_history(
         ],
         RoundRow: [
             _round(job, number, start, cohort) for job in jobs for number in range(1, job["committed"] + 1)
+        ],
+        CheckpointRow: [
+            {"job_id": job["id"], "version": version, "published_hash": ""}
+            for job in jobs
+            for version in range(max(0, job["committed"] - 4), job["committed"] + 1)
         ],
         AssignmentRow: list(_assignments(jobs[-1], devices, start, cohort, chance)),
     }
@@ -101,7 +119,7 @@ def _round(job: Row, number: int, start: float, cohort: int) -> Row:
         "test_accuracy": 1 - loss / 2.5,
         "merit": 1 - loss / 2.5,
         "score_due": False,
-        "seconds": _ROUND_SECONDS,
+        "seconds": _ROUND_SECONDS * (9 if number == HELD_UP else 1),
         "committed_at": start + number * _ROUND_SECONDS,
         **traffic,
     }
@@ -133,5 +151,7 @@ def _assignments(
                 "download_seconds": 2.0,
                 "train_seconds": seconds,
                 "bytes_up": 20_000,
+                "bytes_down": 20_000,
+                "bytes_data": 1_000_000 * (number == 1),
                 "replica_hash": "0" * 64,
             }

@@ -18,6 +18,7 @@ from coordinator.cli.partitioning import DirichletOption, share_out
 from coordinator.cli.submitting import JobFile, describe
 from coordinator.cli.tables import traffic_line
 from coordinator.cli.watching import watch
+from coordinator.first_job import SAMPLE
 from coordinator.states import JobCode
 from potluck.client.http import Client, job_path
 from potluck.client.saving import check_output, save_model
@@ -31,7 +32,6 @@ from potluck.training.fitting import Fitter
 from potluck.units import count
 
 _SHOWN_LINES = 30  # of the output of a script that has failed
-SAMPLE = Path(__file__).parent.parent / "sample"
 
 
 def demo(

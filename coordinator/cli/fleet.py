@@ -11,7 +11,7 @@ from coordinator.cli.tables import print_table
 from potluck.client.http import Client
 from potluck.errors import PotluckError
 from potluck.terminal import err, out, print_json, warn
-from potluck.units import count, format_duration, parse_duration
+from potluck.units import count, format_duration, format_share, parse_duration
 
 invites = typer.Typer()
 devices = typer.Typer()
@@ -122,7 +122,7 @@ def _device_row(device: dict[str, Any]) -> tuple[object, ...]:
         ", ".join(accelerator["name"] for accelerator in device["hardware"]["accelerators"]),
         format_duration(device["online_seconds"]),
         device["updates_accepted"],
-        "-" if device["completion_rate"] is None else f"{device['completion_rate']:.0%}",
+        "-" if device["completion_rate"] is None else format_share(device["completion_rate"]),
         "-" if device["samples_per_second"] is None else f"{device['samples_per_second']:,.0f}",
     )
 

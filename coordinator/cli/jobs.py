@@ -13,6 +13,7 @@ from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOp
 from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
 from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
 from coordinator.cli.watching import watch
+from coordinator.first_job import FIRST_COMMAND
 from coordinator.jobs.grid import shown_keys
 from coordinator.states import JobCode, JobState
 from potluck.client.http import Client, job_path
@@ -164,7 +165,7 @@ def jobs(
     if as_json:
         print_json(found)
     elif not found:
-        out.print("There are no jobs yet. Start one with `coordinator start-round job.toml`.")
+        out.print(f"There are no jobs yet. To try one on bundled data: {FIRST_COMMAND}")
     else:
         rows = [
             (
@@ -212,7 +213,7 @@ def choose_job(client: Client, reference: str | None, changing: bool = False, en
     if reference:  # a name may hold what a URL's path cannot
         return str(next((job["id"] for job in reversed(found) if job["name"] == reference), reference))
     if not found:
-        raise PotluckError("there are no jobs yet. Start one with `coordinator start-round job.toml`.")
+        raise PotluckError(f"there are no jobs yet. To try one on bundled data: {FIRST_COMMAND}")
     active = [job for job in found if JobState(job["state"]).active] if changing else []
     if len(active) > 1:
         names = ", ".join(f"{job['name']} ({job['id'][:8]})" for job in active)

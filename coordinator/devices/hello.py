@@ -38,7 +38,7 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
     return DeviceRow(
         id=device_id,
         public_key=hello.public_key,
-        name=printable(hello.name, 64) or device_id,
+        name=_shortened(printable(hello.name)) or device_id,
         hardware=hardware,
         ephemeral=hello.ephemeral,
         offers={
@@ -50,6 +50,10 @@ def verified_device(hello: Hello, nonce: bytes, pin: bytes) -> DeviceRow:
             for offer in filter(is_usable, hello.offers)
         },
     )
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= protocol.LONGEST_NAME else f"{name[: protocol.LONGEST_NAME - 1]}\u2026"
 
 
 def _cleaned(value: Any) -> Any:

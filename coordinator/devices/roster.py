@@ -21,6 +21,7 @@ from coordinator.states import Admission
 from coordinator.storage.outages import Storage
 from potluck.errors import NotFoundError, PotluckError
 from potluck.text import printable
+from potluck.transport import protocol
 from potluck.transport.protocol import pairing_code
 from protos.v1.device_pb2 import ConnectReply, Hello, Pending, Welcome
 
@@ -200,6 +201,10 @@ class Roster:
             return device
 
     async def find(self, reference: str) -> DeviceRow:
+        if len(reference) == protocol.ID_LENGTH and (
+            device := await asyncio.to_thread(self._registry.devices.get, reference)
+        ):
+            return device
         devices = await asyncio.to_thread(self._registry.devices.all)
         # Ids and codes go first: a device picks its own name, and could pick another's id.
         code = reference.upper()

@@ -2,13 +2,14 @@
 
 import asyncio
 import socket
+import time
 
 import psutil
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict
 
 from coordinator.components import Components
-from coordinator.http.views import ConnectionView, DeviceView, InviteView, NewInvite
+from coordinator.http.views import ConnectionView, DeviceView, InviteView, NewInvite, ObstacleView
 from coordinator.registry.devices import History
 from coordinator.registry.tables import DeviceRow
 from potluck.job.quantities import Count, Duration
@@ -46,6 +47,12 @@ def fleet_routes(components: Components, advertised: Address) -> APIRouter:
             registry.devices.connections, (await roster.find(device)).id, _LISTED_CONNECTIONS
         )
         return [ConnectionView.model_validate(row) for row in rows]
+
+    @router.get("/devices/{device}/obstacles")
+    async def obstacles(device: str) -> list[ObstacleView]:
+        """The active jobs that it cannot take part in, while it is online."""
+        found = components.driver.view.obstacles((await roster.find(device)).id, time.monotonic())
+        return [ObstacleView(job_id=job.id, job_name=job.name, reason=reason) for job, reason in found]
 
     @router.post("/devices/{device}/approve")
     async def approve(device: str) -> DeviceView:

@@ -66,6 +66,15 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
     )
 
 
+async def chosen_round(components: Components, job: JobRow, number: int | None, best: bool) -> int:
+    """By default, the latest."""
+    if not best:
+        return job.committed if number is None else number
+    if row := await asyncio.to_thread(components.registry.rounds.best, job.id):
+        return row.number
+    raise PotluckError(f'no round of "{job.name}" has been evaluated, so none is best. Take the latest.')
+
+
 async def model_file(components: Components, job: JobRow, number: int, torchscript: bool) -> FileResponse:
     if is_app(job.settings):
         raise PotluckError(

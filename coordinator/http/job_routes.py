@@ -8,7 +8,7 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.components import Components
-from coordinator.http.job_requests import app_files, job_status, model_file, submit_job
+from coordinator.http.job_requests import app_files, chosen_round, job_status, model_file, submit_job
 from coordinator.http.views import (
     AssignmentView,
     Deleted,
@@ -129,14 +129,7 @@ def job_routes(components: Components) -> APIRouter:
         best: bool = False,
     ) -> FileResponse:
         """The master model. The header X-Potluck-Round says of which round."""
-        number = job.committed if round is None else round
-        if best:
-            row = await asyncio.to_thread(registry.rounds.best, job.id)
-            if row is None:
-                raise PotluckError(
-                    f'no round of "{job.name}" has been evaluated, so none is best. Export the latest.'
-                )
-            number = row.number
+        number = await chosen_round(components, job, round, best)
         return await model_file(components, job, number, format == "torchscript")
 
     @router.get("/jobs/{job}/files", response_class=FileResponse)

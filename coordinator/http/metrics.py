@@ -83,7 +83,7 @@ def _from_registry(gauges: _Gauges, registry: Registry, online: int, jobs: Seque
     devices.update(online=online, offline=max(0, devices.pop(Admission.APPROVED) - online))
     gauges.add("devices", "Devices.", "state", devices)
     last = {job[:8]: row for job, number in jobs for row in registry.rounds.since(job, number)}
-    scored = {job[:8]: row for job, _ in jobs for row in registry.progress.last_scored(job, 1)}
+    scored = {job[:8]: row for job, n in jobs for row in registry.progress.last_scored(job, n, 1)}
     gauges.add("job_round", "An active job's committed rounds.", "job_id", {job[:8]: n for job, n in jobs})
     for name, rows in (("train_loss", last), ("test_loss", scored), ("test_accuracy", scored)):
         values = {job: getattr(row, name) for job, row in rows.items()}

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import secrets
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request
@@ -21,12 +20,13 @@ from coordinator.http.fleet_routes import fleet_routes
 from coordinator.http.job_routes import job_routes
 from coordinator.http.metrics import metrics_routes
 from coordinator.http.plain_routes import plain_routes
+from coordinator.http.prediction_routes import prediction_routes
 from coordinator.http.shard_routes import PREFIX, shard_routes
 from coordinator.http.sweep_routes import sweep_routes
 from coordinator.storage import backup, outages
 from potluck import __version__
 from potluck.errors import NotFoundError, PotluckError, StorageError
-from potluck.transport.address import Address
+from potluck.transport.address import Address, is_loopback_url
 
 _OPEN_PATHS = ("/healthz", "/v1/openapi.json", "/metrics")
 
@@ -47,7 +47,7 @@ class Gate:
         if self._token is None:
             # A web page can make a browser call loopback, but cannot forge these two headers.
             origin = f"http://{headers.get('host', '')}"
-            if _is_loopback(origin) and headers.get("origin", origin) == origin:
+            if is_loopback_url(origin) and headers.get("origin", origin) == origin:
                 return None
             return JSONResponse({"detail": "with --no-http-auth, a foreign Host or Origin is refused."}, 403)
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -57,13 +57,6 @@ class Gate:
             return None
         detail = "the token is missing or wrong. It is in identity/owner.token, in the coordinator's home."
         return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-
-
-def _is_loopback(url: str) -> bool:
-    try:
-        return Address(urlsplit(url).hostname or "", 0).is_loopback
-    except ValueError:
-        return False
 
 
 def _failure(_request: Request, error: Exception) -> JSONResponse:
@@ -94,6 +87,7 @@ class OwnerServer(uvicorn.Server):
         app.include_router(shard_routes(components))
         v1 = APIRouter(prefix="/v1", dependencies=bearer)
         v1.include_router(job_routes(components))
+        v1.include_router(prediction_routes(components))
         v1.include_router(sweep_routes(components))
         v1.include_router(fleet_routes(components, advertised))
 

@@ -211,6 +211,7 @@ class DeviceView(View):
     longest_connection_seconds: float
     updates_accepted: int
     updates_rejected: int
+    scoring_passes: int
     completion_rate: float | None
     samples: int
     samples_per_second: float | None
@@ -235,10 +236,17 @@ class DeviceView(View):
             longest_connection_seconds=history.longest_connection,
             updates_accepted=history.accepted,
             updates_rejected=history.rejected,
+            scoring_passes=history.scored,
             completion_rate=history.completion_rate,
             samples=history.samples,
             samples_per_second=history.samples_per_second,
         )
+
+
+class ObstacleView(View):
+    job_id: str
+    job_name: str
+    reason: str
 
 
 class InviteView(View):

@@ -24,7 +24,7 @@ from potluck.models.layout import Layout
 from potluck.transport.worker import WorkerProcess
 from protos.v1 import worker_pb2
 from protos.v1.device_pb2 import Score
-from protos.v1.worker_pb2 import Evaluate, Export, Initialise, WorkerRequest
+from protos.v1.worker_pb2 import Evaluate, Export, Initialise, Predict, WorkerReply, WorkerRequest
 
 
 class FirstModel(NamedTuple):
@@ -126,6 +126,24 @@ class Models:
             )
             await self.worker.call(WorkerRequest(export=task))
 
+    async def recipe_to_try(self, job: JobRow) -> Recipe:
+        if "code" in job.settings:
+            raise PotluckError("only the job's own code can run its model. Load the export into that.")
+        if "model" in job.sources:
+            raise PotluckError("TorchScript is not tried here. Give its export to `edge-agent predict`.")
+        return Recipe.parse(await self._recipe(job))
+
+    async def predict(self, job: JobRow, number: int, task: Predict) -> WorkerReply:
+        """`task` has the samples."""
+        async with self._master(job, number) as (recipe, weights):
+            task.MergeFrom(Predict(model=await self._model(job, recipe), weights=weights))
+            return await self.worker.call(WorkerRequest(predict=task))
+
+    async def _recipe(self, job: JobRow) -> str:
+        if not (job.recipe and job.layout):
+            raise PotluckError(f'the job "{job.name}" has no model yet: no device has taken it up.')
+        return Path(await self._path(job.recipe)).read_text("utf-8")
+
     async def _model(self, job: JobRow, recipe: str) -> worker_pb2.Model:
         return worker_pb2.Model(recipe=recipe, script=await self._source(job, "model"), trust=self.trust)
 
@@ -137,10 +155,9 @@ class Models:
 
     @contextlib.asynccontextmanager
     async def _master(self, job: JobRow, number: int) -> AsyncIterator[tuple[str, str]]:
-        if not (job.recipe and job.layout):
-            raise PotluckError(f'the job "{job.name}" has no model yet: no device has taken it up.')
+        recipe = await self._recipe(job)
         async with self.states.master(job.id, number) as weights:
-            yield Path(await self._path(job.recipe)).read_text("utf-8"), str(weights)
+            yield recipe, str(weights)
 
 
 def _origin(job: JobRow) -> str:

@@ -1,5 +1,7 @@
 """What the coordinator's worker does."""
 
+import itertools
+import json
 from pathlib import Path
 
 import torch
@@ -7,17 +9,19 @@ import torch
 from coordinator.jobs.sent_model import adopt
 from coordinator.jobs.trial import initialise
 from potluck.data.blocks import Blocks
-from potluck.job.recipe import CodeRecipe, parse_recipe
+from potluck.job.recipe import CodeRecipe, Recipe, parse_recipe
 from potluck.job.spec import ModelSpec
-from potluck.models.building import check_buildable
+from potluck.models.building import Built, check_buildable
 from potluck.models.vetting import check_script
 from potluck.models.weights import hash_weights, load_weights
 from potluck.own_code.outlines import export_weights
+from potluck.prediction import Predictor
 from potluck.sandbox.admission import Engines
-from potluck.training.engine import Engine
+from potluck.training.engine import Engine, LocalEngine
 from potluck.training.exports import About
 from potluck.training.memory import Fit
-from protos.v1.worker_pb2 import Model, WorkerReply, WorkerRequest
+from potluck.units import count
+from protos.v1.worker_pb2 import Model, Predict, WorkerReply, WorkerRequest
 
 
 class Requests:
@@ -43,6 +47,8 @@ class Requests:
             return WorkerReply(
                 score=self._engine(task.model).evaluate(load_weights(Path(task.weights)), data, Fit())
             )
+        if request.HasField("predict"):
+            return self._predict(request.predict)
         export = request.export
         recipe, weights = parse_recipe(export.model.recipe), load_weights(Path(export.weights))
         if isinstance(recipe, CodeRecipe):
@@ -52,6 +58,21 @@ class Requests:
             content = self._engine(export.model).export(weights, about, export.torchscript)
         Path(export.output).write_bytes(content)
         return WorkerReply()
+
+    def _predict(self, task: Predict) -> WorkerReply:
+        engine, notices = self._engine(task.model), list[str]()
+        assert isinstance(engine, LocalEngine)
+        engine.layout.write(engine.model, load_weights(Path(task.weights)))
+        predictor = Predictor(Recipe.parse(task.model.recipe), Built(engine.model.eval(), [], []))
+        found = (
+            predictor.of_samples(json.loads(task.samples), notices)
+            if task.samples
+            else predictor.of_files([Path(task.file)], notices)
+        )
+        first = [{"sample": name, **one} for name, one in itertools.islice(found, task.most + 1)]
+        if len(first) > task.most:
+            notices.append(f"it stopped after {count(task.most, 'sample')}")
+        return WorkerReply(text=json.dumps(first[: task.most]), notices=notices)
 
     def _engine(self, model: Model) -> Engine:
         if self._open is None or self._open[0] != model:

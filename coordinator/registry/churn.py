@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import case, func, select
 
 from coordinator.registry.database import Database
-from coordinator.registry.tables import ConnectionRow
+from coordinator.registry.tables import ConnectionRow, DeviceRow
+from coordinator.states import Admission
+
+# A device that awaits approval is connected, and not yet of the fleet.
+_OF_MEMBER = ConnectionRow.device_id.not_in(select(DeviceRow.id).filter_by(admission=Admission.PENDING))
 
 
 class Step(NamedTuple):
@@ -26,8 +30,9 @@ class Churn:
             return session.scalar(select(ConnectionRow.started_at).order_by(ConnectionRow.id).limit(1))
 
     def online(self) -> set[str]:
+        approved = select(DeviceRow.id).filter_by(admission=Admission.APPROVED)
         with self._database.reading() as session:
-            return set(session.scalars(select(ConnectionRow.device_id).filter_by(ended_at=None)))
+            return set(session.scalars(approved.join(ConnectionRow).filter_by(ended_at=None)))
 
     def steps(self, start: float, end: float, number: int) -> list[Step]:
         width = (end - start) / number
@@ -35,7 +40,9 @@ class Churn:
 
             def counts(moment: Any) -> list[int]:
                 step = case((moment < start, -1), else_=func.floor((moment - start) / width)).label("step")
-                found = session.execute(select(step, func.count()).where(moment <= end).group_by("step"))
+                found = session.execute(
+                    select(step, func.count()).where(moment <= end, _OF_MEMBER).group_by("step")
+                )
                 tally = [0] * (number + 1)  # the first is for all that came before
                 for place, events in found:
                     tally[min(int(place), number - 1) + 1] += events
@@ -51,14 +58,14 @@ class Churn:
         classes = [(ended - ConnectionRow.started_at < limit, place) for place, limit in enumerate(limits)]
         query = select(case(*classes, else_=len(limits)).label("class"), func.count()).where(ended >= start)
         with self._database.reading() as session:
-            found = {row[0]: row[1] for row in session.execute(query.group_by("class"))}
+            found = {row[0]: row[1] for row in session.execute(query.where(_OF_MEMBER).group_by("class"))}
         return [found.get(place, 0) for place in range(len(limits) + 1)]
 
     def spans(self, devices: Sequence[str], start: float, end: float) -> list[tuple[str, float, float]]:
         """When each was online. Gaps too short to draw are closed, so that a flapping device adds few."""
         ended = func.coalesce(ConnectionRow.ended_at, end)
         query = select(ConnectionRow.device_id, ConnectionRow.started_at, ended)
-        query = query.where(ConnectionRow.device_id.in_(devices), ended >= start)
+        query = query.where(ConnectionRow.device_id.in_(devices), ended >= start, _OF_MEMBER)
         spans: list[tuple[str, float, float]] = []
         with self._database.reading() as session:
             for device, came, went in session.execute(

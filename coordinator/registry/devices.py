@@ -31,14 +31,15 @@ class History:
     longest_connection: float = 0.0
     # Assignments that ended for a reason that lies with the device, and those that it completed.
     assignments: int = 0
-    accepted: int = 0
+    accepted: int = 0  # updates
+    scored: int = 0  # passes that only scored a model
     rejected: int = 0
     samples: int = 0
     train_seconds: float = 0.0
 
     @property
     def completion_rate(self) -> float | None:
-        return self.accepted / self.assignments if self.assignments else None
+        return (self.accepted + self.scored) / self.assignments if self.assignments else None
 
     @property
     def samples_per_second(self) -> float | None:
@@ -52,6 +53,12 @@ class Devices:
     def get(self, device: str) -> DeviceRow | None:
         with self._database.reading() as session:
             return session.get(DeviceRow, device)
+
+    def starting_with(self, start: str, limit: int) -> list[DeviceRow]:
+        """By their ids."""
+        query = select(DeviceRow).where(DeviceRow.id.startswith(start, autoescape=True))
+        with self._database.reading() as session:
+            return list(session.scalars(query.order_by(DeviceRow.id).limit(limit)))
 
     def all(self) -> list[DeviceRow]:
         with self._database.reading() as session:
@@ -140,7 +147,7 @@ class Devices:
         """`now` is when open connections count as ending. `job` narrows the work, not the time online."""
         length = func.coalesce(ConnectionRow.ended_at, now or time.time()) - ConnectionRow.started_at
         online = select(ConnectionRow.device_id, func.count(), func.sum(length), func.max(length))
-        keys = AssignmentRow.device_id, AssignmentRow.outcome
+        keys = AssignmentRow.device_id, AssignmentRow.outcome, AssignmentRow.evaluate_only
         work = select(
             *keys, func.count(), func.sum(AssignmentRow.trained), func.sum(AssignmentRow.train_seconds)
         )
@@ -152,11 +159,13 @@ class Devices:
             found = {
                 row[0]: History(*row[1:]) for row in session.execute(online.group_by(ConnectionRow.device_id))
             }
-            for id_, outcome, number, samples, seconds in session.execute(work.group_by(*keys)):
-                history = found.setdefault(id_, History())
+            for id_, outcome, scoring, number, samples, seconds in session.execute(work.group_by(*keys)):
+                history = found.get(id_) or found.setdefault(id_, History())
                 history.assignments += number * (outcome not in _NEUTRAL)
                 history.rejected += number * (outcome in (Outcome.REJECTED, Outcome.DIVERGED))
-                if outcome == Outcome.ACCEPTED:
+                if outcome == Outcome.ACCEPTED and scoring:
+                    history.scored = number
+                elif outcome == Outcome.ACCEPTED:
                     history.accepted, history.samples, history.train_seconds = number, int(samples), seconds
         return found
 

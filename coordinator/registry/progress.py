@@ -10,6 +10,8 @@ from coordinator.registry.database import Database
 from coordinator.registry.tables import AssignmentRow, DeviceRow, JobRow, RoundRow
 from coordinator.states import Outcome
 
+_HELD_UP = 3  # times the median round
+
 
 class Point(NamedTuple):
     """Some rounds in a row: their mean scores, and the totals up to the last of them."""
@@ -20,11 +22,19 @@ class Point(NamedTuple):
     train_loss: float | None
     test_loss: float | None
     test_accuracy: float | None
+    merit: float | None
 
 
 class Traffic(NamedTuple):
-    moved: int
-    uncompressed: int
+    """Of all assignments, also those that came to nothing."""
+
+    up: int
+    down: int
+    data: int
+
+    @property
+    def total(self) -> int:
+        return self.up + self.down + self.data
 
 
 class Spread(NamedTuple):
@@ -47,13 +57,11 @@ class Progress:
             func.max(RoundRow.number).label("last"),
             func.min(RoundRow.committed_at - RoundRow.seconds),
             func.max(RoundRow.committed_at),
-            func.sum(RoundRow.bytes_up + RoundRow.bytes_down),
-            *(func.avg(score) for score in (RoundRow.train_loss, RoundRow.test_loss, RoundRow.test_accuracy)),
-        )
+            func.sum(RoundRow.bytes_up + RoundRow.bytes_down + RoundRow.bytes_data),
+            *map(func.avg, (RoundRow.train_loss, RoundRow.test_loss, RoundRow.test_accuracy, RoundRow.merit)),
+        ).where(RoundRow.job_id == job.id, RoundRow.number <= job.committed)
         with self._database.reading() as session:
-            rows = session.execute(
-                query.where(RoundRow.job_id == job.id).group_by(stretch).order_by("last")
-            ).all()
+            rows = session.execute(query.group_by(stretch).order_by("last")).all()
         curve, moved = [], 0
         for number, _, ended, size, *scores in rows:
             moved += int(size)
@@ -61,19 +69,32 @@ class Progress:
         return curve
 
     def traffic(self, job: str) -> Traffic:
-        sums = func.sum(RoundRow.bytes_up + RoundRow.bytes_down), func.sum(RoundRow.bytes_uncompressed)
+        sums = map(func.sum, (AssignmentRow.bytes_up, AssignmentRow.bytes_down, AssignmentRow.bytes_data))
         with self._database.reading() as session:
-            return Traffic(
-                *(
-                    int(total or 0)
-                    for total in session.execute(select(*sums).where(RoundRow.job_id == job)).one()
-                )
-            )
+            totals = session.execute(select(*sums).where(AssignmentRow.job_id == job)).one()
+        return Traffic(*(int(total or 0) for total in totals))
 
-    def last_scored(self, job: str, limit: int) -> list[RoundRow]:
-        """The newest first."""
-        scored = RoundRow.test_loss.is_not(None) | RoundRow.test_accuracy.is_not(None)
-        query = select(RoundRow).where(RoundRow.job_id == job, scored)
+    def compression(self, job: str) -> float | None:
+        """How many times smaller than float32 the rounds' models and updates were."""
+        sums = func.sum(RoundRow.bytes_uncompressed), func.sum(RoundRow.bytes_up + RoundRow.bytes_down)
+        with self._database.reading() as session:
+            plain, moved = session.execute(select(*sums).where(RoundRow.job_id == job)).one()
+        return int(plain) / int(moved) if moved else None
+
+    def held_up(self, job: JobRow, limit: int) -> list[RoundRow]:
+        """The rounds that took far longer than most, the slowest first."""
+        rounds = select(RoundRow).where(RoundRow.job_id == job.id, RoundRow.number <= job.committed)
+        middle = rounds.order_by(RoundRow.seconds).offset(max(0, job.committed - 1) // 2).limit(1)
+        with self._database.reading() as session:
+            if not (median := session.scalar(middle)):
+                return []
+            slow = rounds.where(RoundRow.seconds > max(_HELD_UP * median.seconds, median.seconds + 1))
+            return list(session.scalars(slow.order_by(RoundRow.seconds.desc()).limit(limit)))
+
+    def last_scored(self, job: str, latest: int, limit: int) -> list[RoundRow]:
+        """Up to the round `latest`, the newest first."""
+        scored = RoundRow.test_loss.is_not(None) | RoundRow.merit.is_not(None)
+        query = select(RoundRow).where(RoundRow.job_id == job, RoundRow.number <= latest, scored)
         with self._database.reading() as session:
             return list(session.scalars(query.order_by(RoundRow.number.desc()).limit(limit)))
 

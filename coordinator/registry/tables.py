@@ -181,7 +181,7 @@ class HeartbeatRow(Table):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     at: Mapped[float]
     running: Mapped[bool]
-    # By job: its "reason" and "code", and who is "left_out".
+    # By job: its "reason" and "code" after so many "committed" rounds, and who is "left_out".
     jobs: Mapped[dict[str, Any]]
     # By device: why it takes no work.
     resting: Mapped[dict[str, Any]]
@@ -268,7 +268,15 @@ class AssignmentRow(Table):
         Index(None, "job_id", "round"),
         Index(None, "device_id", "job_id", "slot", "id"),
         # Holds all that the devices' totals need, so that they never read the rows.
-        Index("ix_assignments_totals", "device_id", "outcome", "job_id", "trained", "train_seconds"),
+        Index(
+            "ix_assignments_totals",
+            "device_id",
+            "outcome",
+            "evaluate_only",
+            "job_id",
+            "trained",
+            "train_seconds",
+        ),
     )
     id: Mapped[Big] = mapped_column(primary_key=True, autoincrement=False)
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))

@@ -56,6 +56,11 @@ class View:
             itertools.islice((f"{name} is {obstacle}" for name, obstacle in obstacles if obstacle), _LISTED)
         )
 
+    def obstacles(self, device: str, now: float) -> list[tuple[Job, str]]:
+        """The active jobs that a device which is online cannot take part in, and why."""
+        jobs = [job for job in self.jobs.values() if job.state.active and device in self.online]
+        return [(job, why) for job in jobs if (why := self._fleet.obstacle(job, Worker(device, 0), now))]
+
     def idle_reason(self, device: str, now: float) -> tuple[str, JobCode]:
         """What to tell a volunteer whose device has no work."""
         none = JobCode.NONE

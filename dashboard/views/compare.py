@@ -1,5 +1,7 @@
 """Jobs side by side."""
 
+import itertools
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import streamlit as st
@@ -8,12 +10,15 @@ from coordinator.cover import CROWD, breadth, cover_text, standing
 from coordinator.jobs.grid import shown as as_text
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
-from dashboard.live import Live, job_options, live_page
-from dashboard.markup import ABSENT, shown
-from potluck.units import format_size
+from dashboard.live import Live, job_options
+from dashboard.markup import ABSENT
+from dashboard.page import live_page, no_jobs
+from dashboard.scoring import Metric, scores_of, shown_score
+from potluck.units import format_number, format_size
 
 _NEWEST, _LISTED = 5, 100
-_PATHS = ("data.train", "data.test", "model.file", "model.weights")
+_ANY = "any"
+_FILES = {"data.train": "train", "data.test": "test", "model.file": "model", "model.weights": "weights"}
 
 
 class Entry(NamedTuple):
@@ -35,14 +40,11 @@ class Entry(NamedTuple):
 def page(live: Live) -> None:
     jobs = live.registry.jobs.all()
     if not jobs:
-        markup.notice(
-            "plain", "There is nothing to compare yet. Run a grid of jobs with `coordinator sweep job.toml`."
-        )
+        no_jobs(live)
         return
-    markup.headline("Compare")
+    st.html(markup.headline("Compare"))
     chosen = _choose(jobs)
     if not chosen:
-        markup.notice("plain", "Choose some jobs above.")
         return
     entries = [
         Entry(job, live.job_state(job), live.registry.rounds.best(job.id) or live.last_round(job))
@@ -51,9 +53,11 @@ def page(live: Live) -> None:
     _sort(entries)
     _curves(live, entries)
     with st.container(border=True):
-        markup.title(
-            "Ranking",
-            "by each job's best round" + f"; {_LISTED} of {len(entries):,}" * (len(entries) > _LISTED),
+        st.html(
+            markup.title(
+                "Ranking",
+                "by each job's best round" + f"; {_LISTED} of {len(entries):,}" * (len(entries) > _LISTED),
+            )
         )
         _ranking(live, entries)
 
@@ -73,16 +77,23 @@ def _sort(entries: list[Entry]) -> None:
 
 
 def _choose(jobs: list[JobRow]) -> list[JobRow]:
+    """With no choice in the link, the newest sweep."""
     sweeps = {job.sweep: job.sweep for job in reversed(jobs) if job.sweep}
+    asked = controls.asked("sweep") or (_ANY if controls.asked("jobs") else next(iter(sweeps), _ANY))
+    if asked != _ANY and asked not in sweeps:
+        st.html(markup.notice("plain", "There is no such sweep.", markup.link("Show the newest", "compare")))
+        return []
     left, right = st.columns([1, 2])
     with left:
-        sweep = controls.menu("Sweep", "sweep", {"": "Any jobs", **sweeps}, forget="jobs")
-    options = job_options([job for job in jobs if not sweep or job.sweep == sweep])
+        sweep = controls.menu("Sweep", "sweep", {**sweeps, _ANY: "Any jobs"}, start=asked, resets="jobs")
+    options = job_options([job for job in jobs if sweep in (_ANY, job.sweep)])
     with right:
-        wanted = controls.several(
-            "Only these jobs" if sweep else "Jobs", "jobs", options, [] if sweep else list(options)[:_NEWEST]
-        )
-    wanted = wanted or (list(options) if sweep else [])
+        if sweep == _ANY:
+            wanted = controls.several("Jobs", "jobs", options, list(options)[:_NEWEST])
+        else:
+            wanted = controls.several("Only these jobs", "jobs", options, []) or list(options)
+    if not wanted:
+        st.html(markup.notice("plain", "Choose some jobs above."))
     return [job for job in jobs if job.id[:8] in wanted]
 
 
@@ -105,7 +116,7 @@ def _curves(live: Live, entries: list[Entry]) -> None:
         present = [key for key in present if key != "test_loss"]  # accuracy says it for every job
     for column, key in zip(st.columns(len(present)), present, strict=True):
         with column, st.container(border=True):
-            markup.title(measures[key], f"the best {most}" if len(entries) > most else "")
+            st.html(markup.title(measures[key], f"the best {most}" if len(entries) > most else ""))
             lines = {
                 name: [(p, getattr(p, key)) for p in curve] for name, curve in zip(names, curves, strict=True)
             }
@@ -117,46 +128,57 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
     for key, value in settings.items():
         if isinstance(value, dict):
             flat.update(_flat(value, f"{prefix}{key}."))
-        elif prefix and prefix + key not in _PATHS:
-            flat[prefix + key] = markup.private(f"{value:g}" if isinstance(value, float) else as_text(value))[
-                :60
-            ]
+        else:
+            flat[prefix + key] = format_number(value, 12) if isinstance(value, float) else as_text(value)
     return flat
 
 
+def _differences(jobs: list[JobRow]) -> dict[str, list[str]]:
+    """For each key that differs, its value in each job."""
+    settings = [_flat({**job.settings, "name": "", "rounds": job.rounds}) for job in jobs]
+    columns = {}
+    for key in dict.fromkeys(key for flat in settings for key in flat):
+        values = [flat.get(key, ABSENT) for flat in settings]
+        if len(set(values)) > 1:
+            columns[key] = _tails(values) if key in _FILES else [value[:200] for value in values]
+        elif key in _FILES:  # files of one name may differ
+            contents = [",".join(one[:8] for one in job.sources.get(_FILES[key], [])[:3]) for job in jobs]
+            if len(set(contents)) > 1:
+                columns[key] = [f"{Path(values[0]).name} ({content})" for content in contents]
+    return columns
+
+
+def _tails(paths: list[str]) -> list[str]:
+    """Without the folder that they share."""
+    folders = zip(*(path.split("/")[:-1] for path in paths if path != ABSENT), strict=False)
+    shared = "".join(f"{names[0]}/" for names in itertools.takewhile(lambda n: len(set(n)) == 1, folders))
+    return [path.removeprefix(shared) for path in paths]
+
+
 def _ranking(live: Live, entries: list[Entry]) -> None:
-    settings = [{"seed": str(entry.job.settings["seed"]), **_flat(entry.job.settings)} for entry in entries]
-    keys = dict.fromkeys(key for flat in settings for key in flat)
-    differing = [key for key in keys if len({flat.get(key) for flat in settings}) > 1]
-    markup.table(
+    entries = entries[:_LISTED]
+    differing = _differences([entry.job for entry in entries])
+    scores = [scores_of(entry.best) if entry.best else {} for entry in entries]
+    deciding = [metric.name for e in entries if e.best and (metric := Metric.of(e.job, e.best))]
+    names = [
+        name for name in dict.fromkeys([*deciding, "accuracy", "loss"]) if any(name in one for one in scores)
+    ]
+    rows = [
         (
-            "Rank",
-            "Job",
-            "State",
-            "Accuracy",
-            "Test loss",
-            "Training loss",
-            *differing,
-            "Best round",
-            "Traffic",
-        ),
-        [
-            (
-                rank,
-                markup.link(job.name, "", job=job.id[:8]),
-                markup.pill(state),
-                shown(best.test_accuracy if best else None, ".2%"),
-                shown(best.test_loss if best else None, ".4g"),
-                shown(best.train_loss if best else None, ".4g"),
-                *(flat.get(key, ABSENT) for key in differing),
-                _best_round(best) if best else ABSENT,
-                format_size(live.registry.progress.traffic(job.id).moved),
-            )
-            for rank, ((job, state, best), flat) in enumerate(
-                zip(entries[:_LISTED], settings, strict=False), start=1
-            )
-        ],
-    )
+            place + 1,
+            markup.link(job.name, "", job=job.id[:8]),
+            markup.pill(state),
+            *(shown_score(name, scores[place].get(name)) for name in names),
+            markup.number(best.train_loss if best else None),
+            *(values[place] for values in differing.values()),
+            _best_round(best) if best else ABSENT,
+            format_size(live.registry.progress.traffic(job.id).total),
+        )
+        for place, (job, state, best) in enumerate(entries)
+    ]
+    scored = (f"Test {name}" for name in names)
+    header = ("Rank", "Job", "State", *scored, "Training loss", *differing, "Best round", "Traffic")
+    st.html(markup.table(header, rows))
 
 
 def _best_round(best: RoundRow) -> str:

@@ -1,15 +1,20 @@
 """One device's history."""
 
+import contextlib
+
 import streamlit as st
 
 from coordinator.registry.devices import History
-from coordinator.registry.tables import AssignmentRow
-from coordinator.states import Outcome
-from dashboard import charts, markup
-from dashboard.live import Live, ago, live_page
-from dashboard.markup import ABSENT, shown
+from coordinator.registry.ephemeral import GONE
+from coordinator.registry.tables import AssignmentRow, DeviceRow
+from coordinator.states import Admission, Outcome
+from dashboard import actions, charts, controls, markup
+from dashboard.live import Live, ago
+from dashboard.markup import ABSENT
+from dashboard.page import live_page
 from dashboard.timeline import outcome_of
-from dashboard.views.fleet import hardware_of, period, temperature_of
+from dashboard.views.fleet import code_of, hardware_of, period, temperature_of
+from potluck.errors import PotluckError
 from potluck.units import count, format_duration, format_size
 
 _LISTED = 15
@@ -19,76 +24,101 @@ _TROUBLES = (Outcome.REJECTED, Outcome.DIVERGED, Outcome.FAILED, Outcome.DECLINE
 @live_page
 def page(live: Live) -> None:
     registry = live.registry
-    device = registry.devices.get(st.query_params.get("id", ""))
-    if device is None:
-        markup.notice("plain", "There is no such device. The Fleet page and `coordinator devices` list them.")
+    found = (
+        registry.devices.starting_with(start_of_id, 2)
+        if (start_of_id := controls.asked("id").lower())
+        else []
+    )
+    if len(found) != 1:
+        problem = "Several devices have an id that starts so." if found else "There is no such device."
+        st.html(markup.notice("plain", f"{problem} The Fleet page and `coordinator devices` list them."))
         return
+    device = found[0]
     left, right = st.columns([3, 1], vertical_alignment="bottom")
     with left:
         software = f"{device.hardware.get('system', '')} · torch {device.hardware.get('torch', '')}"
         board = [device.hardware.get(key) for key in ("board", "jetpack", "powerMode")]
         software = " · ".join([*filter(None, board), software])
-        markup.headline(
-            device.name,
-            live.device_state(device),
-            f"{hardware_of(device)} · {software} · joined {ago(device.created_at)}",
+        st.html(
+            markup.headline(
+                device.name,
+                live.device_state(device),
+                f"{device.id[:8]} · {hardware_of(device)} · {software} · joined {ago(device.created_at)}",
+            )
         )
     with right:
         start, end = period(live)
-    with st.empty():
-        if reason := device.reason or live.heartbeat.resting.get(device.id):
-            markup.notice("warn", f"This device is {live.device_state(device)}: {reason}")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if lines := _standing(live, device):
+            st.html(markup.notice("warn", *lines))
+        if device.id != GONE:
+            actions.for_device(live, device, code_of(live, device))
     history = registry.devices.histories(live.now, device=device.id).get(device.id, History())
-    markup.tiles(
-        ("Accepted updates", f"{history.accepted:,}", count(history.samples, "sample")),
-        ("Reliability", shown(history.completion_rate, ".0%"), f"{history.rejected:,} rejected"),
-        ("Speed", shown(history.samples_per_second, ",.0f"), "samples a second"),
-        ("Time online", format_duration(history.online_seconds), count(history.connections, "connection")),
-        ("Temperature", temperature_of(live, device), ""),
+    st.html(
+        markup.tiles(
+            ("Accepted updates", f"{history.accepted:,}", count(history.samples, "sample")),
+            ("Scoring passes", f"{history.scored:,}", "with no training"),
+            ("Reliability", markup.share(history.completion_rate), f"{history.rejected:,} rejected"),
+            ("Speed", markup.number(history.samples_per_second, 3), "samples a second"),
+            (
+                "Time online",
+                format_duration(history.online_seconds),
+                count(history.connections, "connection"),
+            ),
+            ("Temperature", temperature_of(live, device), ""),
+        )
     )
     with st.container(border=True):
-        markup.title("Availability", "green while online")
+        st.html(markup.title("Availability", "green while online"))
         charts.strips(registry.churn.spans([device.id], start, end), {device.id: device.name}, start, end)
     _assignments("Rejections and failures", registry.progress.of_device(device.id, _LISTED, _TROUBLES))
     _assignments("Latest assignments", registry.progress.of_device(device.id, _LISTED))
     with st.container(border=True):
-        markup.title("Latest connections")
-        markup.table(
-            ("Began", "Lasted", "Why it ended"),
-            [
-                (
-                    ago(row.started_at),
-                    format_duration(max(0, (row.ended_at or end) - row.started_at)),
-                    markup.sentence(row.end_reason or ABSENT),
-                )
-                for row in registry.devices.connections(device.id, _LISTED)
-            ],
-        )
+        st.html(markup.title("Latest connections"))
+        rows = registry.devices.connections(device.id, _LISTED)
+        cells = [
+            (ago(r.started_at), format_duration(max(0, (r.ended_at or end) - r.started_at))) for r in rows
+        ]
+        st.html(markup.table(("Began", "Lasted"), cells, [row.end_reason or "" for row in rows]))
+
+
+def _standing(live: Live, device: DeviceRow) -> list[str]:
+    """Why it does no work, and what the owner can do about that."""
+    if device.admission == Admission.PENDING:
+        return [
+            f"This device asks to join. Approve it if the volunteer's screen shows {code_of(live, device)}."
+        ]
+    if reason := device.reason or live.heartbeat.resting.get(device.id):
+        advice = ["Have the volunteer run `edge-agent doctor`, and then release it."]
+        return [
+            f"This device is {live.device_state(device)}: {reason}",
+            *advice * (device.admission == Admission.QUARANTINED),
+        ]
+    with contextlib.suppress(PotluckError):
+        if device.id in live.online and live.reaches_api:
+            obstacles = actions.call(live, lambda client: client.get(f"devices/{device.id}/obstacles"))
+            return [
+                f'It is left out of "{one["job_name"]}", since it is {one["reason"]}.' for one in obstacles
+            ]
+    return []
 
 
 def _assignments(title: str, found: list[tuple[AssignmentRow, str]]) -> None:
+    rows = [
+        (
+            ago(row.issued_at),
+            markup.link(job, "", job=row.job_id[:8], round=row.round),
+            f"{row.round:,}",
+            markup.pill(outcome_of(row)),
+            "scoring" if row.evaluate_only else "training",
+            f"{row.holdout_samples if row.evaluate_only else row.trained:,}" if row.received_at else ABSENT,
+            format_duration(row.train_seconds) if row.received_at else ABSENT,
+            format_size(row.bytes_up) if row.received_at else ABSENT,
+        )
+        for row, job in found
+    ]
     with st.container(border=True):
-        markup.title(title, "" if found else "none")
+        st.html(markup.title(title, "" if found else "none"))
         if found:
-            markup.table(
-                ("When", "Job", "Round", "Outcome", "Samples", "Training", "Sent", "Reason"),
-                [
-                    (
-                        ago(row.issued_at),
-                        markup.link(job, "", job=row.job_id[:8], round=row.round),
-                        f"{row.round:,}",
-                        markup.pill(outcome_of(row)),
-                        *(
-                            (
-                                f"{row.trained:,}",
-                                format_duration(row.train_seconds),
-                                format_size(row.bytes_up),
-                            )
-                            if row.received_at
-                            else [ABSENT] * 3
-                        ),
-                        markup.sentence(row.reason),
-                    )
-                    for row, job in found
-                ],
-            )
+            header = ("When", "Job", "Round", "Outcome", "Work", "Samples", "Time", "Sent")
+            st.html(markup.table(header, rows, [row.reason for row, _ in found]))

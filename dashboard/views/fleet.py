@@ -8,22 +8,37 @@ import streamlit as st
 
 from coordinator.registry.devices import History
 from coordinator.registry.tables import DeviceRow
-from dashboard import charts, controls, markup
-from dashboard.live import Live, ago, live_page
-from dashboard.markup import ABSENT, shown
+from coordinator.states import Admission
+from dashboard import actions, charts, controls, markup
+from dashboard.live import Live, ago
+from dashboard.markup import ABSENT
+from dashboard.page import live_page
+from potluck.transport.protocol import pairing_code
 from potluck.units import format_duration, format_size
 
 NO_DEVICES = "No device has joined yet. `coordinator invite` prints the line to send to a volunteer."
-_LISTED, _STRIPS, _STEPS = 50, 20, 60
+_LISTED, _WAITING, _STRIPS, _STEPS = 50, 5, 20, 60
 _SPANS = {"1h": ("Hour", 3600), "1d": ("Day", 86400), "7d": ("Week", 604800), "all": ("All", 10**10)}
 _LENGTHS = {"< 1 min": 60, "1-10 min": 600, "10-60 min": 3600, "1-6 h": 21600, "6-24 h": 86400}
 _ORDER = ("quarantined", "pending", "online", "resting", "offline", "left", "revoked")
 
 
 def hardware_of(device: DeviceRow) -> str:
-    accelerators = Counter(str(part.get("name", "")) for part in device.hardware.get("accelerators", []))
-    names = ", ".join(f"{number} x {name}" if number > 1 else name for name, number in accelerators.items())
-    return f"{names[:60]}, {format_size(device.hardware.get('memory', 0))}"
+    """Only a CUDA device's memory is known to be its own."""
+    parts = [
+        f"{part.get('name', '')[:60]}"
+        + f" ({format_size(part.get('memory', 0))})"
+        * (part.get("id", "").startswith("cuda") and "memory" in part)
+        for part in device.hardware.get("accelerators", [])
+    ]
+    names = [
+        f"{number} x {name}" if (number := parts.count(name)) > 1 else name for name in dict.fromkeys(parts)
+    ]
+    return f"{', '.join(names[:3])} · {format_size(device.hardware.get('memory', 0))} RAM"
+
+
+def code_of(live: Live, device: DeviceRow) -> str:
+    return pairing_code(bytes.fromhex(live.registry.metadata.pin() or ""), device.public_key)
 
 
 def temperature_of(live: Live, device: DeviceRow) -> str:
@@ -46,52 +61,71 @@ def period(live: Live) -> tuple[float, float]:
 @live_page
 def page(live: Live) -> None:
     devices = live.registry.devices.all()
-    if not devices:
-        markup.notice("plain", NO_DEVICES)
-        return
-    left, right = st.columns([3, 1], vertical_alignment="bottom")
-    with left:
-        markup.headline("Fleet")
+    left, middle, right = st.columns([6, 3, 1], vertical_alignment="bottom")
+    left.html(markup.headline("Fleet"))
     with right:
+        actions.invite(live)
+    if not devices:
+        st.html(markup.notice("plain", NO_DEVICES))
+        return
+    with middle:
         start, end = period(live)
     states, histories = Counter(map(live.device_state, devices)), live.registry.devices.histories(live.now)
-    assigned, accepted = (
-        sum(getattr(h, key) for h in histories.values()) for key in ("assignments", "accepted")
+    assigned = sum(history.assignments for history in histories.values())
+    completed = sum(history.accepted + history.scored for history in histories.values())
+    st.html(
+        markup.tiles(
+            (
+                "Online",
+                f"{states['online'] + states['resting']:,}",
+                f"{states['resting']:,} of them resting" if states["resting"] else "",
+            ),
+            (
+                "Offline",
+                f"{states['offline']:,}",
+                f"and {gone:,} gone for good" if (gone := states["left"] + states["revoked"]) else "",
+            ),
+            (
+                "Awaiting approval",
+                f"{states['pending']:,}",
+                "not counted as online" * bool(states["pending"]),
+            ),
+            ("Quarantined", f"{states['quarantined']:,}", "for bad updates" if states["quarantined"] else ""),
+            (
+                "Reliability",
+                markup.share(completed / assigned if assigned else None, 1),
+                "of assignments are completed",
+            ),
+        )
     )
-    markup.tiles(
-        (
-            "Online",
-            f"{states['online'] + states['resting']:,}",
-            f"{states['resting']:,} of them resting" if states["resting"] else "",
-        ),
-        (
-            "Offline",
-            f"{states['offline']:,}",
-            f"and {gone:,} gone for good" if (gone := states["left"] + states["revoked"]) else "",
-        ),
-        (
-            "Awaiting approval",
-            f"{states['pending']:,}",
-            markup.sentence("`coordinator devices`" * bool(states["pending"])),
-        ),
-        ("Quarantined", f"{states['quarantined']:,}", "for bad updates" if states["quarantined"] else ""),
-        (
-            "Reliability",
-            shown(accepted / assigned if assigned else None, ".1%"),
-            "of assignments are completed",
-        ),
-    )
+    with st.container():
+        _waiting(live, devices)
     _churn(live, start, end)
     with st.container(border=True):
         listed = _devices(live, devices, histories)
     if listed:
         with st.container(border=True):
             names = {device.id: device.name for device in listed[:_STRIPS]}
-            markup.title(
-                "Availability",
-                "green while online" + f", for the first {_STRIPS} above" * (len(listed) > _STRIPS),
+            st.html(
+                markup.title(
+                    "Availability",
+                    "green while online" + f", for the first {_STRIPS} above" * (len(listed) > _STRIPS),
+                )
             )
             charts.strips(live.registry.churn.spans(list(names), start, end), names, start, end)
+
+
+def _waiting(live: Live, devices: list[DeviceRow]) -> None:
+    """Some of those that need the owner. The table has them all, at its top."""
+    waiting = [d for d in devices if d.admission in (Admission.PENDING, Admission.QUARANTINED)]
+    for device in waiting[:_WAITING]:
+        with st.container(
+            horizontal=True, vertical_alignment="center", border=True, key=f"waiting-{device.id}"
+        ):
+            name, code = markup.link(device.name, "device", id=device.id), code_of(live, device)
+            detail = markup.sentence(device.reason or f"shows the code {code}")
+            st.html(f'<div class="faint">{markup.pill(device.admission)} {name} {detail}</div>')
+            actions.for_device(live, device, code)
 
 
 def _churn(live: Live, start: float, end: float) -> None:
@@ -99,7 +133,7 @@ def _churn(live: Live, start: float, end: float) -> None:
     first, second, third = st.columns(3)
     x, whole = charts.time_axis("time", start, end), alt.Axis(format=",d", tickMinStep=1, tickCount=4)
     with first, st.container(border=True):
-        markup.title("Devices online")
+        st.html(markup.title("Devices online"))
         levels = [(1000 * s.start, 1000 * (s.start + width), s.online, 0) for s in steps]
         bars = alt.Chart(pd.DataFrame(levels, columns=["time", "until", "devices", "zero"])).mark_rect(
             color=charts.BLUE, stroke=charts.BLUE
@@ -107,7 +141,7 @@ def _churn(live: Live, start: float, end: float) -> None:
         y = alt.Y("devices:Q", title="devices", axis=whole)
         charts.draw(bars.encode(x, alt.X2("until:T"), y, alt.Y2("zero:Q"), tooltip=["devices:Q"]), 220)
     with second, st.container(border=True):
-        markup.title("Joins and leaves", f"every {format_duration(width)}")
+        st.html(markup.title("Joins and leaves", f"every {format_duration(width)}"))
         rows = [
             (1000 * s.start, 1000 * (s.start + width), kind, sign * number, number, 0)
             for s in steps
@@ -122,7 +156,7 @@ def _churn(live: Live, start: float, end: float) -> None:
         )
         charts.draw(bars.encode(colour, tooltip=["kind:N", "devices:Q"]), 220)
     with third, st.container(border=True):
-        markup.title("Connection lengths")
+        st.html(markup.title("Connection lengths"))
         numbers = live.registry.churn.lengths(start, end, list(_LENGTHS.values()))
         frame = pd.DataFrame({"length": [*_LENGTHS, "> 1 day"], "connections": numbers})
         shape = (
@@ -138,9 +172,9 @@ def _devices(live: Live, devices: list[DeviceRow], histories: dict[str, History]
     def history(device: DeviceRow) -> History:
         return histories.get(device.id, History())
 
-    left, middle, right = st.columns([2, 1, 1], vertical_alignment="bottom")
+    left, middle, right, last = st.columns([3, 4, 3, 2], vertical_alignment="bottom")
     with middle:
-        words = controls.search("Find by name, hardware or state", "find")
+        words = controls.search("Find by name, id, hardware or state", "find", resets="page")
     with right:
         orders = {
             "state": "State",
@@ -148,37 +182,52 @@ def _devices(live: Live, devices: list[DeviceRow], histories: dict[str, History]
             "unreliable": "Least reliable",
             "hottest": "Hottest",
         }
-        order = controls.menu("Sort by", "sort", orders)
+        order = controls.menu("Sort by", "sort", orders, resets="page")
 
     def place(device: DeviceRow) -> tuple[bool, float, str]:
-        value = {
-            "state": _ORDER.index(live.device_state(device)),
-            "slowest": history(device).samples_per_second,
-            "unreliable": history(device).completion_rate,
-            "hottest": -device.temperature if device.temperature and device.id in live.online else None,
-        }[order]
+        value: float | None
+        if order == "state":
+            value = _ORDER.index(live.device_state(device))
+        elif order == "hottest":
+            value = -device.temperature if device.temperature and device.id in live.online else None
+        else:
+            value = (
+                history(device).samples_per_second if order == "slowest" else history(device).completion_rate
+            )
         return value is None, value or 0, device.name.casefold()
 
-    found = sorted(
-        (d for d in devices if words in f"{d.name} {hardware_of(d)} {live.device_state(d)}".casefold()),
-        key=place,
+    def matches(device: DeviceRow) -> bool:
+        described = f"{device.name} {hardware_of(device)} {live.device_state(device)}"
+        return device.id.startswith(words) or words in described.casefold()
+
+    found = sorted(filter(matches, devices) if words else devices, key=place)
+    with last:
+        part, told = controls.paged(found, _LISTED)
+    left.html(markup.title("Devices", told))
+    rows = [
+        (
+            markup.link(device.name, "device", id=device.id),
+            markup.Markup(f"<code>{markup.escaped(device.id[:8])}</code>"),
+            markup.pill(live.device_state(device)),
+            hardware_of(device),
+            markup.number(history(device).samples_per_second, 3),
+            temperature_of(live, device),
+            markup.share(history(device).completion_rate),
+            f"{history(device).rejected:,}",
+            "now" if device.id in live.online else ago(device.last_seen),
+        )
+        for device in found[part]
+    ]
+    header = (
+        "Name",
+        "Id",
+        "State",
+        "Hardware",
+        "Samples/s",
+        "Temperature",
+        "Reliability",
+        "Rejected",
+        "Last seen",
     )
-    with left:
-        markup.title("Devices", f"{min(len(found), _LISTED):,} of {len(devices):,}")
-    markup.table(
-        ("Name", "State", "Hardware", "Samples/s", "Temperature", "Reliability", "Rejected", "Last seen"),
-        [
-            (
-                markup.link(device.name, "device", id=device.id),
-                markup.pill(live.device_state(device)),
-                hardware_of(device),
-                shown(history(device).samples_per_second, ",.0f"),
-                temperature_of(live, device),
-                shown(history(device).completion_rate, ".0%"),
-                f"{history(device).rejected:,}",
-                "now" if device.id in live.online else ago(device.last_seen),
-            )
-            for device in found[:_LISTED]
-        ],
-    )
-    return found
+    st.html(markup.table(header, rows))
+    return found[part]

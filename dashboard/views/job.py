@@ -1,73 +1,118 @@
 """Is it learning, and what is holding it up?"""
 
+import contextlib
 import itertools
 import statistics
+from urllib.parse import urlencode
 
 import streamlit as st
 
-from coordinator.cover import alike, cover_text, devices_score
+from coordinator.cover import alike, cover_text
 from coordinator.jobs.diagnosis import diagnosis
-from coordinator.jobs.grid import shown_keys
-from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobCode, JobState
-from dashboard import charts, controls, markup
-from dashboard.download import download_button
-from dashboard.live import Live, ago, job_options, live_page
-from dashboard.markup import ABSENT, Markup, shown
+from dashboard import actions, controls, markup
+from dashboard.download import stored_weights
+from dashboard.live import Live, ago, job_options
+from dashboard.markup import ABSENT, Markup
+from dashboard.page import live_page, no_jobs
+from dashboard.scoring import Metric, scores_of, shown_score
 from dashboard.timeline import MOST_BARS, bars_of, draw_timeline
+from dashboard.views.job_curves import learning
+from dashboard.views.job_scores import scores
+from dashboard.views.job_trial import trial
+from potluck.errors import PotluckError
 from potluck.job.flower_app import is_app
-from potluck.units import count, format_duration, format_size
+from potluck.units import count, format_duration, format_number, format_size
 
-_RECENT = 6
+_RECENT, _HELD_UP = 6, 3
 
 
 @live_page
 def page(live: Live) -> None:
-    jobs = live.registry.jobs.all()
-    if not jobs:
-        markup.notice("plain", "There are no jobs yet. Start one with `coordinator submit job.toml`.")
+    if not (jobs := live.registry.jobs.all()):
+        no_jobs(live)
         return
-    if (asked := st.query_params.get("job")) and asked[:8] not in job_options(jobs):
-        markup.notice("plain", "There is no such job.", markup.link("Show the newest", ""))
+    options, start = job_options(jobs), ""
+    with contextlib.suppress(PotluckError):
+        start = (live.registry.jobs.find(asked) if (asked := controls.asked("job")) else jobs[-1]).id[:8]
+    if start not in options:
+        st.html(markup.notice("plain", "There is no such job.", markup.link("Show the newest", "")))
         return
-    left, middle, right = st.columns([5, 3, 2], vertical_alignment="bottom")
-    with middle:
-        chosen = controls.menu("Job", "job", job_options(jobs), forget="round", pinned=True)
-    job = next(job for job in reversed(jobs) if job.id.startswith(chosen))
-    with left:
-        model = job.settings.get("code", {}).get("run") or job.settings["model"].get("name", "TorchScript")
-        strategy = job.settings["strategy"]["name"]
-        data = (
-            "local data"
-            if "local" in job.settings["data"]
-            else "served data"
-            if job.settings["data"]
-            else "its own data"
-        )
-        kind = "a Flower app" if is_app(job.settings) else f"{model} · {strategy} · {data}"
-        markup.headline(job.name, live.job_state(job), f"{kind} · submitted {ago(job.created_at)}")
+    left, right = st.columns([2, 1], vertical_alignment="bottom")
     with right:
-        download_button(live, job)
-    recent = live.registry.rounds.since(job.id, job.committed - _RECENT + 1)
-    _situation(live, job)
-    _figures(live, job, recent)
-    if recent:
-        _learning(live, job)
-    _round(live, job)
-
-
-def _situation(live: Live, job: JobRow) -> None:
-    state, news = JobState(job.state), live.heartbeat.jobs.get(job.id, {})
-    reason = (
-        (news.get("reason") if state.active else job.reason) or job.reason or "waiting for the coordinator"
+        chosen = controls.menu("Job", "job", options, start, resets="round")
+    # All below goes by this one reading of the job, so that the page tells of one moment.
+    job = next(job for job in reversed(jobs) if job.id.startswith(chosen))
+    left.html(
+        markup.headline(job.name, live.job_state(job), f"{_kind(job)} · submitted {ago(job.created_at)}")
     )
+    best, held_up = live.registry.rounds.best(job.id), live.registry.progress.held_up(job, _HELD_UP)
+    with st.container(horizontal=True):
+        actions.for_job(live, job)
+        _downloads(live, job, best)
+    recent = live.registry.rounds.since(job.id, job.committed - _RECENT + 1)
+    recent = [row for row in recent if row.number <= job.committed]
+    scored = live.registry.progress.last_scored(job.id, job.committed, _RECENT)[::-1]
+    _situation(live, job, best)
+    _figures(live, job, recent, scored, best)
+    with st.container():
+        if recent:
+            learning(live, job, best, held_up)
+    _round(live, job, held_up)
+    with st.container():
+        if best and scored:
+            scores(live, job, best, scored[-1])
+    with st.container():
+        if job.committed and live.reaches_api and "code" not in job.settings:
+            trial(live, job, best is not None)
+
+
+def _kind(job: JobRow) -> str:
+    if is_app(job.settings):
+        return "a Flower app"
+    model = job.settings.get("code", {}).get("run") or job.settings["model"].get("name", "TorchScript")
+    data = job.settings["data"]
+    whose = "local data" if "local" in data else "served data" if data else "its own data"
+    return f"{model} · {job.settings['strategy']['name']} · {whose}"
+
+
+def _downloads(live: Live, job: JobRow, best: RoundRow | None) -> None:
+    def button(label: str, usable: bool, **more: int) -> None:
+        url = f"./download?{urlencode({'job': job.id, **more})}"
+        st.link_button(label, url, icon=":material/download:", disabled=not usable)
+
+    ready = live.reaches_api and job.committed > 0
+    if is_app(job.settings):
+        button("Download files", ready)
+    elif not live.heartbeat.running:
+        found = stored_weights(live, job)
+        button("Download bare weights" + (f", round {found[0]:,}" if found else ""), bool(found))
+    else:
+        if best:
+            button(f"Download best, round {best.number:,}", ready, best=1)
+        button(f"Download last, round {job.committed:,}", ready)
+
+
+def _situation(live: Live, job: JobRow, best: RoundRow | None) -> None:
+    state, news = JobState(job.state), live.heartbeat.jobs.get(job.id, {})
+    if not state.active:
+        reason, news = job.reason or job.state, {}
+    elif not live.heartbeat.running:
+        reason = "waiting for the coordinator"
+    elif news.get("committed") == job.committed and news["reason"]:
+        reason = news["reason"]
+    else:  # the coordinator's word is up to a second old
+        ahead = (
+            "recording the result" if job.committed >= job.target else f"round {job.committed + 1:,} is next"
+        )
+        reason, news = ahead, {**news, "code": ""}
     waits = state == JobState.PAUSED or (
         state.active and news.get("code") in (JobCode.WAITING, JobCode.APP_WAITING)
     )
     tone = "bad" if state == JobState.FAILED else "warn" if waits else "busy" if state.active else "plain"
     lines: list[str] = [reason[0].upper() + reason[1:], *news.get("left_out", [])[:3]]
-    if verdict := diagnosis(job, live.registry.rounds.best(job.id), live.registry):
+    if verdict := diagnosis(job, best, live.registry):
         tone, lines = "warn", [*lines, f"{verdict[0].upper()}{verdict[1:]}."]
     bars = bars_of(live.registry.progress.timeline(job.id, job.committed), live.now)
     done = [bar for bar in bars if len(bar.phases) > 1]
@@ -80,51 +125,48 @@ def _situation(live: Live, job: JobRow) -> None:
                 f"The median device took {usual}."
             )
         )
-    markup.notice(tone, *lines)
+    st.html(markup.notice(tone, *lines))
 
 
-def _trend(rounds: list[RoundRow], key: str) -> str:
-    """Of rounds that are given oldest first."""
-    if len(rounds) < 2 or None in (first := getattr(rounds[0], key), last := getattr(rounds[-1], key)):
+def _trend(name: str, series: list[tuple[int, float | None]]) -> str:
+    """Of rounds and their values, the oldest first."""
+    if len(series) < 2 or (first := series[0][1]) is None or (last := series[-1][1]) is None:
         return ""
-    size = f"{100 * abs(last - first):.2f} points" if key == "test_accuracy" else f"{abs(last - first):.2g}"
+    size = (
+        f"{100 * abs(last - first):.2f} points" if name == "accuracy" else format_number(abs(last - first), 2)
+    )
     change = "level" if last == first else f"{'▲' if last > first else '▼'} {size}"
-    return f"{change} in {count(rounds[-1].number - rounds[0].number, 'round')}"
+    return f"{change} in {count(series[-1][0] - series[0][0], 'round')}"
 
 
-def _remark(scored: list[RoundRow], key: str) -> str:
+def _score(metric: Metric, scored: list[RoundRow]) -> tuple[str, str, str]:
     latest = scored[-1]
-    trend = _trend([row for row in scored if alike(row, latest)], key)
-    return "; ".join(filter(None, [trend, cover_text(latest.scored_devices, latest.scored_samples)]))
+    series = [(row.number, scores_of(row).get(metric.name)) for row in scored if alike(row, latest)]
+    remarks = _trend(metric.name, series), cover_text(latest.scored_devices, latest.scored_samples)
+    return f"Test {metric.name}", shown_score(metric.name, series[-1][1]), "; ".join(filter(None, remarks))
 
 
-def _figures(live: Live, job: JobRow, recent: list[RoundRow]) -> None:
-    scored, last = live.registry.progress.last_scored(job.id, _RECENT)[::-1], recent[-1] if recent else None
+def _figures(
+    live: Live, job: JobRow, recent: list[RoundRow], scored: list[RoundRow], best: RoundRow | None
+) -> None:
+    last = recent[-1] if recent else None
     figures = [
         ("Round", f"{job.committed:,} / {job.rounds:,}", markup.bar(job.committed / job.rounds)),
         _time_left(live, job, recent),
     ]
-    if scored and scored[-1].test_accuracy is not None:
-        figures.append(("Test accuracy", f"{scored[-1].test_accuracy:.2%}", _remark(scored, "test_accuracy")))
-    elif scored:
-        figures.append(("Test loss", shown(scored[-1].test_loss, ".4g"), _remark(scored, "test_loss")))
-    for name, value in list((scored[-1].metrics or {}).items() if scored else ())[:4]:
-        figures.append((name, f"{value:.4g}", f"in round {scored[-1].number:,}"))
-    figures.append(
-        ("Training loss", shown(last.train_loss if last else None, ".4g"), _trend(recent, "train_loss"))
-    )
+    if scored and best and (metric := Metric.of(job, best)):
+        figures.append(_score(metric, scored))
+        figures.append(("Best round", f"{best.number:,}", f"{metric.name} {metric.shown(metric.at(best))}"))
+    trend = _trend("loss", [(row.number, row.train_loss) for row in recent])
+    figures.append(("Training loss", markup.number(last.train_loss if last else None), trend))
     short = ", fewer than min_devices" if last and last.short else ""
-    figures.append(
-        (
-            "Devices",
-            f"{last.devices:,}" if last else ABSENT,
-            f"in the last round{short}; {len(live.online):,} online",
-        )
-    )
-    moved, plain = live.registry.progress.traffic(job.id)
-    remark = f"{format_size(moved)} moved, {plain / moved:.3g}x less" if plain > 1.01 * moved > 0 else ""
-    figures.append(("Saved by compression", format_size(max(0, plain - moved)), remark))
-    markup.tiles(*figures)
+    online = f"in the last round{short}; {len(live.online):,} online"
+    figures.append(("Devices", f"{last.devices:,}" if last else ABSENT, online))
+    traffic, ratio = live.registry.progress.traffic(job.id), live.registry.progress.compression(job.id)
+    parts = [f"{format_size(size)} {name}" for name, size in traffic._asdict().items() if size]
+    saved = f"; updates {format_number(ratio, 3)}x smaller" if ratio and ratio > 1.05 else ""
+    figures.append(("Traffic", format_size(traffic.total), ", ".join(parts) + saved))
+    st.html(markup.tiles(*figures))
 
 
 def _time_left(live: Live, job: JobRow, recent: list[RoundRow]) -> tuple[str, str, str]:
@@ -140,50 +182,7 @@ def _time_left(live: Live, job: JobRow, recent: list[RoundRow]) -> tuple[str, st
     return "Time left", left, f"{format_duration(pace)} a round"
 
 
-def _learning(live: Live, job: JobRow) -> None:
-    curve = live.registry.progress.curve(job)
-    axis, points = charts.Axis([curve]), {point.round: point for point in curve}
-    scored = any(point.test_accuracy is not None for point in curve)
-    held_out = scored and devices_score(job.settings)
-    spread = live.registry.progress.spread(job.id, [*points, *(number + 1 for number in points if held_out)])
-    smoothed = f"; each point is the mean of {curve[0].round} rounds" if curve[0].round > 1 else ""
-    marks = [
-        (point, f"From round {change.round}: {shown_keys(change.keys)}")
-        for change in live.registry.jobs.changes(job.id)
-        if (point := next((p for p in curve if p.round >= change.round), None))
-    ]
-    columns = st.columns(2 if scored else 1)
-    with columns[-1], st.container(border=True):
-        markup.title("Loss", f"the band spans the devices{smoothed}")
-        lines: dict[str, list[tuple[Point, float | None]]] = {
-            "training": [(p, p.train_loss) for p in curve],
-            "test": [(p, p.test_loss) for p in curve],
-        }
-        band = [(points[s.round], s.lowest_loss, s.highest_loss) for s in spread if s.round in points]
-        band = [entry for entry in band if entry[0].train_loss is not None]
-        drawn = {name: line for name, line in lines.items() if any(value is not None for _, value in line)}
-        charts.curves(axis, drawn, [charts.BLUE, charts.ORANGE], "loss", band, marks)
-    if scored:
-        with columns[0], st.container(border=True):
-            best = live.registry.rounds.best(job.id)
-            detail = f"best {shown(best.test_accuracy, '.2%')}, in round {best.number:,}" if best else ""
-            markup.title("Accuracy", detail + "; the band spans the devices" * held_out)
-            band = [
-                (points[s.round - 1], s.lowest_accuracy, s.highest_accuracy)
-                for s in spread
-                if s.round - 1 in points and s.lowest_accuracy is not None and s.highest_accuracy is not None
-            ]
-            charts.curves(
-                axis,
-                {"test": [(p, p.test_accuracy) for p in curve]},
-                [charts.ORANGE],
-                "accuracy",
-                band,
-                marks,
-            )
-
-
-def _round(live: Live, job: JobRow) -> None:
+def _round(live: Live, job: JobRow, held_up: list[RoundRow]) -> None:
     with st.container(border=True):
         left, right = st.columns([4, 1], vertical_alignment="bottom")
         with right:
@@ -198,10 +197,19 @@ def _round(live: Live, job: JobRow) -> None:
                 if len(bars) > MOST_BARS
                 else ""
             )
-            markup.title(f"Round {number:,}", f"where each device's time went{some}")
+            st.html(markup.title(f"Round {number:,}", f"where each device's time went{some}"))
+            links = [
+                f"{markup.link(f'round {row.number:,}', '', job=job.id[:8], round=row.number)}"
+                f" ({format_duration(row.seconds)})"
+                for row in held_up
+            ]
+            if links:
+                st.html(f'<div class="faint">Held up: {", ".join(links)}</div>')
         if bars:
             draw_timeline(bars)
         else:
-            markup.notice(
-                "plain", "No device has been given work in this round. `coordinator invite` adds devices."
+            st.html(
+                markup.notice(
+                    "plain", "No device has been given work in this round. `coordinator invite` adds devices."
+                )
             )

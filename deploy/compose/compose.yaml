@@ -33,6 +33,7 @@ services:
       bucket: { condition: service_completed_successfully }
     restart: unless-stopped
 
+  # Its password: docker compose exec dashboard coordinator dashboard --show-password
   dashboard:
     <<: *coordinator-image
     command: [dashboard, --host, 0.0.0.0, --no-browser]

@@ -33,6 +33,7 @@ from potluck.errors import Code, PotluckError
 from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
 from potluck.transport.address import Address
+from potluck.transport.protocol import LONGEST_NAME
 from potluck.transport.tokens import Token
 from potluck.units import parse_duration, parse_size
 from protos.v1.device_pb2 import Hello
@@ -50,7 +51,9 @@ _COLOURS = {"ok": "green", "failed": "bold red", "skipped": "dim"}
 def join(
     coordinator: Optional[str] = setting("coordinator", None, "HOST[:PORT] of the coordinator."),
     invite: Optional[str] = setting("invite", None, "From the owner. Without one, the owner approves you."),
-    name: Optional[str] = setting("name", None, "What the owner sees. By default, the host name."),
+    name: Optional[str] = setting(
+        "name", None, "What the owner sees, and a public page of credit. By default, the host name."
+    ),
     data: Optional[List[str]] = typer.Option(
         None,
         metavar="NAME=PATH",
@@ -145,6 +148,8 @@ def join(
         "ephemeral": ephemeral,
     }
     parse_hours("always" if hours is None else hours)
+    if name and len(name) > LONGEST_NAME:
+        raise PotluckError(f"--name has {len(name)} characters, and the most is {LONGEST_NAME}. Shorten it.")
     state = AgentHome(home)
     with state.occupied():
         settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)

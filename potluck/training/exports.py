@@ -34,7 +34,7 @@ class About(BaseModel, frozen=True):
 
     @classmethod
     def parse(cls, text: str | bytes | None) -> About:
-        if not text:
+        if not text or text.isdigit():  # a number is the version of a coordinator's own file of weights
             raise PotluckError("it does not say what model it holds. Write it with `coordinator export`.")
         try:
             fields = json.loads(text)

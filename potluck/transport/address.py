@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from potluck.errors import PotluckError
 
@@ -45,3 +46,10 @@ class Address(NamedTuple):
     @property
     def is_wildcard(self) -> bool:
         return self.ip is not None and self.ip.is_unspecified
+
+
+def is_loopback_url(url: str) -> bool:
+    try:
+        return Address(urlsplit(url).hostname or "", 0).is_loopback
+    except ValueError:
+        return False

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "aggregate", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "predict", "aggregate", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class WorkerRequest(_message.Message):
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
     CHECK_MODEL_FIELD_NUMBER: _ClassVar[int]
     CHECK_SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    PREDICT_FIELD_NUMBER: _ClassVar[int]
     AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     EXPORT_FIELD_NUMBER: _ClassVar[int]
     PREPARE_FIELD_NUMBER: _ClassVar[int]
@@ -34,11 +35,12 @@ class WorkerRequest(_message.Message):
     evaluate: Evaluate
     check_model: str
     check_script: str
+    predict: Predict
     aggregate: str
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
     __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
@@ -254,6 +256,20 @@ class Evaluate(_message.Message):
     shards: _containers.RepeatedScalarFieldContainer[str]
     shard_samples: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., shards: _Optional[_Iterable[str]] = ..., shard_samples: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Predict(_message.Message):
+    __slots__ = ("model", "weights", "samples", "file", "most")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    model: Model
+    weights: str
+    samples: str
+    file: str
+    most: int
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., samples: _Optional[str] = ..., file: _Optional[str] = ..., most: _Optional[int] = ...) -> None: ...
 
 class Export(_message.Message):
     __slots__ = ("model", "weights", "torchscript", "output", "round", "origin", "local_tensors")

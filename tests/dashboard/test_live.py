@@ -11,6 +11,7 @@ import potluck
 from benchmarks.rig.browser import CHROMIUM, browser_page
 from benchmarks.rig.federation import COORDINATOR, Federation, free_port, run
 from benchmarks.rig.process import until
+from potluck.errors import PotluckError
 from tests import samples
 
 ROOT = Path(potluck.__file__).parents[1]
@@ -78,9 +79,7 @@ def test_prometheus_scrapes_the_coordinator(running, tmp_path):
 @pytest.mark.skipif(not CHROMIUM, reason="needs Debian's chromium")
 def test_a_new_round_appears_without_a_reload_and_the_selection_stays(running, tmp_path):
     federation, job, _ = running
-    url = federation.start(
-        *COORDINATOR, "dashboard", "--port", 0, "--no-browser", "--home", federation.home
-    ).expect(r"http://\S+")[0]
+    url = federation.dashboard()
     with browser_page() as page:
         requests = []
         page.on("request", lambda request: requests.append(request))
@@ -94,9 +93,10 @@ def test_a_new_round_appears_without_a_reload_and_the_selection_stays(running, t
         page.get_by_label("From round 2: train.lr = 0.02").first.wait_for(state="attached")
         assert "x=seconds" in page.url and sum(request.is_navigation_request() for request in requests) == 1
         with page.expect_download() as download:
-            page.get_by_text("Download model").click()
+            page.get_by_text("Download last, round 2").click()
         download.value.save_as(tmp_path / "model.safetensors")
         assert potluck.load(tmp_path / "model.safetensors").round == 2
+        assert download.value.suggested_filename.endswith("-round-2.safetensors")
         page.get_by_role("link", name="Fleet").first.click()
         page.get_by_role("link", name="<b>x</b> ![](x)").click()
         page.get_by_role("heading", name="<b>x</b> ![](x)").wait_for()
@@ -104,3 +104,10 @@ def test_a_new_round_appears_without_a_reload_and_the_selection_stays(running, t
         page.get_by_text("The coordinator is down.").wait_for()
         assert all(request.url.startswith((url, "blob:", "data:")) for request in requests)
         assert not any(request.url.endswith("/x") for request in requests)
+        page.goto(f"{url}/?job={job[:8]}")
+        with page.expect_download() as download:
+            page.get_by_text("Download bare weights, round 2").click()
+        download.value.save_as(bare := tmp_path / download.value.suggested_filename)
+        assert bare.name.endswith("-round-2-bare-weights.safetensors")
+        with pytest.raises(PotluckError, match="does not say what model it holds"):
+            potluck.load(bare)

@@ -1,3 +1,4 @@
+# Its password: kubectl -n potluck exec deployment/dashboard -- coordinator dashboard --show-password
 apiVersion: apps/v1
 kind: Deployment
 metadata:
