@@ -64,11 +64,11 @@ def for_job(live: Live, job: JobRow) -> None:
         controls.forget("round")
         return f"{name} is deleted, which frees {format_size(reply['freed_bytes'])}."
 
-    if state.active and not is_app(job.settings):
+    if state.active:
         _button(live, "Pause", job_path(job.id, "pause"), now)
     if state in (JobState.PAUSED, JobState.FAILED):
         _button(live, "Resume", job_path(job.id, "resume"), now)
-    if not state.ended:
+    if not state.ended or (state == JobState.FAILED and is_app(job.settings)):
         _button(live, "Cancel", job_path(job.id, "cancel"), now, f"{name} ends for good. Its model stays.")
     warning = f"{name} and its models are removed for good. Volunteers keep their credit."
     _button(live, "Delete", job_path(job.id, "delete"), deleted, warning)

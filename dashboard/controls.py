@@ -32,6 +32,10 @@ def asked(name: str) -> str:
     return _choices().get(name, [""])[0]
 
 
+def all_asked(name: str) -> list[str] | None:
+    return [*filter(None, _choices()[name])] if name in _choices() else None
+
+
 def forget(name: str) -> None:
     """Its widget starts afresh, since it has lost its meaning."""
     _choices().pop(name, None)
@@ -56,7 +60,7 @@ def menu(label: str, name: str, options: Mapping[str, str], start: str = "", res
     value = st.selectbox(label, options, list(options).index(before), options.__getitem__, _key(name))
     if resets and value != before:
         forget(resets)
-    _keep(name, [value], not start and value == first)
+    _keep(name, [value], not value or (not start and value == first))
     return value
 
 
@@ -70,10 +74,11 @@ def switch(label: str, name: str, options: Mapping[str, str], default: str) -> s
     return str(value)
 
 
-def several(label: str, name: str, options: Mapping[str, str], default: Sequence[str]) -> list[str]:
-    before = [text[:8] for text in _choices().get(name, default) if text[:8] in options]
+def several(label: str, name: str, options: Mapping[str, str], start: Sequence[str]) -> list[str]:
+    """Even an empty choice stays in the URL, once there has been another."""
+    before = [text for text in dict.fromkeys(start) if text in options]
     values = st.multiselect(label, options, before, options.__getitem__, _key(name))
-    _keep(name, values, not (values or default))
+    _keep(name, values, not (values or before or name in _choices()))
     return values
 
 

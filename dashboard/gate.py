@@ -1,6 +1,7 @@
 """Who gets to the owner's dashboard. Pages, their socket, uploads and downloads all pass here."""
 
 import contextlib
+import hashlib
 import secrets
 from urllib.parse import parse_qs
 
@@ -14,7 +15,7 @@ from dashboard import markup
 from potluck.transport.address import is_loopback_url
 
 HEALTH, SIGN_OUT = "/_stcore/health", "sign-out"
-_COOKIE, _SIGNED_IN_SECONDS = "potluck_owner", 7 * 86400
+_SIGNED_IN_SECONDS = 7 * 86400
 _LONGEST_FORM = 1000
 _FORM = """<form method="post" class="login"><h1>Potluck</h1>{}
 <label>Password
@@ -26,7 +27,9 @@ _FORM = """<form method="post" class="login"><h1>Potluck</h1>{}
 class Gate:
     def __init__(self, app: ASGIApp, password: str | None) -> None:
         self._app, self._password = app, password
-        self._signer = TimestampSigner(password, _COOKIE) if password else None
+        self._signer = TimestampSigner(password) if password else None
+        # Cookies take no notice of ports, and one machine may have the dashboards of two coordinators.
+        self._cookie = f"potluck_{hashlib.sha256((password or '').encode()).hexdigest()[:6]}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def unframed(message: Message) -> None:
@@ -50,7 +53,9 @@ class Gate:
         return bool(self._signer) or is_loopback_url(f"http://{host}")
 
     def _admits(self, visitor: HTTPConnection) -> bool:
-        return not self._signer or self._signer.validate(visitor.cookies.get(_COOKIE, ""), _SIGNED_IN_SECONDS)
+        return not self._signer or self._signer.validate(
+            visitor.cookies.get(self._cookie, ""), _SIGNED_IN_SECONDS
+        )
 
     async def _answer(self, request: Request) -> Response | None:
         """None lets it through."""
@@ -61,7 +66,7 @@ class Gate:
                 403,
             )
         if request.scope["path"] == f"/{SIGN_OUT}":
-            (response := RedirectResponse("./", 303)).delete_cookie(_COOKIE)
+            (response := RedirectResponse("./", 303)).delete_cookie(self._cookie)
             return response
         if self._admits(request):
             return None
@@ -72,7 +77,7 @@ class Gate:
             return _form(markup.notice("bad", "That is not the password."))
         response = RedirectResponse(f"?{request.url.query}", 303)  # to the page that was asked for
         response.set_cookie(
-            _COOKIE,
+            self._cookie,
             self._signer.sign("owner").decode(),
             _SIGNED_IN_SECONDS,
             httponly=True,

@@ -5,10 +5,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.cover import best_of
 from coordinator.dashboard_setup import Setup
 from coordinator.registry import Registry
 from coordinator.registry.tables import DeviceRow, HeartbeatRow, JobRow, RoundRow
 from coordinator.states import Admission, has_diverged
+from potluck.errors import PotluckError
+from potluck.job.flower_app import is_app
 from potluck.units import format_duration
 
 
@@ -62,6 +65,20 @@ class Live:
 
     def last_round(self, job: JobRow) -> RoundRow | None:
         return next(iter(self.registry.rounds.since(job.id, job.committed)), None)
+
+    def best_round(self, job: JobRow) -> RoundRow | None:
+        """A Flower app keeps its own models, so any of its rounds may be the best."""
+        if not is_app(job.settings):
+            return self.registry.rounds.best(job.id)
+        rows = {row.number: row for row in self.registry.rounds.since(job.id, 1)}
+        return rows.get(best_of(rows.values()) or 0)
+
+    def short_id(self, reference: str) -> str:
+        """Of the job that a link names, as `job_options` has it. Empty if there is none."""
+        try:
+            return self.registry.jobs.find(reference).id[:8]
+        except PotluckError:
+            return ""
 
     def job_state(self, job: JobRow) -> str:
         last = self.last_round(job)

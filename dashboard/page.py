@@ -63,3 +63,7 @@ def no_jobs(live: Live) -> None:
     elsewhere = f" --home {shlex.quote(str(home))}" * (home != CoordinatorHome().path and not live.setup.url)
     command = markup.Markup(f"<code>{markup.escaped(FIRST_COMMAND + elsewhere)}</code>")
     st.html(markup.notice("plain", "There are no jobs yet. To try one on bundled data:", command))
+
+
+def no_such_job(page: str) -> None:
+    st.html(markup.notice("plain", "There is no such job.", markup.link("Start afresh", page)))

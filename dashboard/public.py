@@ -30,6 +30,8 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
     "Cache-Control": f"max-age={_FRESH_SECONDS}",
 }
+_NUMERIC_ADDRESS = re.compile(r"\d{1,3}(?:[.-]\d{1,3}){3}|[\da-fA-F]*(?::[\da-fA-F]*){2,}")
+_DOMAIN = re.compile(r"(?<=[\w\]])(?:[.@][\w-]+)*\.(?:[a-z]{2,}|[A-Z]{2,})\b")
 _SEARCH = '<form><label>Find your device <input name="find" value="{}"></label> <button>Find</button></form>'
 
 
@@ -83,8 +85,8 @@ def display_name(device: DeviceRow) -> str:
     """By default a device goes by its host name, which may be its address."""
     if device.admission == Admission.REVOKED:
         return "a former member"
-    name = re.sub(r"\d{1,3}(?:-\d{1,3}){3}", "[hidden]", markup.private(device.name))
-    return re.sub(r"(?<=\w)(?:\.[\w-]+)+\.[a-z]{2,}\b", "", name, flags=re.IGNORECASE)
+    name = markup.private(_NUMERIC_ADDRESS.sub("[hidden]", device.name))
+    return _DOMAIN.sub("", name)
 
 
 def _jobs(live: Live) -> str:
@@ -104,7 +106,7 @@ def _jobs(live: Live) -> str:
 
 def _progress(live: Live, job: JobRow) -> tuple[str, str, str]:
     bar = markup.bar(job.committed / job.rounds)
-    if not ((best := live.registry.rounds.best(job.id)) and (metric := Metric.of(job, best))):
+    if not ((best := live.best_round(job)) and (metric := Metric.of(job, best))):
         return bar, markup.ABSENT, ""
     # An owner's code names its own scores, perhaps after a class.
     name = metric.name if metric.is_ours else "score"

@@ -69,10 +69,10 @@ class Requests:
             if task.samples
             else predictor.of_files([Path(task.file)], notices)
         )
-        first = [{"sample": name, **one} for name, one in itertools.islice(found, task.most + 1)]
-        if len(first) > task.most:
-            notices.append(f"it stopped after {count(task.most, 'sample')}")
-        return WorkerReply(text=json.dumps(first[: task.most]), notices=notices)
+        first = [{"sample": name, **one} for name, one in itertools.islice(found, task.most)]
+        if len(first) == task.most and (task.file or len(json.loads(task.samples)) > task.most):
+            notices.append(f"it reads no more than {count(task.most, 'sample')}")
+        return WorkerReply(text=json.dumps(first), notices=notices)
 
     def _engine(self, model: Model) -> Engine:
         if self._open is None or self._open[0] != model:

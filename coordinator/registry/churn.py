@@ -4,14 +4,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import case, func, select
+from sqlalchemy import case, exists, func, select
 
 from coordinator.registry.database import Database
-from coordinator.registry.tables import ConnectionRow, DeviceRow
+from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow
 from coordinator.states import Admission
 
-# A device that awaits approval is connected, and not yet of the fleet.
-_OF_MEMBER = ConnectionRow.device_id.not_in(select(DeviceRow.id).filter_by(admission=Admission.PENDING))
+# A device that awaits approval is connected, and not of the fleet. Nor was one that was turned away.
+_STRANGERS = select(DeviceRow.id).where(
+    (DeviceRow.admission == Admission.PENDING)
+    | ((DeviceRow.admission == Admission.REVOKED) & ~exists().where(AssignmentRow.device_id == DeviceRow.id))
+)
+_OF_MEMBER = ConnectionRow.device_id.not_in(_STRANGERS)
 
 
 class Step(NamedTuple):

@@ -32,7 +32,7 @@ class History:
     # Assignments that ended for a reason that lies with the device, and those that it completed.
     assignments: int = 0
     accepted: int = 0  # updates
-    scored: int = 0  # passes that only scored a model
+    scored: int = 0  # passes that trained nothing: they scored a model, or sent a script's first
     rejected: int = 0
     samples: int = 0
     train_seconds: float = 0.0

@@ -1,6 +1,8 @@
 """Jobs side by side."""
 
 import itertools
+from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,11 +10,12 @@ import streamlit as st
 
 from coordinator.cover import CROWD, breadth, cover_text, standing
 from coordinator.jobs.grid import shown as as_text
+from coordinator.registry.progress import Point
 from coordinator.registry.tables import JobRow, RoundRow
 from dashboard import charts, controls, markup
 from dashboard.live import Live, job_options
 from dashboard.markup import ABSENT
-from dashboard.page import live_page, no_jobs
+from dashboard.page import live_page, no_jobs, no_such_job
 from dashboard.scoring import Metric, scores_of, shown_score
 from potluck.units import format_number, format_size
 
@@ -43,12 +46,11 @@ def page(live: Live) -> None:
         no_jobs(live)
         return
     st.html(markup.headline("Compare"))
-    chosen = _choose(jobs)
+    chosen = _choose(live, jobs)
     if not chosen:
         return
     entries = [
-        Entry(job, live.job_state(job), live.registry.rounds.best(job.id) or live.last_round(job))
-        for job in chosen
+        Entry(job, live.job_state(job), live.best_round(job) or live.last_round(job)) for job in chosen
     ]
     _sort(entries)
     _curves(live, entries)
@@ -76,7 +78,7 @@ def _sort(entries: list[Entry]) -> None:
     entries.sort(key=key)
 
 
-def _choose(jobs: list[JobRow]) -> list[JobRow]:
+def _choose(live: Live, jobs: list[JobRow]) -> list[JobRow]:
     """With no choice in the link, the newest sweep."""
     sweeps = {job.sweep: job.sweep for job in reversed(jobs) if job.sweep}
     asked = controls.asked("sweep") or (_ANY if controls.asked("jobs") else next(iter(sweeps), _ANY))
@@ -87,11 +89,14 @@ def _choose(jobs: list[JobRow]) -> list[JobRow]:
     with left:
         sweep = controls.menu("Sweep", "sweep", {**sweeps, _ANY: "Any jobs"}, start=asked, resets="jobs")
     options = job_options([job for job in jobs if sweep in (_ANY, job.sweep)])
+    named = controls.all_asked("jobs")
+    start = list(options)[: _NEWEST * (sweep == _ANY)] if named is None else [*map(live.short_id, named)]
+    if not all(start):
+        no_such_job("compare")
+        return []
     with right:
-        if sweep == _ANY:
-            wanted = controls.several("Jobs", "jobs", options, list(options)[:_NEWEST])
-        else:
-            wanted = controls.several("Only these jobs", "jobs", options, []) or list(options)
+        wanted = controls.several("Jobs" if sweep == _ANY else "Only these jobs", "jobs", options, start)
+    wanted = wanted or ([] if sweep == _ANY else list(options))
     if not wanted:
         st.html(markup.notice("plain", "Choose some jobs above."))
     return [job for job in jobs if job.id[:8] in wanted]
@@ -114,13 +119,16 @@ def _curves(live: Live, entries: list[Entry]) -> None:
     present = [key for key in measures if any(getattr(p, key) is not None for curve in curves for p in curve)]
     if all(p.test_accuracy is not None or p.test_loss is None for curve in curves for p in curve):
         present = [key for key in present if key != "test_loss"]  # accuracy says it for every job
-    for column, key in zip(st.columns(len(present)), present, strict=True):
+    shown: dict[str, Callable[[Point], float | None]] = {measures[key]: attrgetter(key) for key in present}
+    deciding = {metric for e in drawn if e.best and (metric := Metric.of(e.job, e.best))}
+    if len(deciding) == 1 and (metric := deciding.pop()).name not in ("accuracy", "loss"):
+        shown.pop("Test loss", None)
+        shown = {f"Test {metric.name}": metric.at, **shown}
+    for column, (title, value) in zip(st.columns(len(shown) or 1), shown.items(), strict=False):
         with column, st.container(border=True):
-            st.html(markup.title(measures[key], f"the best {most}" if len(entries) > most else ""))
-            lines = {
-                name: [(p, getattr(p, key)) for p in curve] for name, curve in zip(names, curves, strict=True)
-            }
-            charts.curves(axis, lines, colours, key.rpartition("_")[2])
+            st.html(markup.title(title, f"the best {most}" if len(entries) > most else ""))
+            lines = {name: [(p, value(p)) for p in curve] for name, curve in zip(names, curves, strict=True)}
+            charts.curves(axis, lines, colours, title.partition(" ")[2])
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:

@@ -5,7 +5,7 @@ import streamlit as st
 from dashboard import controls, markup
 from dashboard.credit import HEADER, Credit
 from dashboard.live import Live, job_options
-from dashboard.page import live_page
+from dashboard.page import live_page, no_such_job
 from dashboard.views.fleet import NO_DEVICES, hardware_of
 
 _LISTED = 100
@@ -16,13 +16,16 @@ def page(live: Live) -> None:
     if not live.registry.devices.admissions():
         st.html(markup.notice("plain", NO_DEVICES))
         return
-    jobs = live.registry.jobs.all()
+    jobs, start = live.registry.jobs.all(), (asked := controls.asked("job")) and live.short_id(asked)
+    if asked and start not in job_options(jobs):
+        no_such_job("contributors")
+        return
     left, middle, right, last = st.columns([4, 3, 3, 2], vertical_alignment="bottom")
     left.html(markup.headline("Contributors", detail="Only accepted work counts."))
     with middle:
         words = controls.search("Find a device", "find", resets="page")
     with right:
-        chosen = controls.menu("Job", "job", {"": "All jobs", **job_options(jobs)}, resets="page")
+        chosen = controls.menu("Job", "job", {"": "All jobs", **job_options(jobs)}, start, resets="page")
     credit = Credit(live, next((job.id for job in jobs if chosen and job.id.startswith(chosen)), None))
     found = [
         (rank, *pair) for rank, pair in enumerate(credit.ranked, start=1) if words in pair[0].name.casefold()

@@ -107,10 +107,10 @@ def _assignments(title: str, found: list[tuple[AssignmentRow, str]]) -> None:
     rows = [
         (
             ago(row.issued_at),
-            markup.link(job, "", job=row.job_id[:8], round=row.round),
+            markup.link(job, "", job=row.job_id[:8], round=max(1, row.round)),
             f"{row.round:,}",
             markup.pill(outcome_of(row)),
-            "scoring" if row.evaluate_only else "training",
+            "training" if not row.evaluate_only else "scoring" if row.round else "the first model",
             f"{row.holdout_samples if row.evaluate_only else row.trained:,}" if row.received_at else ABSENT,
             format_duration(row.train_seconds) if row.received_at else ABSENT,
             format_size(row.bytes_up) if row.received_at else ABSENT,

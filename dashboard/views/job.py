@@ -1,6 +1,5 @@
 """Is it learning, and what is holding it up?"""
 
-import contextlib
 import itertools
 import statistics
 from urllib.parse import urlencode
@@ -15,13 +14,12 @@ from dashboard import actions, controls, markup
 from dashboard.download import stored_weights
 from dashboard.live import Live, ago, job_options
 from dashboard.markup import ABSENT, Markup
-from dashboard.page import live_page, no_jobs
+from dashboard.page import live_page, no_jobs, no_such_job
 from dashboard.scoring import Metric, scores_of, shown_score
 from dashboard.timeline import MOST_BARS, bars_of, draw_timeline
 from dashboard.views.job_curves import learning
 from dashboard.views.job_scores import scores
 from dashboard.views.job_trial import trial
-from potluck.errors import PotluckError
 from potluck.job.flower_app import is_app
 from potluck.units import count, format_duration, format_number, format_size
 
@@ -33,11 +31,9 @@ def page(live: Live) -> None:
     if not (jobs := live.registry.jobs.all()):
         no_jobs(live)
         return
-    options, start = job_options(jobs), ""
-    with contextlib.suppress(PotluckError):
-        start = (live.registry.jobs.find(asked) if (asked := controls.asked("job")) else jobs[-1]).id[:8]
-    if start not in options:
-        st.html(markup.notice("plain", "There is no such job.", markup.link("Show the newest", "")))
+    options = job_options(jobs)
+    if (start := live.short_id(controls.asked("job") or jobs[-1].id)) not in options:
+        no_such_job("")
         return
     left, right = st.columns([2, 1], vertical_alignment="bottom")
     with right:
@@ -47,7 +43,7 @@ def page(live: Live) -> None:
     left.html(
         markup.headline(job.name, live.job_state(job), f"{_kind(job)} · submitted {ago(job.created_at)}")
     )
-    best, held_up = live.registry.rounds.best(job.id), live.registry.progress.held_up(job, _HELD_UP)
+    best, held_up = live.best_round(job), live.registry.progress.held_up(job, _HELD_UP)
     with st.container(horizontal=True):
         actions.for_job(live, job)
         _downloads(live, job, best)

@@ -1,5 +1,6 @@
 """One round's scores: the task's own, by class and by device."""
 
+import math
 from typing import Any
 
 import streamlit as st
@@ -94,7 +95,9 @@ def _by_device(live: Live, job: JobRow, row: RoundRow) -> None:
     if not found:
         return
     metric = (held_out and Metric.of(job, row)) or Metric("training loss", -1)
-    worst = sorted(found.values(), key=lambda entry: metric.sign * entry[2].get(metric.name, 0))[:_DEVICES]
+    worst = sorted(
+        found.values(), key=lambda entry: metric.sign * entry[2].get(metric.name, metric.sign * math.inf)
+    )[:_DEVICES]
     names = list(dict.fromkeys([metric.name, *(name for *_, own in worst for name in own)]))[:_COLUMNS]
     rows = [
         (
@@ -104,7 +107,7 @@ def _by_device(live: Live, job: JobRow, row: RoundRow) -> None:
         )
         for one, name, own in worst
     ]
-    detail = "each on its own held-out data" if held_out else "devices hold out no data in this job"
+    detail = "each on its own held-out data" if held_out else "no device scored this round on data of its own"
     some = f"; the weakest {_DEVICES} of {len(found):,}" * (len(found) > _DEVICES)
     st.html(markup.title("By device", detail + some))
     st.html(markup.table(("Device", *names, "Samples"), rows))

@@ -10,6 +10,8 @@ from websockets.sync.client import connect
 from benchmarks.rig.federation import Federation
 from benchmarks.rig.history import write_history
 from coordinator.identity import Identity
+from coordinator.registry.tables import DeviceRow
+from dashboard.public import display_name
 from potluck.coordinator_home import CoordinatorHome
 from tests import samples
 from tests.conftest import no_tracebacks
@@ -57,7 +59,7 @@ def test_off_loopback_nothing_is_reached_without_the_password(stored):
         token = (stored.home / "identity/owner.token").read_text()
         for wrong in ("", password[:-1], token, password + " " * 2000):
             assert visitor.post("", data={"password": wrong}).status_code == 401
-        assert not opens_socket(url) and not opens_socket(url, Cookie="potluck_owner=owner.aaaa.bbbb")
+        assert not opens_socket(url)
         assert visitor.get("_stcore/health").text == "ok"
 
         reply = visitor.post(
@@ -65,7 +67,8 @@ def test_off_loopback_nothing_is_reached_without_the_password(stored):
         )
         assert (reply.status_code, reply.url) == (200, f"{url}/fleet?find=x") and "Sign in" not in reply.text
         assert "HttpOnly" in reply.history[0].headers["set-cookie"] and reply.headers["x-frame-options"]
-        cookie = f"potluck_owner={visitor.cookies['potluck_owner']}"
+        cookie = reply.history[0].headers["set-cookie"].partition(";")[0]
+        assert not opens_socket(url, Cookie=cookie.replace("=owner", "=other"))
         assert opens_socket(url, Cookie=cookie, Origin=url)
         assert not opens_socket(url, Cookie=cookie, Origin="http://localhost:1")
         assert visitor.get("sign-out", follow_redirects=True).status_code == 401
@@ -126,3 +129,14 @@ def test_the_public_page_has_progress_and_credit_and_nothing_private(stored):
             found = visitor.get("", params={"find": hidden}).text
             assert "0 of 5 devices" in found and '"><b>"' not in found
         assert {visitor.get(path).status_code for path in PATHS[1:]} == {404} and not opens_socket(url)
+
+
+def test_a_name_that_is_an_address_is_cut_short_in_public():
+    shown = {
+        **dict.fromkeys(("annas-pc.local", "annas-pc.lab.example.org", "annas-pc@example.com"), "annas-pc"),
+        **dict.fromkeys(("fe80::1", "2001:db8::abcd", "10.0.0.1"), "[hidden]"),
+        "pc192.168.1.7": "pc[hidden]",
+        "ip-10-0-0-1.ec2.internal": "ip-[hidden]",
+        **{name: name for name in ("J.R.Tolkien", "Dr. Who's Orin 2.0", "rig: attic")},
+    }
+    assert {name: display_name(DeviceRow(name=name, admission="approved")) for name in shown} == shown

@@ -19,6 +19,7 @@ from potluck.units import format_number, format_share
 
 PAGES = ("job", "fleet", "device", "compare", "contributors")
 NAMES = ["<b>x</b>", "![](x)", "plain", "plain"]
+APP = {"run": "pyproject.toml"}
 FIRST = f"{0:016x}"
 
 
@@ -118,6 +119,11 @@ def test_a_link_may_give_the_start_of_an_id_or_a_jobs_name(home, job):
     assert "<h1>grid-1<" in text(visit("job", job="aaa")) and "<h1>grid-2<" in text(
         visit("job", job="grid-2")
     )
+    assert "No update has been accepted" in text(visit("contributors", job="grid-2"))
+    assert ">long<" in (shown := text(visit("compare", jobs="ccc"))) and ">grid-1<" not in shown
+    assert "no such job" in text(visit("contributors", job="f")) and "no such job" in text(
+        visit("compare", jobs="f")
+    )
     assert "Several devices" in text(visit("device", id="0000"))
     change(home, "update devices set id = 'abcdef0123456789' where id = ?", FIRST)
     assert "abcdef01 · Orin (8 GB) · 8 GB RAM" in text(visit("device", id="ABCD"))
@@ -162,6 +168,27 @@ def test_a_sweep_shows_every_key_that_differs(home, key, values, cells):
         )
     shown = text(visit("compare"))
     assert all(f">{cell}<" in shown for cell in (key, *cells)) and ">long<" not in shown
+
+
+def test_a_flower_app_that_gives_only_a_score_of_its_own_is_shown_and_compared(home, job):
+    change(home, "delete from checkpoints")
+    change(home, "update jobs set settings = json_set(settings, '$.code', json(?))", json.dumps(APP))
+    change(home, "update rounds set test_accuracy = null, test_loss = null, train_loss = null")
+    change(
+        home,
+        "update rounds set merit = number / 1e3, metrics = json_object('dice', number / 1e3), "
+        "scored_devices = 4",
+    )
+    change(
+        home,
+        "update assignments set evaluate_only = 1, holdout_samples = 9, holdout_metrics = ?",
+        '{"dice": 0.123}',
+    )
+    shown = text(visit("job"))
+    assert all(
+        words in shown for words in ("a Flower app", "Test dice</span><b>0.7<", "By device", ">0.123<")
+    )
+    assert ">Test dice<" in text(app := visit("compare")) and len(app.get("vega_lite_chart")) == 1
 
 
 def test_what_looks_private_is_blanked_out_of_a_reason():
