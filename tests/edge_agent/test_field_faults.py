@@ -165,7 +165,9 @@ def test_nothing_piles_up(served, agent):
     blobs = len(list((served.home / "blobs").iterdir()))
     served.client.post(f"jobs/{job}/resume")
     assert open_descriptors() < descriptors + 12  # the pool of SQL connections may still fill
-    assert until(lambda: 0 < files() <= 3)  # a replica, and the residuals of two assignments
+    assert until(
+        lambda: 0 < files() <= 4
+    )  # a replica, two residuals, and the list of the blobs that it needs
     assert until(lambda: len(list((served.home / "blobs").iterdir())) <= blobs + 2)
 
 

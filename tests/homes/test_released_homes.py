@@ -49,21 +49,23 @@ def test_what_a_release_stored_goes_on_in_postgresql_and_s3_too(federation, requ
 
 def goes_on(federation, expected, in_mid_round=True):
     job = expected["job"]
-    rounds = federation.status(job)["rounds"]
-    assert [
-        {key: new[key] for key in old} for new, old in zip(rounds, expected["rounds"], strict=True)
-    ] == expected["rounds"]
-    assert {name: device["id"] for name, device in federation.devices().items()} == expected["devices"]
-    assert same(federation.export(job), federation.folder / "round-2.safetensors", tolerance=0)
-
     federation.client.post(f"jobs/{job}/resume")
+    # At once, since the coordinator waits only so long for those that were at work.
     agents = [
         federation.start(
             *AGENT, "join", "--home", federation.folder / name, "--coordinator", federation.address
         )
         for name in expected.get("agents", expected["devices"])
     ]
-    assert federation.finish(job)["state"] == "finished"
+    status = federation.finish(job)
+    assert status["state"] == "finished"
+    rounds = status["rounds"][:2]
+    assert [
+        {key: new[key] for key in old} for new, old in zip(rounds, expected["rounds"], strict=True)
+    ] == expected["rounds"]
+    assert {name: device["id"] for name, device in federation.devices().items()} == expected["devices"]
+    assert same(federation.export(job, round=2), federation.folder / "round-2.safetensors", tolerance=0)
+
     third, released = federation.export(job, round=3), federation.folder / "round-3.safetensors"
     if in_mid_round:
         # Round 3 is made of stored things alone: the strategy's state, the stored update and the unsent one.

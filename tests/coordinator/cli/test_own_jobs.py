@@ -108,9 +108,11 @@ def test_a_job_that_has_learnt_nothing_says_so(fleet):
 @pytest.mark.slow
 def test_python_trains_on_a_data_frame_and_on_the_devices_own_data(fleet):
     frame, common = pd.read_csv(fleet.folder / "a.csv"), {"home": fleet.home, "progress": False}
+    for parameter in (linear := torch.nn.Linear(2, 3)).parameters():  # or the answer would hang on the draw
+        torch.nn.init.zeros_(parameter)
     for model in (
         potluck.train("mlp", frame, "kind", **common),
-        potluck.train(torch.nn.Linear(2, 3), local="trees", lr=0.1, **common),
+        potluck.train(linear, local="trees", lr=0.1, settings={"round": samples.everyone(2)}, **common),
     ):
         assert model.predict([{"girth": 0, "height": -3}])[0]["label"] == "oak"
 
