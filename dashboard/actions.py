@@ -56,8 +56,8 @@ def _button(live: Live, label: str, path: str, tell: Callable[[Any], str], warni
 def for_job(live: Live, job: JobRow) -> None:
     state, name = JobState(job.state), f'"{job.name}"'
 
-    def now(reply: Any) -> str:
-        return f"{name} is {reply['state']}."
+    def change(label: str, done: str, warning: str = "") -> None:
+        _button(live, label, job_path(job.id, label.lower()), lambda _: f"You have {done} {name}.", warning)
 
     def deleted(reply: Any) -> str:
         controls.forget("job")
@@ -65,11 +65,11 @@ def for_job(live: Live, job: JobRow) -> None:
         return f"{name} is deleted, which frees {format_size(reply['freed_bytes'])}."
 
     if state.active:
-        _button(live, "Pause", job_path(job.id, "pause"), now)
+        change("Pause", "paused")
     if state in (JobState.PAUSED, JobState.FAILED):
-        _button(live, "Resume", job_path(job.id, "resume"), now)
+        change("Resume", "resumed")
     if not state.ended or (state == JobState.FAILED and is_app(job.settings)):
-        _button(live, "Cancel", job_path(job.id, "cancel"), now, f"{name} ends for good. Its model stays.")
+        change("Cancel", "cancelled", f"{name} ends for good. Its model stays.")
     warning = f"{name} and its models are removed for good. Volunteers keep their credit."
     _button(live, "Delete", job_path(job.id, "delete"), deleted, warning)
 
@@ -102,4 +102,4 @@ def invite(live: Live) -> None:
             st.html(f"Send this line privately. {terms}")
             st.code(reply["command"], None, wrap_lines=True)
             if reply["warning"]:
-                st.html(markup.notice("warn", markup.escaped(reply["warning"])))
+                st.html(markup.notice("warn", markup.with_code(reply["warning"])))

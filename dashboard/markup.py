@@ -71,9 +71,13 @@ def private(text: str) -> str:
     return _PRIVATE.sub("[hidden]", text)
 
 
+def with_code(text: str) -> Markup:
+    """As the commands print it, with what to type set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped(text)))
+
+
 def sentence(reason: str) -> Markup:
-    """A reason as the commands print it, with what to type set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped(private(reason))))
+    return with_code(private(reason))
 
 
 def document(body: str, head: str = "") -> str:

@@ -94,11 +94,16 @@ def _jobs(live: Live) -> str:
         :_JOBS
     ]
     rows = [
-        (job.name, markup.pill(job.state), f"{job.committed:,} / {job.rounds:,}", *_progress(live, job))
+        (
+            job.name,
+            markup.pill(live.job_state(job)),
+            f"{job.committed:,} / {job.rounds:,}",
+            *_progress(live, job),
+        )
         for job in jobs
     ]
     return (
-        markup.title("Jobs") + markup.table(("Job", "State", "Round", "", "Best score", ""), rows)
+        markup.title("Jobs") + markup.table(("Job", "State", "Round", "Best score", "", ""), rows)
         if rows
         else ""
     )
@@ -107,8 +112,8 @@ def _jobs(live: Live) -> str:
 def _progress(live: Live, job: JobRow) -> tuple[str, str, str]:
     bar = markup.bar(job.committed / job.rounds)
     if not ((best := live.best_round(job)) and (metric := Metric.of(job, best))):
-        return bar, markup.ABSENT, ""
+        return markup.ABSENT, "", bar
     # An owner's code names its own scores, perhaps after a class.
     name = metric.name if metric.is_ours else "score"
     values = [v for point in live.registry.progress.curve(job, 60) if (v := metric.at(point)) is not None]
-    return bar, f"{name} {metric.shown(metric.at(best))}", markup.sparkline(values)
+    return f"{name} {metric.shown(metric.at(best))}", markup.sparkline(values), bar

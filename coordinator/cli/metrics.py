@@ -6,7 +6,7 @@ from typing import Any
 
 from coordinator.jobs.grid import shown_keys
 from potluck.errors import PotluckError
-from potluck.files import write_file
+from potluck.files import move_aside, write_file
 from potluck.spreadsheets import as_csv
 
 _SCORES = {"train_loss": "train/loss", "test_loss": "test/loss", "test_accuracy": "test/accuracy"}
@@ -30,7 +30,10 @@ def save_csv(status: dict[str, Any], path: Path) -> None:
         ]
         for round_ in status["rounds"]
     )
-    write_file(path, as_csv([header, *rows]))
+    content = as_csv([header, *rows])
+    if path.exists() and not content.startswith(path.read_bytes()):  # another job's, or one with edits
+        move_aside(path)
+    write_file(path, content)
 
 
 def save_for_tensorboard(status: dict[str, Any], folder: Path) -> Path:

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from coordinator.registry.database import Database
 from coordinator.registry.invites import InviteRefusedError, redeem
-from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow
-from coordinator.states import Admission, Outcome
+from coordinator.registry.tables import AssignmentRow, ConnectionRow, DeviceRow, JobRow
+from coordinator.states import Admission, JobCode, Outcome
 from potluck.errors import PotluckError
 
 MAX_PENDING = 100
@@ -151,6 +151,9 @@ class Devices:
         work = select(
             *keys, func.count(), func.sum(AssignmentRow.trained), func.sum(AssignmentRow.train_seconds)
         )
+        # That a job has diverged on every device is its settings' fault.
+        doomed = AssignmentRow.job_id.in_(select(JobRow.id).filter_by(code=JobCode.DIVERGED))
+        work = work.where(~((AssignmentRow.outcome == Outcome.DIVERGED) & doomed))
         if job:  # not by the index of jobs, which would fetch each row
             work = work.where(AssignmentRow.job_id.concat("") == job)
         if device:

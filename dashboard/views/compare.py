@@ -143,7 +143,7 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 def _differences(jobs: list[JobRow]) -> dict[str, list[str]]:
     """For each key that differs, its value in each job."""
-    settings = [_flat({**job.settings, "name": "", "rounds": job.rounds}) for job in jobs]
+    settings = [_flat({**job.settings, "name": ""}) for job in jobs]
     columns = {}
     for key in dict.fromkeys(key for flat in settings for key in flat):
         values = [flat.get(key, ABSENT) for flat in settings]

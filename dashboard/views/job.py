@@ -160,7 +160,11 @@ def _figures(
     figures.append(("Devices", f"{last.devices:,}" if last else ABSENT, online))
     traffic, ratio = live.registry.progress.traffic(job.id), live.registry.progress.compression(job.id)
     parts = [f"{format_size(size)} {name}" for name, size in traffic._asdict().items() if size]
-    saved = f"; updates {format_number(ratio, 3)}x smaller" if ratio and ratio > 1.05 else ""
+    saved = (
+        f"; models and updates took {format_number(ratio, 3)}x less than float32"
+        if ratio and ratio > 1.05
+        else ""
+    )
     figures.append(("Traffic", format_size(traffic.total), ", ".join(parts) + saved))
     st.html(markup.tiles(*figures))
 

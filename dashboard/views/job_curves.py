@@ -11,6 +11,8 @@ from dashboard.live import Live
 from dashboard.scoring import Metric
 from potluck.units import format_duration
 
+_DASHES = {charts.GREY: "grey dashes: changed settings", charts.RED: "red dashes: held-up rounds"}
+
 
 def learning(live: Live, job: JobRow, best: RoundRow | None, held_up: list[RoundRow]) -> None:
     if not (curve := live.registry.progress.curve(job)):  # it has just been deleted
@@ -25,7 +27,10 @@ def learning(live: Live, job: JobRow, best: RoundRow | None, held_up: list[Round
     columns = st.columns(2 if metric else 1)
     with columns[-1], st.container(border=True):
         smoothed = f"; each point is the mean of {curve[0].round} rounds" if curve[0].round > 1 else ""
-        st.html(markup.title("Loss", f"the band spans the devices{smoothed}"))
+        dashes = "".join(
+            f"; {words}" for colour, words in _DASHES.items() if any(mark[2] == colour for mark in marks)
+        )
+        st.html(markup.title("Loss", f"the band spans the devices{smoothed}{dashes}"))
         lines: dict[str, list[tuple[Point, float | None]]] = {
             "training": [(p, p.train_loss) for p in curve],
             "test": [(p, p.test_loss) for p in curve],

@@ -25,27 +25,28 @@ def trial(live: Live, job: JobRow, best: bool) -> None:
                     live, lambda client: client.get(job_path(job.id, "inputs"))
                 )
         except PotluckError as error:
-            st.html(_refusal("plain", error))
+            st.html(markup.notice("plain", f"Not here: {error}"))
             return
         with st.form(f"try {job.id}", border=False):
             sample = _typed(job, st.session_state[known])
             label = (
-                "A photo or an array" if st.session_state[known]["kind"] == "arrays" else "A file of samples"
+                "A photo or an array"
+                if st.session_state[known]["kind"] == "arrays"
+                else "A file of samples, in place of what is typed"
             )
             file = st.file_uploader(label, key=f"file {job.id}")
-            if st.form_submit_button("Predict", type="primary"):
-                try:
-                    st.session_state[answered] = actions.call(
-                        live, lambda client: _ask(client, job, sample, file, best)
-                    )
-                except PotluckError as error:
-                    st.session_state[answered] = _refusal("bad", error)
+            asked = st.form_submit_button("Predict", type="primary")
+        place = st.empty()
+        if asked:
+            place.html(markup.notice("busy", "Predicting…"))
+            try:
+                st.session_state[answered] = actions.call(
+                    live, lambda client: _ask(client, job, sample, file, best)
+                )
+            except PotluckError as error:
+                st.session_state[answered] = markup.notice("bad", f"No prediction: {error}")
         if answered in st.session_state:
-            st.html(st.session_state[answered])
-
-
-def _refusal(tone: str, error: PotluckError) -> str:
-    return markup.notice(tone, str(error)[:1].upper() + str(error)[1:])
+            place.html(st.session_state[answered])
 
 
 def _typed(job: JobRow, inputs: dict[str, Any]) -> str | dict[str, str]:
@@ -65,11 +66,8 @@ def _typed(job: JobRow, inputs: dict[str, Any]) -> str | dict[str, str]:
 
 
 def _ask(client: Client, job: JobRow, sample: str | dict[str, str], file: Any, best: bool) -> str:
-    if bool(sample) == bool(file):
-        raise PotluckError(
-            "give it one thing to predict on: "
-            + ("clear the file, or the fields." if file else "there is none.")
-        )
+    if not (sample or file):
+        raise PotluckError("type something, or choose a file.")
     question: dict[str, Any] = {"samples": [sample]}
     if file:
         name = re.sub(r"[^\w. -]", "_", file.name)[-200:]
@@ -77,7 +75,7 @@ def _ask(client: Client, job: JobRow, sample: str | dict[str, str], file: Any, b
     answer = client.post(job_path(job.id, "predict"), best=best, **question)
     rows = [(one["sample"][:80], _in_words(one))[not file :] for one in answer["predictions"]]
     table = markup.table(("Sample", f"Round {answer['round']:,} says")[not file :], rows)
-    return table + (markup.notice("warn", *answer["notices"]) if answer["notices"] else "")
+    return (markup.notice("warn", *answer["notices"]) if answer["notices"] else "") + table
 
 
 def _in_words(prediction: dict[str, Any]) -> str:

@@ -150,7 +150,7 @@ def test_a_job_with_a_score_of_its_own_has_a_best_round_and_a_curve_of_it(home, 
 @pytest.mark.parametrize(
     ("key", "values", "cells"),
     [
-        ("rounds", None, ("30", "10")),
+        ("rounds", (33, 44), ("33", "44")),
         ("data.train", ("/srv/data/a/x.csv", "/srv/data/b/x.csv"), ("a/x.csv", "b/x.csv")),
         ("model.weights", ("one.pt", "two.pt"), ("one.pt", "two.pt")),
         ("train.lr", (1e-5, 1.0000001e-5), ("0.00001", "0.000010000001")),
@@ -158,7 +158,7 @@ def test_a_job_with_a_score_of_its_own_has_a_best_round_and_a_curve_of_it(home, 
 )
 def test_a_sweep_shows_every_key_that_differs(home, key, values, cells):
     write_history(home, NAMES, rounds=20, cohort=4)
-    for name, value in zip(("grid-1", "grid-2"), values or (), strict=False):
+    for name, value in zip(("grid-1", "grid-2"), values, strict=True):
         change(
             home,
             "update jobs set settings = json_set(settings, ?, json(?)) where name = ?",
@@ -243,6 +243,14 @@ def test_contributors_get_credit_for_accepted_work_only(home, job):
         f"<b>{600 * updates:,}</b>" in shown
         and f'<b>{updates:,}</b><div class="faint">besides 4 for scoring' in shown
     )
+
+
+def test_a_job_that_diverged_everywhere_is_not_held_against_a_device(home, job):
+    devices = Registry(home.registry).devices
+    change(home, "update assignments set outcome = 'diverged' where outcome != 'accepted'")
+    assert devices.histories()[FIRST].rejected
+    change(home, "update jobs set code = 'diverged'")
+    assert (devices.histories()[FIRST].rejected, devices.histories()[FIRST].completion_rate) == (0, 1)
 
 
 def test_a_pending_device_is_not_counted_as_available(home, job):

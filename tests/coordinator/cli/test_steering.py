@@ -72,6 +72,9 @@ def test_set_changes_the_rate_the_codec_and_the_length_and_the_metrics_say_so(fl
         rows = list(csv.DictReader(table))
     assert [float(row["test_accuracy"]) for row in rows] == [r["test_accuracy"] for r in rounds]
     assert [bool(row["changes"]) for row in rows] == [False, False, True, False]
+    (other := tmp_path / "other.csv").write_text(theirs := "round,train_loss,test_loss,note\n1,2,3,keep\n")
+    ok(fleet.cli("export", job, "-o", other))
+    assert (tmp_path / "other.1.csv").read_text() == theirs
     data = trees(tmp_path / "data.csv", ["oak"], 2)
     samples.one_error(fleet.cli("export", job, "-o", data), "holds no job's metrics")
 
