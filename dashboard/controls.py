@@ -90,18 +90,20 @@ def search(label: str, name: str, resets: str = "") -> str:
     return value.strip().casefold()
 
 
-def number(label: str, name: str, highest: int, placeholder: str) -> int | None:
-    before = max(1, int(asked(name)[:12])) if asked(name).isdecimal() else None
+def number(
+    label: str, name: str, highest: int, usual: int | None = None, placeholder: str = ""
+) -> int | None:
+    before = max(1, int(asked(name)[:12])) if asked(name).isdecimal() else usual
     # With no upper limit on the widget, which would count as a new one whenever that moved.
     st.session_state.setdefault(_key(name), before)
     value = st.number_input(label, 1, value=None, placeholder=placeholder, key=_key(name))
-    _keep(name, [value], value is None)
+    _keep(name, [value], value in (None, usual))
     return value and min(value, highest)
 
 
 def paged(rows: Sequence[Any], size: int) -> tuple[slice, str]:
     """The rows of the page that is chosen, and which they are in words."""
     pages = max(1, -(-len(rows) // size))
-    start = size * ((number("Page", "page", pages, f"1 of {pages:,}") or 1) - 1)
+    start = size * ((number("Page", "page", pages, 1) or 1) - 1)
     told = f"{start + 1:,} to {min(len(rows), start + size):,} of " if pages > 1 else ""
     return slice(start, start + size), f"{told}{len(rows):,}"

@@ -160,11 +160,7 @@ def _figures(
     figures.append(("Devices", f"{last.devices:,}" if last else ABSENT, online))
     traffic, ratio = live.registry.progress.traffic(job.id), live.registry.progress.compression(job.id)
     parts = [f"{format_size(size)} {name}" for name, size in traffic._asdict().items() if size]
-    saved = (
-        f"; models and updates took {format_number(ratio, 3)}x less than float32"
-        if ratio and ratio > 1.05
-        else ""
-    )
+    saved = f"; {format_number(ratio, 3)}x compression" if ratio and ratio > 1.05 else ""
     figures.append(("Traffic", format_size(traffic.total), ", ".join(parts) + saved))
     st.html(markup.tiles(*figures))
 
@@ -187,7 +183,7 @@ def _round(live: Live, job: JobRow, held_up: list[RoundRow]) -> None:
         left, right = st.columns([4, 1], vertical_alignment="bottom")
         with right:
             asked = controls.number(
-                "Round", "round", job.committed + (job.state != JobState.FINISHED), "the latest"
+                "Round", "round", job.committed + (job.state != JobState.FINISHED), placeholder="the latest"
             )
         number = asked or (job.committed + 1 if job.state == JobState.FAILED else max(1, job.committed))
         bars = bars_of(live.registry.progress.timeline(job.id, number), live.now)
