@@ -1,6 +1,7 @@
 """Widgets whose values live in the URL, so that a view can be reloaded and passed on.
 
-The URL speaks only when a page is opened. A refresh may carry one that is empty, or from before a click.
+The URL speaks only when a page is opened. A refresh may carry one from before a click. One that was
+asked for before the widgets were drawn resets them, so each widget's default is the choice so far.
 """
 
 from collections.abc import Mapping, Sequence
@@ -95,8 +96,7 @@ def number(
 ) -> int | None:
     before = max(1, int(asked(name)[:12])) if asked(name).isdecimal() else usual
     # With no upper limit on the widget, which would count as a new one whenever that moved.
-    st.session_state.setdefault(_key(name), before)
-    value = st.number_input(label, 1, value=None, placeholder=placeholder, key=_key(name))
+    value = st.number_input(label, 1, value=before, placeholder=placeholder, key=_key(name))
     _keep(name, [value], value in (None, usual))
     return value and min(value, highest)
 

@@ -180,11 +180,12 @@ def _time_left(live: Live, job: JobRow, recent: list[RoundRow]) -> tuple[str, st
 
 def _round(live: Live, job: JobRow, held_up: list[RoundRow]) -> None:
     with st.container(border=True):
-        left, right = st.columns([4, 1], vertical_alignment="bottom")
-        with right:
+        left, right = st.columns([3, 1], vertical_alignment="bottom")
+        with right, st.container(horizontal=True, vertical_alignment="bottom"):
             asked = controls.number(
                 "Round", "round", job.committed + (job.state != JobState.FINISHED), placeholder="the latest"
             )
+            st.button("Latest", on_click=controls.forget, args=("round",), disabled=not asked)
         number = asked or (job.committed + 1 if job.state == JobState.FAILED else max(1, job.committed))
         bars = bars_of(live.registry.progress.timeline(job.id, number), live.now)
         with left:

@@ -1,5 +1,6 @@
 """The pages in Chromium: on a made-up history, and steering a real coordinator."""
 
+import contextlib
 import re
 import sqlite3
 
@@ -72,20 +73,23 @@ def confirm(page, label):
     page.get_by_role("button", name=f"Yes, {label.lower()}").click()
 
 
-def test_a_slow_first_load_keeps_the_links_choices(history, page):
-    federation, url = history
-    page.clock.install()
-    page.goto(link := f"{url}/?job=aaaaaaaa&x=bytes&round=3", wait_until="commit")
-    page.get_by_text("The coordinator is down.").wait_for()
-    for _ in range(3):  # refreshes, while the rest is still on its way
-        page.clock.fast_forward(3100)
+def test_a_slow_first_load_keeps_the_links_choices(federation, page):
+    write_history(home := CoordinatorHome(federation.home), ["a", "b"], rounds=20, cohort=2)
+    link = f"{federation.dashboard()}/?job=aaaaaaaa&x=bytes&round=3"
+    with contextlib.closing(sqlite3.connect(home.registry)) as database:
+        database.executescript("pragma locking_mode = exclusive; begin exclusive; commit")
+        with page.expect_websocket() as opened:
+            page.goto(link)
+        for _ in range(2):  # by then it has asked for a refresh, with nothing drawn yet
+            opened.value.wait_for_event("framesent")
+    page.get_by_role("heading", name="grid-1").wait_for()
     change(federation, "update jobs set name = 'renamed' where name = 'grid-1'")
     page.get_by_role("heading", name="renamed").wait_for()
-    change(federation, "update jobs set name = 'grid-1' where name = 'renamed'")
-    page.get_by_role("heading", name="grid-1").wait_for()
-    page.get_by_text("Round 3", exact=True).wait_for()
     page.get_by_text("of traffic").first.wait_for()
     assert page.url == link
+    page.get_by_text("Round 3", exact=True).wait_for()
+    page.get_by_role("button", name="Latest").click()
+    page.get_by_text("Round 20", exact=True).wait_for()
 
 
 def test_compare_opens_on_one_sweep_and_back_returns_to_the_choice(history, page):
