@@ -83,8 +83,9 @@ def test_a_slow_first_load_keeps_the_links_choices(federation, page):
         for _ in range(2):  # by then it has asked for a refresh, with nothing drawn yet
             opened.value.wait_for_event("framesent")
     page.get_by_role("heading", name="grid-1").wait_for()
-    change(federation, "update jobs set name = 'renamed' where name = 'grid-1'")
-    page.get_by_role("heading", name="renamed").wait_for()
+    for name in ("once", "twice"):  # a whole refresh lies between these
+        change(federation, f"update jobs set name = '{name}' where id like 'a%'")
+        page.get_by_role("heading", name=name).wait_for()
     page.get_by_text("of traffic").first.wait_for()
     assert page.url == link
     page.get_by_text("Round 3", exact=True).wait_for()
