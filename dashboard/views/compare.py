@@ -120,7 +120,7 @@ def _curves(live: Live, entries: list[Entry]) -> None:
     if all(p.test_accuracy is not None or p.test_loss is None for curve in curves for p in curve):
         present = [key for key in present if key != "test_loss"]  # accuracy says it for every job
     shown: dict[str, Callable[[Point], float | None]] = {measures[key]: attrgetter(key) for key in present}
-    deciding = {metric for e in drawn if e.best and (metric := Metric.of(e.job, e.best))}
+    deciding = {one for e in drawn if e.best and (one := Metric.of(e.job, e.best))}
     if len(deciding) == 1 and (metric := deciding.pop()).name not in ("accuracy", "loss"):
         shown.pop("Test loss", None)
         shown = {f"Test {metric.name}": metric.at, **shown}
