@@ -1,6 +1,7 @@
 """What `coordinator dashboard` tells its pages, and the password that guards them."""
 
 import base64
+import contextlib
 import hmac
 import os
 from pathlib import Path
@@ -33,8 +34,8 @@ class Setup(BaseModel, frozen=True):
     def home(self) -> CoordinatorHome:
         return CoordinatorHome(self.home_path)
 
-    def client(self) -> Client:
-        return Client.find(self.home_path, self.url, self.token)
+    def client(self) -> contextlib.closing[Client]:
+        return contextlib.closing(Client.find(self.home_path, self.url, self.token))
 
 
 def password_for(home: CoordinatorHome, token: str | None) -> str:

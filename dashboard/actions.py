@@ -1,9 +1,8 @@
 """The owner's buttons. Each is one call to the coordinator's API."""
 
-import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import streamlit as st
 
@@ -11,19 +10,13 @@ from coordinator.registry.tables import DeviceRow, JobRow
 from coordinator.states import Admission, JobState
 from dashboard import controls, markup
 from dashboard.live import Live
-from potluck.client.http import Client, job_path
+from potluck.client.http import job_path
 from potluck.errors import PotluckError
 from potluck.job.flower_app import is_app
 from potluck.units import count, format_size, parse_duration
 
-_Result = TypeVar("_Result")
 _TOLD_SECONDS = 15
 _LIFETIMES = {"1h": "an hour", "1d": "a day", "7d": "a week", "30d": "30 days"}
-
-
-def call(live: Live, request: Callable[[Client], _Result]) -> _Result:
-    with contextlib.closing(live.setup.client()) as client:
-        return request(client)
 
 
 def outcome() -> str:
@@ -34,9 +27,8 @@ def outcome() -> str:
 
 def _post(live: Live, path: str, tell: Callable[[Any], str], **body: Any) -> None:
     try:
-        told = markup.notice(
-            "good", markup.escaped(tell(call(live, lambda client: client.post(path, **body))))
-        )
+        with live.setup.client() as client:
+            told = markup.notice("good", markup.escaped(tell(client.post(path, **body))))
     except (PotluckError, OSError) as error:
         told = markup.notice("bad", f"That failed: {error}")
     st.session_state["outcome"] = told, time.monotonic()

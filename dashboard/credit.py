@@ -17,7 +17,7 @@ class Credit:
         histories = live.registry.devices.histories(live.now, job)
         found = ((device, histories.get(device.id)) for device in live.registry.devices.all())
         self.ranked = sorted(
-            ((device, history) for device, history in found if history and history.accepted + history.scored),
+            ((device, history) for device, history in found if history and history.completed),
             key=lambda pair: -pair[1].samples,
         )
         self._samples = sum(history.samples for _, history in self.ranked)

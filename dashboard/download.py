@@ -1,6 +1,5 @@
 """GET /download: a job's model, named by the round that it is of."""
 
-import contextlib
 import re
 import shutil
 import tempfile
@@ -25,8 +24,10 @@ def download(request: Request) -> Response:
         if not (live := Live.read()):
             raise NotFoundError("this home has no registry.")
         job = live.registry.jobs.find(request.query_params.get("job") or "?")
-        fetch = _export if live.heartbeat.running else _bare_weights
-        file, ending = fetch(live, job, "best" in request.query_params, folder)
+        if live.heartbeat.running:
+            file, ending = _export(live, job, "best" in request.query_params, folder)
+        else:
+            file, ending = _bare_weights(live, job)
     except (PotluckError, OSError) as error:
         return PlainTextResponse(f"The download failed: {error}", 400, background=tidy)
     name = re.sub(r"[^\w-]+", "-", job.name) + ending
@@ -35,12 +36,12 @@ def download(request: Request) -> Response:
 
 def _export(live: Live, job: JobRow, best: bool, folder: Path) -> tuple[Path, str]:
     app, file = is_app(job.settings), folder / "model"
-    with contextlib.closing(live.setup.client()) as client:
+    with live.setup.client() as client:
         headers = client.download(job_path(job.id, "files" if app else "model"), file, best=best)
     return file, f"-round-{headers['X-Potluck-Round']}.{'tar' if app else 'safetensors'}"
 
 
-def _bare_weights(live: Live, job: JobRow, _best: bool, _folder: Path) -> tuple[Path, str]:
+def _bare_weights(live: Live, job: JobRow) -> tuple[Path, str]:
     """Only the coordinator can write an export."""
     if not (found := stored_weights(live, job)):
         raise PotluckError("no weights are at hand. Start the coordinator with `coordinator serve`.")

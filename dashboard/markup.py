@@ -34,6 +34,7 @@ _PRIVATE = re.compile(
     re.IGNORECASE,
 )
 _NUMERIC = re.compile(r"[-+]?[\d,.]+(e[-+]\d+)?(%|x| ?[^\W\d]{1,3}| °C)?|")
+_STYLE = Path(__file__).with_name("style.css").read_text("utf-8")
 ABSENT = "\u2013"
 
 
@@ -82,11 +83,10 @@ def sentence(reason: str) -> Markup:
 
 def document(body: str, head: str = "") -> str:
     """A whole page, where there is no Streamlit."""
-    style = Path(__file__).with_name("style.css").read_text("utf-8")
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Potluck</title>'
         f'<meta name="viewport" content="width=device-width, initial-scale=1">{head}'
-        f'<meta name="color-scheme" content="light dark"><style>{style}</style>'
+        f'<meta name="color-scheme" content="light dark"><style>{_STYLE}</style>'
         f'<body class="bare">{body}</body></html>'
     )
 

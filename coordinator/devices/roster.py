@@ -21,7 +21,6 @@ from coordinator.states import Admission
 from coordinator.storage.outages import Storage
 from potluck.errors import NotFoundError, PotluckError
 from potluck.text import printable
-from potluck.transport import protocol
 from potluck.transport.protocol import pairing_code
 from protos.v1.device_pb2 import ConnectReply, Hello, Pending, Welcome
 
@@ -201,17 +200,14 @@ class Roster:
             return device
 
     async def find(self, reference: str) -> DeviceRow:
-        if len(reference) == protocol.ID_LENGTH and (
-            device := await asyncio.to_thread(self._registry.devices.get, reference)
-        ):
-            return device
-        devices = await asyncio.to_thread(self._registry.devices.all)
         # Ids and codes go first: a device picks its own name, and could pick another's id.
-        code = reference.upper()
-        found = [d for d in devices if len(reference) >= 4 and d.id.startswith(reference.lower())]
-        found = found or [d for d in devices if pairing_code(self.pin, d.public_key) == code]
-        found = found or [d for d in devices if d.name == reference]
-        found = found or [d for d in devices if d.id.startswith(reference)]
+        by_id = self._registry.devices.starting_with
+        found = await asyncio.to_thread(by_id, reference.lower(), 5) if len(reference) >= 4 else []
+        if not found:
+            devices, code = await asyncio.to_thread(self._registry.devices.all), reference.upper()
+            found = [d for d in devices if pairing_code(self.pin, d.public_key) == code]
+            found = found or [d for d in devices if d.name == reference]
+            found = found or [d for d in devices if d.id.startswith(reference)]
         if not found:
             raise NotFoundError(f'there is no device "{reference}". `coordinator devices` lists them.')
         if len(found) > 1:

@@ -64,13 +64,14 @@ class Requests:
         assert isinstance(engine, LocalEngine)
         engine.layout.write(engine.model, load_weights(Path(task.weights)))
         predictor = Predictor(Recipe.parse(task.model.recipe), Built(engine.model.eval(), [], []))
+        samples = json.loads(task.samples or "[]")
         found = (
-            predictor.of_samples(json.loads(task.samples), notices)
-            if task.samples
+            predictor.of_samples(samples, notices)
+            if samples
             else predictor.of_files([Path(task.file)], notices)
         )
         first = [{"sample": name, **one} for name, one in itertools.islice(found, task.most)]
-        if len(first) == task.most and (task.file or len(json.loads(task.samples)) > task.most):
+        if len(first) == task.most and (task.file or len(samples) > task.most):
             notices.append(f"it reads no more than {count(task.most, 'sample')}")
         return WorkerReply(text=json.dumps(first), notices=notices)
 

@@ -38,8 +38,12 @@ class History:
     train_seconds: float = 0.0
 
     @property
+    def completed(self) -> int:
+        return self.accepted + self.scored
+
+    @property
     def completion_rate(self) -> float | None:
-        return (self.accepted + self.scored) / self.assignments if self.assignments else None
+        return self.completed / self.assignments if self.assignments else None
 
     @property
     def samples_per_second(self) -> float | None:
@@ -50,15 +54,11 @@ class Devices:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, device: str) -> DeviceRow | None:
-        with self._database.reading() as session:
-            return session.get(DeviceRow, device)
-
     def starting_with(self, start: str, limit: int) -> list[DeviceRow]:
         """By their ids."""
         query = select(DeviceRow).where(DeviceRow.id.startswith(start, autoescape=True))
         with self._database.reading() as session:
-            return list(session.scalars(query.order_by(DeviceRow.id).limit(limit)))
+            return list(session.scalars(query.order_by(DeviceRow.created_at).limit(limit)))
 
     def all(self) -> list[DeviceRow]:
         with self._database.reading() as session:
@@ -163,7 +163,7 @@ class Devices:
                 row[0]: History(*row[1:]) for row in session.execute(online.group_by(ConnectionRow.device_id))
             }
             for id_, outcome, scoring, number, samples, seconds in session.execute(work.group_by(*keys)):
-                history = found.get(id_) or found.setdefault(id_, History())
+                history = found.setdefault(id_, History())
                 history.assignments += number * (outcome not in _NEUTRAL)
                 history.rejected += number * (outcome in (Outcome.REJECTED, Outcome.DIVERGED))
                 if outcome == Outcome.ACCEPTED and scoring:

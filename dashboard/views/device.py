@@ -96,7 +96,8 @@ def _standing(live: Live, device: DeviceRow) -> list[str]:
         ]
     with contextlib.suppress(PotluckError):
         if device.id in live.online and live.reaches_api:
-            obstacles = actions.call(live, lambda client: client.get(f"devices/{device.id}/obstacles"))
+            with live.setup.client() as client:
+                obstacles = client.get(f"devices/{device.id}/obstacles")
             return [
                 f'It is left out of "{one["job_name"]}", since it is {one["reason"]}.' for one in obstacles
             ]

@@ -1,6 +1,7 @@
 """The devices, and how they come and go."""
 
 from collections import Counter
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -23,17 +24,16 @@ _LENGTHS = {"< 1 min": 60, "1-10 min": 600, "10-60 min": 3600, "1-6 h": 21600, "
 _ORDER = ("quarantined", "pending", "online", "resting", "offline", "left", "revoked")
 
 
-def hardware_of(device: DeviceRow) -> str:
+def _accelerator(part: dict[str, Any]) -> str:
     """Only a CUDA device's memory is known to be its own."""
-    parts = [
-        f"{part.get('name', '')[:60]}"
-        + f" ({format_size(part.get('memory', 0))})"
-        * (part.get("id", "").startswith("cuda") and "memory" in part)
-        for part in device.hardware.get("accelerators", [])
-    ]
-    names = [
-        f"{number} x {name}" if (number := parts.count(name)) > 1 else name for name in dict.fromkeys(parts)
-    ]
+    name = str(part.get("name", ""))[:60]
+    own = part.get("id", "").startswith("cuda") and "memory" in part
+    return f"{name} ({format_size(part['memory'])})" if own else name
+
+
+def hardware_of(device: DeviceRow) -> str:
+    accelerators = Counter(map(_accelerator, device.hardware.get("accelerators", [])))
+    names = [f"{number} x {name}" if number > 1 else name for name, number in accelerators.items()]
     return f"{', '.join(names[:3])} · {format_size(device.hardware.get('memory', 0))} RAM"
 
 
@@ -72,7 +72,7 @@ def page(live: Live) -> None:
         start, end = period(live)
     states, histories = Counter(map(live.device_state, devices)), live.registry.devices.histories(live.now)
     assigned = sum(history.assignments for history in histories.values())
-    completed = sum(history.accepted + history.scored for history in histories.values())
+    completed = sum(history.completed for history in histories.values())
     st.html(
         markup.tiles(
             (

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from coordinator.registry.tables import JobRow
-from dashboard import actions, markup
+from dashboard import markup
 from dashboard.live import Live
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
@@ -21,9 +21,8 @@ def trial(live: Live, job: JobRow, best: bool) -> None:
         known, answered = f"inputs {job.id}", f"answer {job.id}"
         try:
             if known not in st.session_state:
-                st.session_state[known] = actions.call(
-                    live, lambda client: client.get(job_path(job.id, "inputs"))
-                )
+                with live.setup.client() as client:
+                    st.session_state[known] = client.get(job_path(job.id, "inputs"))
         except PotluckError as error:
             st.html(markup.notice("plain", f"Not here: {error}"))
             return
@@ -40,9 +39,8 @@ def trial(live: Live, job: JobRow, best: bool) -> None:
         if asked:
             place.html(markup.notice("busy", "Predicting…"))
             try:
-                st.session_state[answered] = actions.call(
-                    live, lambda client: _ask(client, job, sample, file, best)
-                )
+                with live.setup.client() as client:
+                    st.session_state[answered] = _ask(client, job, sample, file, best)
             except PotluckError as error:
                 st.session_state[answered] = markup.notice("bad", f"No prediction: {error}")
         if answered in st.session_state:

@@ -79,10 +79,8 @@ def reading(name: str) -> Iterator[None]:
     except PotluckError as error:
         raise error if str(error).startswith(name) else error.at(printable(name)) from None
     except _DAMAGE as error:
-        if (
-            isinstance(error, OSError) and error.errno in WRITE_FAILURES
-        ):  # of the spool, so no fault of the file
-            raise
+        if isinstance(error, OSError) and error.errno in WRITE_FAILURES:
+            raise  # of the spool, so no fault of the file
         mixed = isinstance(error, UnicodeError) or "UTF8" in str(error)
         problem = (
             "it mixes encodings. Save it as UTF-8" if mixed else f"{first_line(error)}. Copy or save it again"

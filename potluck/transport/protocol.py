@@ -20,7 +20,7 @@ SILENT_BEATS = 4  # so many without a word, and a connection counts as closed
 SILENCE_SECONDS = SILENT_BEATS * HEARTBEAT_SECONDS
 SLOWEST_HEARTBEAT = 30.0  # some routers forget a connection after a minute
 MAX_SLOTS = 16
-ID_LENGTH, LONGEST_NAME = 16, 64  # of a device
+LONGEST_NAME = 64  # of a device
 
 DIALLING = (
     ("grpc.enable_http_proxy", 0),  # the certificate was fetched directly, so go the same way
@@ -38,7 +38,7 @@ def signed_text(nonce: bytes, pin: bytes) -> bytes:
 
 
 def device_id(public_key: bytes) -> str:
-    return hashlib.sha256(public_key).hexdigest()[:ID_LENGTH]
+    return hashlib.sha256(public_key).hexdigest()[:16]
 
 
 def pairing_code(pin: bytes, public_key: bytes) -> str:

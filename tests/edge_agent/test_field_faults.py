@@ -159,15 +159,14 @@ def test_nothing_piles_up(served, agent):
         return server.num_fds()
 
     def files():
-        return len(list((served.folder / "far" / "cache" / "jobs").glob(f"{job[:16]}-0/*")))
+        kept = (served.folder / "far" / "cache" / "jobs").glob(f"{job[:16]}-0/*")
+        return sum(path.name != "needs" for path in kept)  # that one only lists the job's blobs
 
     descriptors = open_descriptors()
     blobs = len(list((served.home / "blobs").iterdir()))
     served.client.post(f"jobs/{job}/resume")
     assert open_descriptors() < descriptors + 12  # the pool of SQL connections may still fill
-    assert until(
-        lambda: 0 < files() <= 4
-    )  # a replica, two residuals, and the list of the blobs that it needs
+    assert until(lambda: 0 < files() <= 3)  # a replica, and the residuals of two assignments
     assert until(lambda: len(list((served.home / "blobs").iterdir())) <= blobs + 2)
 
 

@@ -49,7 +49,7 @@ def test_what_a_release_stored_goes_on_in_postgresql_and_s3_too(federation, requ
 
 def goes_on(federation, expected, in_mid_round=True):
     job = expected["job"]
-    federation.client.post(f"jobs/{job}/resume")
+    assert federation.client.post(f"jobs/{job}/resume")["rounds_done"] == len(expected["rounds"])
     # At once, since the coordinator waits only so long for those that were at work.
     agents = [
         federation.start(
