@@ -76,6 +76,7 @@ def test_a_kill_around_the_commit_changes_no_bit(running, undisturbed, point):
     check(running, running.client.get("jobs")[-1]["id"], undisturbed)
 
 
+@pytest.mark.slow
 def test_killing_the_aggregator_in_each_round_changes_no_bit(running, undisturbed):
     job = running.submit(settings(), rounds=1)
     for number in (1, 2):

@@ -103,6 +103,7 @@ MESSAGES = """
 """
 
 
+@pytest.mark.slow
 def test_messages_state_mods_and_errors_are_as_under_flower(fleet, tmp_path):
     (tmp_path / "data" / "org" / "set").mkdir(parents=True)
     (tmp_path / "data" / "org" / "set" / "a.csv").write_text("1,2")

@@ -113,6 +113,7 @@ def test_a_worker_that_is_always_killed_declines_the_job(served, agent):
     assert "does not fit in its memory" in served.assignments(job, 1)[-1]["reason"]
 
 
+@pytest.mark.slow
 def test_a_restarted_agent_keeps_its_identity_its_cache_and_its_finished_work(served, link, agent, _agent):
     job = served.submit(samples.job(2, train=ENDLESS))
     training(served)

@@ -58,6 +58,7 @@ def fleet(tmp_path_factory):
     assert not any("Traceback" in process.output for process in made.processes)
 
 
+@pytest.mark.slow
 def test_tables_match_by_name_grow_and_keep_a_devices_export_fresh(fleet):
     settings = {"name": "trees", "rounds": 12, "model": {"name": "mlp"}, "data": {"local": "trees"}}
     job = fleet.submit({**settings, "train": {"batch_size": 16, "lr": 0.02}, "round": samples.everyone(2)})
@@ -221,6 +222,7 @@ def test_a_job_starts_from_given_weights_keeps_frozen_ones_and_stops_early(fleet
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_its_jobs_marks_one_that_diverges_and_keeps_text_as_text(fleet):
     grid = {"train.lr": [1e30, 1e-6, 0.05], "model.args.hidden": [[16], [0]]}
     result = fleet.cli(

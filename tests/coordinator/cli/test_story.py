@@ -113,6 +113,7 @@ def test_the_proximal_term_reaches_the_agents(served):
     assert distance({"name": "FedProx", "args": {"proximal_mu": 5.0}}) < distance({"name": "FedAvg"}) / 5
 
 
+@pytest.mark.slow
 def test_pause_resume_cancel_and_ctrl_c(served):
     file = served.job_file(samples.job(rounds=10**6))
     watcher = served.start(*COORDINATOR, "submit", file, "--wait", "--home", served.home)

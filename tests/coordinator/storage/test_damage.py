@@ -109,6 +109,7 @@ def small_updates(puppet, rounds):
     return hashlib.sha256(update).hexdigest()
 
 
+@pytest.mark.slow
 def test_a_killed_server_replays_its_log_to_the_same_bits_or_names_the_update_that_is_damaged(federation):
     with Puppet(federation.serve().address, "first", federation.invite()) as puppet:
         job = federation.submit(

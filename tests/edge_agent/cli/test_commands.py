@@ -14,6 +14,7 @@ def findings(result):
     return {finding["check"]: finding["result"] for finding in json.loads(result.stdout)}
 
 
+@pytest.mark.slow
 def test_status_pause_resume_doctor_and_leave(served):
     own = samples.local_data(served.folder, 0, 10)
     agent = served.join("mine", "--data", f"clothes={own}", "--cache-size", "100kB")

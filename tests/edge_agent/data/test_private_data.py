@@ -101,6 +101,8 @@ SPOILT = {
     "nothing that we read": {".xyz": b"x"},
     "no folder": None,
 }
+QUICK = ("text in a cell", "another class", "other arrays", "people's photos", "a member outside")
+WAYS = [pytest.param(way, marks=() if way in QUICK else pytest.mark.slow) for way in SPOILT]
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +141,7 @@ def nothing_private_arrived(fleet):
     assert not any(value.encode() in heard for value in (WORD, NUMBER[:5]))
 
 
-@pytest.mark.parametrize("way", SPOILT)
+@pytest.mark.parametrize("way", WAYS)
 def test_spoilt_data_is_explained_to_its_volunteer_alone(fleet, way):
     fill(fleet.own, {".csv": TABLE.encode()})
     job = submit(fleet, rounds=1)
