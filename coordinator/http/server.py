@@ -29,6 +29,8 @@ from potluck.errors import NotFoundError, PotluckError, StorageError
 from potluck.transport.address import Address, is_loopback_url
 
 _OPEN_PATHS = ("/healthz", "/v1/openapi.json", "/metrics")
+# Longer than clients keep an idle connection (httpx: 5 s). A request that is sent just as we close is lost.
+_KEEP_ALIVE_SECONDS = 75
 
 
 class Gate:
@@ -112,8 +114,17 @@ class OwnerServer(uvicorn.Server):
             return {"status": "ok"}
 
         certificate = str(components.identity.pem_file) if tls else None
-        options = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 2}
-        super().__init__(uvicorn.Config(app, lifespan="off", ws="none", ssl_certfile=certificate, **options))  # type: ignore[arg-type]
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            ssl_certfile=certificate,
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=2,
+        )
+        super().__init__(config)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -1,3 +1,7 @@
+import contextlib
+import http.client
+import select
+
 import httpx
 import pytest
 
@@ -54,6 +58,16 @@ def test_a_bad_submission_is_a_client_error_and_makes_no_job(served, body):
     response = call(served, "/v1/jobs", "POST", owner_token(served), json=body)
     assert response.status_code in (400, 404, 422) and isinstance(response.json()["detail"], str)
     assert served.client.get("jobs") == []
+
+
+@pytest.mark.slow
+def test_an_idle_connection_stays_open_for_longer_than_a_client_reuses_it(served):
+    url = httpx.URL(served.client.url)
+    with contextlib.closing(http.client.HTTPConnection(url.host, url.port)) as connection:
+        connection.request("GET", "/healthz")
+        assert connection.getresponse().read()
+        closed, _, _ = select.select([connection.sock], [], [], httpx.Limits().keepalive_expiry + 2)
+        assert not closed
 
 
 def test_without_a_token_foreign_pages_are_refused(federation):
