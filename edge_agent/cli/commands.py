@@ -12,6 +12,7 @@ import typer
 from rich.text import Text
 
 from edge_agent.agent import Agent
+from edge_agent.cli import installation, serving
 from edge_agent.cli.doctor import examine
 from edge_agent.cli.inspection import described, inspect_data
 from edge_agent.cli.own_code import print_code, print_log
@@ -39,6 +40,8 @@ from potluck.units import parse_duration, parse_size
 from protos.v1.device_pb2 import Hello
 
 app = new_app("Lend this machine to a Potluck federation. The owner sends you the line to run.")
+app.add_typer(serving.app)
+app.add_typer(installation.app)
 
 HOME = setting("home", None, "The agent's state folder.")
 JSON = typer.Option(False, "--json", help="Print one JSON document and nothing else.")
