@@ -15,6 +15,7 @@ from coordinator.jobs.upgrading import upgrade_hashes, upgrade_recipes
 from coordinator.jobs.uploads import Uploads
 from coordinator.listening import Options
 from coordinator.registry import Registry
+from coordinator.release.wheel import build_wheel
 from coordinator.steering.controls import Controls
 from coordinator.steering.sweeps import Sweeps
 from coordinator.storage.backends import spare_if_out_of_step
@@ -33,6 +34,7 @@ class Components:
         spare_if_out_of_step(registry, store)
         upgrade_recipes(registry, store)
         upgrade_hashes(registry, store)
+        self.wheel = build_wheel()  # now, since an upgrade changes the files under a running server
         self.uploads = Uploads(home.scratch)
         self.models = Models(self.registry, self.store, home.scratch, options.trust)
         self.links, self.storage, self.counters = Links(), Storage(), Counters()
@@ -45,6 +47,6 @@ class Components:
             registry, self.storage, self.driver, self.links, identity.certificate.pin, options.auto_approve
         )
         runs = self.models.states.runs
-        self.streams = Streams(self.roster, self.driver, registry, self.storage, runs)
+        self.streams = Streams(self.roster, self.driver, registry, self.storage, self.models)
         self.downloads = Downloads(self.driver, registry, store, runs)
         self.updates = Updates(self.driver, self.downloads, store, self.models.states)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
-from potluck.files import LEFTOVER, delete, named_like, write_file
+from potluck.files import LEFTOVER, delete, delete_named_like, named_like, write_file
 from potluck.home import Home
 
 # The names that the agent gives to what it keeps in each folder. It deletes nothing else.
@@ -30,6 +30,7 @@ class AgentHome(Home):
     program = "agent"
     format = 1
     SETTINGS = "settings.json"
+    TRAFFIC, TRAFFIC_TURNS, TRAFFIC_LOCK = "traffic.json", "traffic.turns", "traffic.lock"
 
     names = (
         "device.key",
@@ -41,6 +42,7 @@ class AgentHome(Home):
         "stop",
         "status.asked",
         "status.json",
+        TRAFFIC,
     )
     signs = ("device.key", SETTINGS, "cache/jobs")
 
@@ -69,8 +71,22 @@ class AgentHome(Home):
                 f"{self.path / self.SETTINGS} is damaged. Delete it, and join again."
             ) from None
 
+    def joined(self) -> Settings:
+        if (settings := self.settings()) is None:
+            raise PotluckError(
+                f"no device has joined from {self.path}. Run `edge-agent join`, or give its --home."
+            )
+        return settings
+
     def save(self, settings: Settings) -> None:
         self.write_json(self.SETTINGS, settings.model_dump())
+
+    def drop_unsent(self, before: Settings, after: Settings) -> None:
+        """Of what was learnt from data, or by code, that the volunteer has withdrawn. No agent is at work."""
+        if not after.allows_all_of(before):
+            delete_named_like(self.outbox, CONTENTS["outbox"])
+            for folder in named_like(self.cache / "jobs", CONTENTS["cache/jobs"]):
+                delete_named_like(folder, r"(residual|optimizer)-[0-9]+")
 
     def forget(self) -> None:
         """Deletes only what the agent put here, and not a script's local tensors, which nobody else has."""
@@ -81,8 +97,9 @@ class AgentHome(Home):
         for folder in (*CONTENTS, "cache"):
             with contextlib.suppress(OSError):  # the user has put something there
                 (self.path / folder).rmdir()
-        for file in (self.key_file, self.path / self.SETTINGS):
-            file.unlink(missing_ok=True)
+        self.key_file.unlink(missing_ok=True)
+        for name in (self.SETTINGS, self.TRAFFIC, self.TRAFFIC_TURNS, self.TRAFFIC_LOCK):
+            (self.path / name).unlink(missing_ok=True)
 
     def key(self) -> Ed25519PrivateKey:
         """The device's identity, made on first use."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 from pydantic import BaseModel, Field
 
@@ -17,9 +18,22 @@ from potluck.export_files import check_replaceable
 from potluck.job.flower_app import Config, parse_config
 from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
+from potluck.units import format_size, parse_size
 from protos.v1.worker_pb2 import Trust
 
 log = logging.getLogger(__name__)
+
+_LIMITS = {
+    "hours",
+    "max_temperature",
+    "on_battery",
+    "when_idle",
+    "max_upload",
+    "max_download",
+    "monthly_traffic",
+}
+_SLOWEST_RATE = 10_000
+_RATE = re.compile(r"(.*?[kmg]i?)(bit|b)(/s|ps)?", re.IGNORECASE)
 
 
 class Settings(BaseModel):
@@ -35,6 +49,11 @@ class Settings(BaseModel):
     hours: str = "always"
     max_temperature: float = 90.0
     on_battery: bool = False
+    when_idle: bool = False
+    # Bytes a second, and bytes; 0 for no limit.
+    max_upload: int = 0
+    max_download: int = 0
+    monthly_traffic: int = 0
     export: Dict[str, str] = Field(default_factory=dict)
     allow_code: List[str] = Field(default_factory=list)
     allow_unsandboxed_models: bool = False
@@ -57,17 +76,36 @@ class Settings(BaseModel):
     def pinned_key(self) -> bytes | None:
         return bytes.fromhex(self.pin) if self.pin else None
 
+    @property
+    def limits_traffic(self) -> bool:
+        return bool(self.max_upload or self.max_download or self.monthly_traffic)
+
+    def differs_in_limits_alone(self, other: Settings) -> bool:
+        """Then a running agent takes the other up with no pause in its work."""
+        same = self.model_dump(exclude=_LIMITS) == other.model_dump(exclude=_LIMITS)
+        return same and self.limits_traffic == other.limits_traffic
+
+    def allows_all_of(self, other: Settings) -> bool:
+        """Whether what was trained under the other may still leave the device."""
+        consents = "allow_unsandboxed_models", "allow_owner_code", "allow_unsandboxed_code"
+        return (
+            self.data.items() >= other.data.items()
+            and set(self.allow_code) >= set(other.allow_code)
+            and self.node_config == other.node_config
+            and all(getattr(self, name) >= getattr(other, name) for name in consents)
+        )
+
 
 class Amendment(NamedTuple):
     """A repeated option that adds to what was saved. NAME=none withdraws one, and none all."""
 
     added: Dict[str, str]
-    withdrawn: List[str]
-    afresh: bool
+    withdrawn: Sequence[str] = ()
+    afresh: bool = False
 
     @classmethod
     def of(cls, given: list[str], parse: Callable[[list[str]], dict[str, str]]) -> Amendment:
-        withdrawn = [_offer_name(wish[: -len("=none")]) for wish in given if wish.endswith("=none")]
+        withdrawn = tuple(offer_name(wish[: -len("=none")]) for wish in given if wish.endswith("=none"))
         return cls(
             parse([w for w in given if w != "none" and not w.endswith("=none")]), withdrawn, "none" in given
         )
@@ -79,11 +117,49 @@ class Amendment(NamedTuple):
         return {**kept, **self.added}
 
 
+class Wishes(BaseModel):
+    """The options of one command, which leave the others as they were."""
+
+    values: Dict[str, Any] = Field(default_factory=dict)
+    data: Amendment = Amendment({})
+    export: Amendment = Amendment({})
+
+    def applied(self, saved: Settings) -> Settings:
+        amended = {"data": self.data.applied(saved.data), "export": self.export.applied(saved.export)}
+        for path, jobs in Counter(amended["export"].values()).items():
+            if jobs > 1:
+                raise PotluckError(f"--export has several jobs for {path}. Stop the others with JOB=none.")
+        return Settings(**{**saved.model_dump(), **self.values, **amended})
+
+
+def parse_rate(text: str, option: str) -> int:
+    """Providers sell bits a second, and programs count bytes."""
+    if text.strip().lower() in ("none", "0"):
+        return 0
+    problem = PotluckError(f'{option} takes a rate such as 1MB or 8Mbit, a second, or "none", not "{text}".')
+    if not (match := _RATE.fullmatch(text.strip())):
+        raise problem
+    try:
+        size = parse_size(f"{match[1]}B")
+    except PotluckError:
+        raise problem from None
+    in_bits = match[2].lower() == "bit" or (match[2] == "b" and match[3] == "ps")
+    if not in_bits and match[2] == "b" and (match[3] or match[1].endswith(("M", "G"))):
+        raise PotluckError(f'{option}: "{text}" could be bits or bytes. Write {match[1]}bit or {match[1]}B.')
+    if (rate := size // (8 if in_bits else 1)) < _SLOWEST_RATE:
+        raise PotluckError(f"{option} must be at least {format_size(_SLOWEST_RATE)} a second.")
+    return rate
+
+
+def parse_monthly_traffic(text: str) -> int:
+    return 0 if text.strip().lower() == "none" else parse_size(text)
+
+
 def parse_data(offers: list[str]) -> dict[str, str]:
     data = {}
     for offer in offers:
         name, _, source = offer.partition("=")
-        name = _offer_name(name)
+        name = offer_name(name)
         if not source or not re.fullmatch(r"[\w.-]{1,64}", name):
             raise PotluckError(f'--data takes NAME=PATH, such as photos=train.npz, not "{offer}".')
         if name in data:
@@ -96,7 +172,7 @@ def parse_data(offers: list[str]) -> dict[str, str]:
     return data
 
 
-def _offer_name(text: str) -> str:
+def offer_name(text: str) -> str:
     """A data set's name on the Hub is spelt as the Hub's own cache does."""
     return text.replace("/", "--") if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) else text
 

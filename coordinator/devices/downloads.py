@@ -10,6 +10,7 @@ from grpc import StatusCode
 
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.recent import Recent
+from coordinator.devices.visits import own_job
 from coordinator.driver.loop import Driver
 from coordinator.jobs.run import Run, script_of
 from coordinator.registry import Registry
@@ -44,14 +45,10 @@ class Downloads:
 
     async def follow(self, link: Link, reference: str) -> device_pb2.Assignment:
         own = await asyncio.to_thread(self._registry.assignments.jobs_of, link.device.id)
-        found = [job for job in own if job.name == reference][:1]
-        found = found or [job for job in own if reference and job.id.startswith(reference)]
-        if len(found) > 1:
-            raise Refusal(StatusCode.INVALID_ARGUMENT, "several jobs' ids start like that. Give more of it.")
-        if not found:
+        if not (job := own_job(own, reference)):
             return device_pb2.Assignment()
-        async with self._minding_loss(found[0].id):
-            return await asyncio.to_thread(self._newest, found[0])
+        async with self._minding_loss(job.id):
+            return await asyncio.to_thread(self._newest, job)
 
     def _newest(self, job: JobRow) -> device_pb2.Assignment:
         newest = self._registry.rounds.checkpoint(job.id, job.committed)
@@ -117,11 +114,11 @@ class Downloads:
                 else (await asyncio.to_thread(self._store.path, digest)).open("rb")
             )
         with file:
-            file.seek(min(request.offset, file.seek(0, os.SEEK_END)))
-            while (
-                block := file.read()
-                if small is not None
-                else await asyncio.to_thread(file.read, 8 * CHUNK_BYTES)
+            size = file.seek(0, os.SEEK_END)
+            end = min(size, request.offset + (request.length or size))
+            file.seek(min(request.offset, size))
+            while (left := min(end - file.tell(), 8 * CHUNK_BYTES)) > 0 and (
+                block := file.read(left) if small is not None else await asyncio.to_thread(file.read, left)
             ):
                 for start in range(0, len(block), CHUNK_BYTES):
                     self._signed_in(link)

@@ -1,19 +1,20 @@
 """One device's long-lived stream, from challenge to goodbye."""
 
 import asyncio
+import itertools
 import math
 import secrets
 import time
-from collections.abc import Mapping
 
 import grpc
 from grpc import StatusCode
 
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.roster import Roster
+from coordinator.devices.visits import Visits
 from coordinator.driver.failures import blames_job, outcome_of, reason_of, script_reason
 from coordinator.driver.loop import Driver
-from coordinator.jobs.run import Run
+from coordinator.jobs.models import Models
 from coordinator.registry import Registry
 from coordinator.registry.ephemeral import SAID_GOODBYE
 from coordinator.rounds import events
@@ -24,17 +25,18 @@ from potluck.job.recipe import CodeRecipe
 from potluck.text import printable
 from potluck.transport import protocol
 from protos.v1 import device_pb2
-from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failure, Pulse
+from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failure, Hello, Pulse
 
 Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
 MAX_SIGN_INS = 512
+_SLOWED_NEWS = 0.1  # seconds
 
 
 class Streams:
     def __init__(
-        self, roster: Roster, driver: Driver, registry: Registry, storage: Storage, runs: Mapping[str, Run]
+        self, roster: Roster, driver: Driver, registry: Registry, storage: Storage, models: Models
     ) -> None:
-        self._storage, self._runs = storage, runs
+        self._storage, self._runs, self._visits = storage, models.states.runs, Visits(registry, models)
         self._roster, self._driver, self._registry = roster, driver, registry
         self._signing_in = 0
 
@@ -45,11 +47,13 @@ class Streams:
             )
         self._signing_in += 1
         try:
-            link = await self._sign_in(context)
+            hello, link = await self._sign_in(context)
         finally:
             self._signing_in -= 1
         if not isinstance(link, Link):
             await context.write(link)
+            if hello.purpose == Hello.PURPOSE_VISIT and link.HasField("welcome"):
+                await self._visits.serve(protocol.device_id(hello.public_key), context)
             return
         tasks = [
             asyncio.create_task(work) for work in (self._listen(link, context), self._speak(link, context))
@@ -65,7 +69,7 @@ class Streams:
                 task.cancel()
             self._roster.sign_out(link)
 
-    async def _sign_in(self, context: Context) -> Link | ConnectReply:
+    async def _sign_in(self, context: Context) -> tuple[Hello, Link | ConnectReply]:
         nonce = secrets.token_bytes(32)
         await context.write(ConnectReply(challenge=Challenge(nonce=nonce, protocol=protocol.REVISION)))
         try:
@@ -78,7 +82,7 @@ class Streams:
             self._roster.sign_in(first.hello, nonce, context.peer().rpartition(":")[0])
         )
         try:
-            return await asyncio.shield(signing_in)
+            return first.hello, await asyncio.shield(signing_in)
         except asyncio.CancelledError:  # the device hung up, and its connection is recorded all the same
             signing_in.add_done_callback(self._abandon)
             raise
@@ -124,6 +128,10 @@ class Streams:
         for number in heartbeat.starting[: protocol.MAX_SLOTS]:
             if (assignment := self._driver.view.awaited_from(link.device.id, number)) and assignment.message:
                 self._driver.post(events.AppStarting(assignment.job, number))
+        for number, seconds in itertools.islice(heartbeat.slowed.items(), protocol.MAX_SLOTS):
+            assignment = self._driver.view.awaited_from(link.device.id, number)
+            if assignment and assignment.slowed + _SLOWED_NEWS < seconds < math.inf:
+                self._driver.post(events.AssignmentSlowed(number, seconds))
         if link.outbox.empty():  # a device that never reads must not fill our memory
             reason, code = self._driver.view.idle_reason(link.device.id, time.monotonic())
             trouble = self._storage.trouble

@@ -55,6 +55,11 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
     starting = (a for a in awaited if job.rules.own_code and job.record(a.worker).loss is None)
     close_at = min(current.deadline, max([close_at, *(a.issued + _SCRIPT_START for a in starting)]))
 
+    # A volunteer's limit on traffic is allowed for, if that at most doubles the round or adds a minute.
+    bearable = max(_SHORTEST_DEADLINE, close_at - current.started)
+    allowance = max((a.slowed for a in awaited if a.slowed <= bearable), default=0.0)
+    hurry_at, close_at = hurry_at + allowance, close_at + allowance
+
     full = not job.at_target and done >= (job.rules.round.max_devices or math.inf)
     if enough and (not awaited or now >= close_at or full):
         return Verdict(close=True)

@@ -143,6 +143,14 @@ class UpdateArrived:
 
 
 @dataclass(frozen=True)
+class AssignmentSlowed:
+    """Its transfers take so long, at its volunteer's limits."""
+
+    assignment: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class AssignmentFailed:
     assignment: int
     outcome: Outcome
@@ -227,4 +235,6 @@ JobEvent = (
     | JobPlateaued
     | Evaluated
 )
-Event = Tick | DeviceEvent | JobAdded | JobEvent | AppEvent | UpdateArrived | AssignmentFailed
+Event = (
+    Tick | DeviceEvent | JobAdded | JobEvent | AppEvent | UpdateArrived | AssignmentSlowed | AssignmentFailed
+)

@@ -17,6 +17,7 @@ from potluck.units import count, format_duration
 # A device that stays connected and never answers loses its assignment after this long, or five
 # deadlines if that is more. It is generous, because a first download may be slow.
 _SHORTEST_EXPIRY = 1800.0
+_MOST_SLOWED = 86400.0
 # A checkpoint is kept until it is evaluated, so training must not run ahead without bound.
 _EVALUATION_BACKLOG = 8
 _CHECK = "`coordinator submit --check` runs it here, and shows what it prints."
@@ -65,7 +66,7 @@ class Planner:
     def _expire(self, job: Job) -> None:
         limit = max(_SHORTEST_EXPIRY, 5 * closing.time_allowed(job))
         for assignment in job.working:
-            expiry = max(assignment.issued, job.excused) + limit
+            expiry = max(assignment.issued, job.excused) + limit + min(assignment.slowed, _MOST_SLOWED)
             if self._now >= expiry:
                 self._ledger.settle(assignment, Outcome.EXPIRED, f"no update after {format_duration(limit)}")
             else:

@@ -44,6 +44,8 @@ class Scheduler:
                 pass  # a repeated upload, or a failure that came after the update
             elif isinstance(event, events.UpdateArrived):
                 self._receive(assignment, event, now)
+            elif isinstance(event, events.AssignmentSlowed):
+                assignment.slowed = event.seconds
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
                 (job := self.jobs[assignment.job]).record(assignment.worker).blames_job = event.blames_job

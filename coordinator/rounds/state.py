@@ -106,6 +106,7 @@ class Assignment:
     evaluate_only: bool = False
     received: bool = False
     hurried: bool = False
+    slowed: float = 0.0  # the seconds that its volunteer's limits on traffic cost it
     # Issued before a restart of the coordinator, so the device may never have heard of it.
     restored: bool = False
     speed: float | None = None

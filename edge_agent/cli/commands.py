@@ -4,123 +4,53 @@ import asyncio
 import math
 import platform
 import re
-from collections import Counter
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import List, Optional
 
 import typer
 from rich.text import Text
 
-from edge_agent.agent import Agent
-from edge_agent.cli import installation, serving
+from edge_agent.agent import Terms
+from edge_agent.cli import changing, installation, serving, standing
 from edge_agent.cli.doctor import examine
 from edge_agent.cli.inspection import described, inspect_data
+from edge_agent.cli.options import HOME, JSON, with_saved_options
 from edge_agent.cli.own_code import print_code, print_log
 from edge_agent.control import Control
-from edge_agent.data.site_cache import parse_cache
 from edge_agent.home import AgentHome
 from edge_agent.link.short_calls import call_briefly
-from edge_agent.machine.limits import parse_hours
-from edge_agent.settings import (
-    Amendment,
-    Settings,
-    parse_accelerators,
-    parse_data,
-    parse_exports,
-    parse_node_config,
-)
+from edge_agent.running import keep_running
+from edge_agent.settings import Settings, Wishes, parse_accelerators, parse_data
 from potluck.data.options import Options
 from potluck.errors import Code, PotluckError
 from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, new_app, out, print_json, set_log_format, setting, split_commas, warn
 from potluck.transport.address import Address
-from potluck.transport.protocol import LONGEST_NAME
 from potluck.transport.tokens import Token
-from potluck.units import parse_duration, parse_size
+from potluck.units import parse_duration
 from protos.v1.device_pb2 import Hello
 
 app = new_app("Lend this machine to a Potluck federation. The owner sends you the line to run.")
-app.add_typer(serving.app)
-app.add_typer(installation.app)
+for _commands in (standing, changing, serving, installation):
+    app.add_typer(_commands.app)
 
-HOME = setting("home", None, "The agent's state folder.")
-JSON = typer.Option(False, "--json", help="Print one JSON document and nothing else.")
 SCRIPT_JOB = typer.Argument(None, help="A job's name or id. By default, the latest that ran a script.")
 _STOPPING_SECONDS = 30
 _COLOURS = {"ok": "green", "failed": "bold red", "skipped": "dim"}
 
 
 @app.command()
+@with_saved_options(from_environment=True)
 def join(
-    coordinator: Optional[str] = setting("coordinator", None, "HOST[:PORT] of the coordinator."),
+    wishes: Wishes,
     invite: Optional[str] = setting("invite", None, "From the owner. Without one, the owner approves you."),
-    name: Optional[str] = setting(
-        "name", None, "What the owner sees, and a public page of credit. By default, the host name."
-    ),
-    data: Optional[List[str]] = typer.Option(
-        None,
-        metavar="NAME=PATH",
-        help='Adds data to train on here. NAME=none withdraws one, and "none" all. Also POTLUCK_DATA.',
-    ),
-    accelerator: Optional[str] = setting("accelerator", None, "auto, cpu, cuda:0, mps, all, or a list."),
-    threads: Optional[int] = setting("threads", None, "CPU threads for training.", min=1, max=1024),
-    gpu_memory: Optional[str] = setting(
-        "gpu-memory", None, "The most GPU memory to use, such as 4GB; 0 for all."
-    ),
-    cache_size: Optional[str] = setting("cache-size", None, "The most disk to use. By default, 10GB."),
-    hours: Optional[str] = setting("hours", None, 'When to work, such as 22:00-07:00, or "always".'),
-    max_temperature: Optional[float] = setting(
-        "max-temperature", None, "Rest above this many degrees C. By default, 90.", min=30
-    ),
-    on_battery: Optional[bool] = typer.Option(
-        None, "--on-battery/--not-on-battery", envvar="POTLUCK_ON_BATTERY", help="Work while on battery too."
-    ),
-    export: Optional[List[str]] = typer.Option(
-        None,
-        metavar="JOB=PATH",
-        help="Keep a job's newest model in a .safetensors or .pt file; JOB=none stops. Also POTLUCK_EXPORT.",
-    ),
-    allow_code: Optional[List[str]] = typer.Option(
-        None,
-        metavar="PACKAGE",
-        help='Let jobs run this installed package; "none" withdraws all. Also POTLUCK_ALLOW_CODE.',
-    ),
-    allow_unsandboxed_models: Optional[bool] = typer.Option(
-        None,
-        "--allow-unsandboxed-models/--no-unsandboxed-models",
-        envvar="POTLUCK_ALLOW_UNSANDBOXED_MODELS",
-        help="Run TorchScript even where no sandbox works.",
-    ),
-    allow_owner_code: Optional[bool] = typer.Option(
-        None,
-        "--allow-owner-code/--no-owner-code",
-        envvar="POTLUCK_ALLOW_OWNER_CODE",
-        help="Run the owner's scripts, in a sandbox. They can read the data that you offer.",
-    ),
-    allow_unsandboxed_code: Optional[bool] = typer.Option(
-        None,
-        "--allow-unsandboxed-code/--no-unsandboxed-code",
-        envvar="POTLUCK_ALLOW_UNSANDBOXED_CODE",
-        help="Run them even with no sandbox, or with the network. They can then do all that you can.",
-    ),
-    node_config: Optional[str] = setting(
-        "node-config", None, "For Flower apps: 'KEY=VALUE ...', or none. They may read the paths in it."
-    ),
-    data_cache: Optional[str] = setting(
-        "data-cache", None, 'The URL of a cache that this site\'s devices share, or "none".'
-    ),
-    ephemeral: Optional[bool] = typer.Option(
-        None,
-        "--ephemeral/--not-ephemeral",
-        envvar="POTLUCK_EPHEMERAL",
-        help="Let the coordinator forget this device once it is gone, as suits a pod.",
-    ),
     exit_when_idle: Optional[str] = setting(
         "exit-when-idle", None, "Exit once no job has been queued or running for this long, such as 2m."
     ),
     connect_timeout: str = setting(
         "connect-timeout", "30", "How long a first join tries to reach the coordinator."
     ),
+    no_work: bool = typer.Option(False, "--no-work", help="Only join and save the options, and then exit."),
     log_format: str = LOG_FORMAT,
     home: Optional[Path] = HOME,
 ) -> None:
@@ -128,43 +58,11 @@ def join(
     set_log_format(log_format)
     token, patience = Token.parse("invite", invite) if invite else None, parse_duration(connect_timeout)
     idle_limit = parse_duration(exit_when_idle) if exit_when_idle else math.inf
-    offers = Amendment.of(split_commas(data, "data"), parse_data)
-    exports = Amendment.of(split_commas(export, "export"), parse_exports)
-    packages = split_commas(allow_code, "allow-code")
-    given = {
-        "coordinator": str(Address.parse(coordinator)) if coordinator else None,
-        "name": name,
-        "accelerator": ",".join(parse_accelerators(accelerator)) if accelerator else None,
-        "threads": threads,
-        "gpu_memory": parse_size(gpu_memory) if gpu_memory else None,
-        "cache_size": parse_size(cache_size) if cache_size else None,
-        "hours": hours,
-        "max_temperature": max_temperature,
-        "on_battery": on_battery,
-        "allow_code": [package for package in packages if package != "none"] if packages else None,
-        "allow_unsandboxed_models": allow_unsandboxed_models,
-        "allow_owner_code": allow_owner_code,
-        # Withdrawing the lesser consent withdraws the greater.
-        "allow_unsandboxed_code": False if allow_owner_code is False else allow_unsandboxed_code,
-        "node_config": None if node_config is None else parse_node_config([node_config]),
-        "data_cache": parse_cache(data_cache) if data_cache else None,
-        "ephemeral": ephemeral,
-    }
-    parse_hours("always" if hours is None else hours)
-    if name and len(name) > LONGEST_NAME:
-        raise PotluckError(f"--name has {len(name)} characters, and the most is {LONGEST_NAME}. Shorten it.")
     state = AgentHome(home)
     with state.occupied():
-        settings = _merged(state, {key: value for key, value in given.items() if value is not None}, token)
-        settings.data, settings.export = offers.applied(settings.data), exports.applied(settings.export)
-        for path, jobs in Counter(settings.export.values()).items():
-            if jobs > 1:
-                raise PotluckError(f"--export has several jobs for {path}. Stop the others with JOB=none.")
-
-        async def work() -> None:
-            await Agent(state, settings, token).run(patience, idle_limit)
-
-        asyncio.run(work())
+        saved = _saved(state, wishes, token)
+        state.drop_unsent(saved, settings := wishes.applied(saved))
+        asyncio.run(keep_running(state, settings, Terms(token, patience, idle_limit, not no_work)))
 
 
 @app.command()
@@ -202,27 +100,6 @@ def gossip(
     )
     if as_json:
         print_json(summary)
-
-
-@app.command()
-def status(as_json: bool = JSON, home: Optional[Path] = HOME) -> None:
-    """Show what this device is doing, or why it is idle."""
-    state = AgentHome(home)
-    found = Control(state).ask_status()
-    if found is None:
-        settings = _joined(state)
-        reason = "not running; `edge-agent join` starts it"
-        found = {
-            "name": settings.name,
-            "coordinator": settings.coordinator,
-            "state": "stopped",
-            "reason": reason,
-        }
-    if as_json:
-        print_json(found)
-    else:
-        out.print(f"{found['name']}, with the coordinator at {found['coordinator']}")
-        out.print(found["reason"])
 
 
 @app.command()
@@ -352,7 +229,7 @@ def code(
 def leave(home: Optional[Path] = HOME) -> None:
     """Leave the federation, and delete this device's key and cache. Your own data is not touched."""
     state = AgentHome(home)
-    settings, control = _joined(state), Control(state)
+    settings, control = state.joined(), Control(state)
     control.ask_to_stop()
     with state.occupied(wait=_STOPPING_SECONDS):
         try:
@@ -366,27 +243,18 @@ def leave(home: Optional[Path] = HOME) -> None:
         out.print(f"What scripts have trained for this device alone stays in {state.own_code}.")
 
 
-def _joined(home: AgentHome) -> Settings:
-    settings = home.settings()
-    if settings is None:
-        raise PotluckError(
-            f"no device has joined from {home.path}. Run `edge-agent join`, or give its --home."
-        )
-    return settings
-
-
 def _set_paused(home: AgentHome, paused: bool) -> bool:
     """Returns once a running agent has seen it, and whether there is one."""
     if not home.in_use:
-        _joined(home)
+        home.joined()
     control = Control(home)
     control.set_paused(paused)
     return control.ask_status() is not None
 
 
-def _merged(home: AgentHome, given: Dict[str, Any], invite: Optional[Token]) -> Settings:
+def _saved(home: AgentHome, wishes: Wishes, invite: Optional[Token]) -> Settings:
     saved = home.settings()
-    if saved is None and "coordinator" not in given:
+    if saved is None and "coordinator" not in wishes.values:
         raise PotluckError(
             "this device has not joined yet. Run the line from the owner, or give --coordinator HOST."
         )
@@ -395,4 +263,4 @@ def _merged(home: AgentHome, given: Dict[str, Any], invite: Optional[Token]) -> 
             f"this device belongs to the coordinator at {saved.coordinator}, and the invite is from another. "
             "Run `edge-agent leave` first, or give another --home to be in both."
         )
-    return Settings(**{"name": platform.node() or "device", **(saved.model_dump() if saved else {}), **given})
+    return saved or Settings(coordinator="", name=platform.node() or "device")

@@ -34,6 +34,12 @@ from protos.v1.device_pb2 import Describe, Description, Offer
 log = logging.getLogger(__name__)
 
 
+class OfferError(PotluckError):
+    def __init__(self, name: str, error: PotluckError) -> None:
+        super().__init__(f"--data {name}: {error} This option is saved; `--data {name}=none` withdraws it.")
+        self.cause = f'the data "{name}": {error}'
+
+
 def device_features(settings: Settings) -> list[str]:
     scripts = ["torchscript"] if settings.allow_unsandboxed_models or kinds.available() else []
     claim = settings.node_config.get("partition-id")
@@ -164,6 +170,4 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except PotluckError as error:
-        raise PotluckError(
-            f"--data {name}: {error} This option is saved; `--data {name}=none` withdraws it."
-        ) from None
+        raise OfferError(name, error) from None

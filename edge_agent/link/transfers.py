@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from pathlib import Path
-from typing import AsyncIterator, Callable
+from typing import AsyncIterator, BinaryIO, Callable
 
 from edge_agent.link.connection import Connection
 from edge_agent.link.session import Session
+from edge_agent.traffic.meter import PACKET_BYTES, Meter
 from potluck.errors import Code, PassingError
-from potluck.files import hash_file, naming, read_chunks
+from potluck.files import hash_file, naming
 from potluck.transport.protocol import CHUNK_BYTES
 from protos.v1 import device_pb2
 from protos.v1.device_pb2 import Blob, CatchUpReply, UploadHeader, UploadRequest
@@ -21,13 +22,14 @@ class Transfers:
     def __init__(
         self,
         connection: Connection,
+        meter: Meter,
         assignment: int,
         on_bytes: Callable[[int], None],
         on_trouble: Callable[[str], None],
         followed: device_pb2.Assignment | None = None,
     ) -> None:
         self._job, self._version = (followed.job, followed.model_version) if followed else ("", 0)
-        self._connection, self._assignment = connection, assignment
+        self._connection, self._meter, self._assignment = connection, meter, assignment
         self._on_bytes, self._on_trouble = on_bytes, on_trouble
 
     async def catch_up(self, have_version: int | None, have_hash: bytes) -> CatchUpReply:
@@ -50,19 +52,8 @@ class Transfers:
 
         async def fetch(session: Session) -> None:
             with naming(partial), partial.open("ab") as file:
-                request = device_pb2.DownloadRequest(
-                    assignment=self._assignment, sha256=blob.sha256, offset=file.tell(), job=self._job
-                )
-                call = session.stub.Download(request, metadata=session.metadata)
-                try:
-                    async for reply in call:
-                        if file.tell() + len(reply.chunk) > blob.size:
-                            return
-                        file.write(reply.chunk)
-                        self._connection.heard()  # on a slow link, the pulse queues behind these chunks
-                        self._on_bytes(len(reply.chunk))
-                finally:
-                    call.cancel()
+                while file.tell() < blob.size and await self._fetch_piece(session, blob, file):
+                    pass
 
         loop = asyncio.get_running_loop()
         for _ in range(2):  # what an earlier run left may be damaged
@@ -73,13 +64,46 @@ class Transfers:
             partial.unlink()
         raise PassingError("a download does not match its hash", Code.DAMAGED)
 
+    async def _fetch_piece(self, session: Session, blob: Blob, file: BinaryIO) -> bool:
+        """Whether to ask for more. Reading slowly limits nothing, since gRPC takes in megabytes ahead."""
+        start, limited = file.tell(), bool(self._meter.rate("down"))
+        length = self._meter.piece("down", blob.size - start)
+        await asyncio.sleep(self._meter.wait_for("down", length))
+        request = device_pb2.DownloadRequest(
+            assignment=self._assignment,
+            sha256=blob.sha256,
+            offset=start,
+            job=self._job,
+            length=length * limited,
+        )
+        call = session.stub.Download(request, metadata=session.metadata)
+        try:
+            async for reply in call:
+                self._meter.count("down", PACKET_BYTES + len(reply.chunk))
+                if file.tell() + len(reply.chunk) > blob.size:
+                    return False
+                file.write(reply.chunk)
+                self._connection.heard()  # on a slow link, the pulse queues behind these chunks
+                self._on_bytes(len(reply.chunk))
+        finally:
+            call.cancel()
+            self._meter.count("up", 2 * PACKET_BYTES)
+        return file.tell() > start
+
     async def upload(self, header: UploadHeader, source: Path, resume: bool) -> None:
         async def chunks() -> AsyncIterator[UploadRequest]:
-            parts = read_chunks(source, CHUNK_BYTES, header.offset)
-            yield UploadRequest(header=header, chunk=next(parts, b""))
-            for chunk in parts:
-                self._on_bytes(len(chunk))
-                yield UploadRequest(chunk=chunk)
+            request = UploadRequest(header=header)
+            with source.open("rb") as file:
+                file.seek(header.offset)
+                while (chunk := file.read(self._meter.piece("up", CHUNK_BYTES))) or request.HasField(
+                    "header"
+                ):
+                    request.chunk = chunk
+                    await asyncio.sleep(self._meter.wait_for("up", len(chunk)))
+                    self._meter.count("up", PACKET_BYTES + request.ByteSize())
+                    self._on_bytes(len(chunk))
+                    yield request
+                    request = UploadRequest()
 
         async def send(session: Session) -> None:
             nonlocal resume

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from edge_agent.machine.nvidia import ask_driver
+from edge_agent.machine.other_work import QUIET_SECONDS
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
 
@@ -20,6 +21,8 @@ _COOLING = 10.0  # how far below the limit a hot device must fall, so that it do
 class Readings(NamedTuple):
     temperature: float | None = None
     on_battery: bool = False
+    in_use: bool = False  # by other programs
+    traffic_spent: bool = False
 
 
 def read_sensors(sysfs: Path = Path("/sys")) -> Readings:
@@ -62,17 +65,26 @@ class Rest(NamedTuple):
 
 
 _TOO_HOT = "too hot"
+CHANGING = Rest("taking up new options", "work goes on in a moment")
 
 
 def rest_for(settings: Settings, paused: bool, readings: Readings, now: datetime.time, before: Rest) -> Rest:
     if paused:
         return Rest("paused by its volunteer", "`edge-agent resume` goes on")
+    if readings.traffic_spent:
+        return Rest(
+            "its traffic for the month is used up", "`edge-agent set --monthly-traffic SIZE` allows more"
+        )
+    if readings.in_use:
+        return Rest("in use", f"work goes on once the machine has been idle for {QUIET_SECONDS:.0f} s")
     if hours := parse_hours(settings.hours):
         start, end = hours
         if not (start <= now < end if start < end else now >= start or now < end):
-            return Rest("outside its hours", f"work starts at {start:%H:%M}, or with --hours always")
+            return Rest(
+                "outside its hours", f"work starts at {start:%H:%M}, or with `edge-agent set --hours always`"
+            )
     if readings.on_battery and not settings.on_battery:
-        return Rest("on battery", "plug it in, or join with --on-battery")
+        return Rest("on battery", "plug it in, or run `edge-agent set --on-battery`")
     cool = settings.max_temperature - _COOLING
     limit = cool if before.reason == _TOO_HOT else settings.max_temperature
     if readings.temperature is not None and readings.temperature >= limit:

@@ -8,8 +8,10 @@ from typing import Any, Coroutine, Sequence
 
 from edge_agent.link.connection import AssignmentEndedError, Connection
 from edge_agent.link.transfers import Transfers
+from edge_agent.traffic.meter import Meter
 from edge_agent.work.outbox import Outbox
-from edge_agent.work.slot import Slot, Work
+from edge_agent.work.progress import Work
+from edge_agent.work.slot import Slot
 from potluck.errors import Code, PotluckError, in_plain_words
 from potluck.text import printable
 from potluck.transport.failures import failure_of
@@ -20,8 +22,9 @@ log = logging.getLogger(__name__)
 
 
 class Assignments:
-    def __init__(self, slots: Sequence[Slot], outbox: Outbox, connection: Connection) -> None:
-        self._slots, self._outbox, self._connection = slots, outbox, connection
+    def __init__(self, slots: Sequence[Slot], outbox: Outbox, connection: Connection, meter: Meter) -> None:
+        self._slots, self._outbox, self._connection, self._meter = slots, outbox, connection, meter
+        self._withdrawn: set[int] = set()
         self.held: dict[int, Work] = {}
         self._tasks: dict[int, asyncio.Future[None]] = {}
         self.accepted = 0
@@ -41,12 +44,23 @@ class Assignments:
     def wind_down(self) -> None:
         """Training ends after its current step, and is handed in. Work that has not begun goes back."""
         for number, work in self.held.items():
-            if not work.hurried and not work.begun:
-                self._tasks[number].cancel()
-                self._connection.report(
-                    Failure(assignment=number, kind=Failure.KIND_WITHDRAWN, code=Code.RESTING.value)
-                )
+            if not work.begun:
+                self._withdraw(number)
             work.hurried = True
+
+    def drop(self, finished_too: bool) -> None:
+        """Work goes back, however far it has come."""
+        for number, work in self.held.items():
+            if finished_too or not (work.moving == "up" or work.moved["up"]):
+                self._withdraw(number)
+
+    def _withdraw(self, number: int) -> None:
+        if number not in self._withdrawn:
+            self._withdrawn.add(number)
+            self._tasks[number].cancel()
+            self._outbox.wanted.discard(number)
+            failure = Failure(assignment=number, kind=Failure.KIND_WITHDRAWN, code=Code.RESTING.value)
+            self._connection.report(failure)
 
     def end(self, outcome: Outcome) -> None:
         if outcome.outcome in ("rejected", "expired", "lost"):
@@ -69,6 +83,7 @@ class Assignments:
     def _start(self, number: int, work: Work, steps: Coroutine[Any, Any, None]) -> None:
         def finished(task: asyncio.Future[None]) -> None:
             del self.held[number], self._tasks[number]
+            self._withdrawn.discard(number)
             if task.cancelled():
                 return
             error = task.exception()
@@ -90,7 +105,11 @@ class Assignments:
 
     def _transfers(self, number: int, work: Work) -> Transfers:
         return Transfers(
-            self._connection, number, work.advance, lambda trouble: work.begin(f"waiting: {trouble}")
+            self._connection,
+            self._meter,
+            number,
+            work.advance,
+            lambda trouble: work.begin(f"waiting: {trouble}"),
         )
 
     async def _carry_out(self, assignment: Assignment, work: Work) -> None:
@@ -120,7 +139,7 @@ class Assignments:
         await self._upload(header, work, resume=False)
 
     async def _upload(self, header: UploadHeader, work: Work, resume: bool) -> None:
-        work.begin("uploading", header.update.size)
+        work.begin("uploading", header.update.size, "up")
         await self._transfers(header.assignment, work).upload(
             header, self._outbox.update(header.assignment), resume
         )

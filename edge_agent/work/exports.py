@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import logging
 from pathlib import Path
-from typing import Mapping
+from typing import Callable, Mapping
 
 from edge_agent.link.connection import Connection, GoneError
 from edge_agent.link.session import Session
 from edge_agent.link.transfers import Transfers
+from edge_agent.traffic.meter import Meter
 from edge_agent.work.slot import Slot
 from potluck.errors import PotluckError, first_line
 from protos.v1.device_pb2 import Assignment, FollowRequest
@@ -20,17 +21,17 @@ _POLL_SECONDS = 10.0  # for rounds that this device has no part in
 
 
 class Exports:
-    def __init__(self, wanted: Mapping[str, str], connection: Connection) -> None:
-        self._wanted, self._connection = wanted, connection
+    def __init__(self, wanted: Mapping[str, str], connection: Connection, meter: Meter) -> None:
+        self._wanted, self._connection, self._meter = wanted, connection, meter
         self._written: dict[str, tuple[str, int]] = {}
         self._troubles: dict[str, str] = {}
         self._refused: dict[str, str] = {}
         self.news = asyncio.Event()
 
-    async def run(self, slot: Slot) -> None:
+    async def run(self, slot: Slot, must_wait: Callable[[], bool]) -> None:
         while True:
             self.news.clear()
-            for job, path in self._wanted.items():
+            for job, path in () if must_wait() else self._wanted.items():
                 try:
                     await self._refresh(slot, job, Path(path))
                 except GoneError:  # a newer round has replaced it already
@@ -59,7 +60,8 @@ class Exports:
             newest = await self._connection.call(ask, _ignore)  # the wait may have been a round long
             if newest.job:
                 try:
-                    await slot.export(newest, Transfers(self._connection, 0, _ignore, _ignore, newest), path)
+                    transfers = Transfers(self._connection, self._meter, 0, _ignore, _ignore, newest)
+                    await slot.export(newest, transfers, path)
                 except PotluckError as error:
                     if not error.passing:  # trying again would only push other jobs' models out of memory
                         self._refused[job] = newest.job

@@ -7,7 +7,6 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Awaitable, Iterable, Iterator
 
@@ -15,6 +14,7 @@ from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
+from edge_agent.work.progress import Work
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.setbacks import Setbacks
 from potluck.errors import Code, PassingError, PotluckError
@@ -45,37 +45,13 @@ _DOWNLOADS_AT_ONCE, _MOST_MISSES = 4, 3
 _MOST_KILLS = 3  # in a row, outside training, where smaller batches would not help
 
 
-@dataclass
-class Work:
-    """An assignment in progress."""
-
-    title: str
-    stage: str = "starting"
-    done: float = 0.0
-    total: float = 0.0
-    begun: bool = False  # the downloads are over
-    starting: bool = False  # the owner's code is being installed or imported
-    hurried: bool = False
-    loss: float | None = None
-    started: float = field(default_factory=time.monotonic)
-
-    def begin(self, stage: str, total: float = 0.0) -> None:
-        self.stage, self.done, self.total = stage, 0.0, total
-
-    def advance(self, amount: float) -> None:
-        self.done += amount
-
-    def __str__(self) -> str:
-        share = f" {min(1.0, self.done / self.total):.0%}" if self.total else ""
-        return f"{self.title}: {self.stage}{share}"
-
-
 class Slot:
     def __init__(self, probe: Probe, cache: Cache, data: LocalData, scripts: Scripts, trust: Trust) -> None:
         self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
         self._scripts, self._trust = scripts, trust
         self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
         self._unloading: set[asyncio.Future[None]] = set()
+        self._vacating: asyncio.Future[None] | None = None
         self.turn = asyncio.Lock()
         self._loaded_at: float | None = None
         self._setbacks = Setbacks()
@@ -90,6 +66,12 @@ class Slot:
         if not self.turn.locked() and self._loaded_at and time.monotonic() - self._loaded_at > seconds:
             self._loaded_at = None
             self.release()
+
+    def vacate(self) -> None:
+        """Ends the worker, since only that gives back the memory that CUDA itself takes."""
+        if self.worker.running and not self._vacating:
+            self._vacating, self._loaded_at = asyncio.ensure_future(self.worker.stop()), None
+            self._vacating.add_done_callback(lambda _: setattr(self, "_vacating", None))
 
     def release(self, folder: Path | None = None) -> None:
         """Of one job, or of all."""
@@ -181,7 +163,7 @@ class Slot:
                 task.shard_samples.extend(shard.samples for shard in listed)
                 absent = sum(blob.size for blob, path in zip(shards, paths) if not path.exists())
                 self._cache.make_room(absent)
-                work.begin("downloading data", absent)
+                work.begin("downloading data", absent, "down")
                 await _together(self._cache.fetch(blob, transfers, shard=True) for blob in shards)
             if assignment.HasField("message"):
                 await self._fetch_message(task, replica.hash, work, transfers, folder, in_use)
@@ -213,7 +195,7 @@ class Slot:
         blobs = [message.content, *links]
         in_use.enter_context(self._cache.using(paths := [*map(self._cache.path, blobs)], folder))
         self._cache.make_room(absent := sum(b.size for b, path in zip(blobs, paths) if not path.exists()))
-        work.begin("downloading the message", absent)
+        work.begin("downloading the message", absent, "down")
         await _together(self._cache.fetch(blob, transfers) for blob in blobs)
         task.content, task.links[:] = str(paths[0]), [*map(str, paths[1:])]
 
@@ -270,7 +252,7 @@ class Slot:
             for stale in folder.glob("download-*"):
                 if stale.with_suffix("") not in paths:
                     stale.unlink()
-            work.begin("downloading the model", sum(blob.size for blob in blobs))
+            work.begin("downloading the model", sum(blob.size for blob in blobs), "down")
             try:
                 await _together(transfers.download(blob, path) for blob, path in zip(blobs, paths))
             except GoneError:

@@ -30,21 +30,27 @@ class Manifest(_message.Message):
     def __init__(self, format: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[Manifest.Shard, _Mapping]]] = ...) -> None: ...
 
 class ConnectRequest(_message.Message):
-    __slots__ = ("hello", "heartbeat", "failure", "goodbye", "description")
+    __slots__ = ("hello", "heartbeat", "failure", "goodbye", "description", "standing", "model", "part")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     heartbeat: Heartbeat
     failure: Failure
     goodbye: Goodbye
     description: Description
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ...) -> None: ...
+    standing: StandingRequest
+    model: ModelRequest
+    part: PartRequest
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., standing: _Optional[_Union[StandingRequest, _Mapping]] = ..., model: _Optional[_Union[ModelRequest, _Mapping]] = ..., part: _Optional[_Union[PartRequest, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "job_deleted", "heartbeat_seconds")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "job_deleted", "standing", "model", "part", "heartbeat_seconds")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +61,9 @@ class ConnectReply(_message.Message):
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     JOB_ENDED_FIELD_NUMBER: _ClassVar[int]
     JOB_DELETED_FIELD_NUMBER: _ClassVar[int]
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
@@ -66,8 +75,11 @@ class ConnectReply(_message.Message):
     describe: Describe
     job_ended: str
     job_deleted: str
+    standing: Standing
+    model: ModelFound
+    part: bytes
     heartbeat_seconds: float
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., job_deleted: _Optional[str] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., job_deleted: _Optional[str] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., model: _Optional[_Union[ModelFound, _Mapping]] = ..., part: _Optional[bytes] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "protocol")
@@ -84,9 +96,11 @@ class Hello(_message.Message):
         PURPOSE_WORK: _ClassVar[Hello.Purpose]
         PURPOSE_CHECK: _ClassVar[Hello.Purpose]
         PURPOSE_LEAVE: _ClassVar[Hello.Purpose]
+        PURPOSE_VISIT: _ClassVar[Hello.Purpose]
     PURPOSE_WORK: Hello.Purpose
     PURPOSE_CHECK: Hello.Purpose
     PURPOSE_LEAVE: Hello.Purpose
+    PURPOSE_VISIT: Hello.Purpose
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
@@ -192,8 +206,15 @@ class Description(_message.Message):
     def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., survey: _Optional[str] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("resting", "temperature", "losses", "starting")
+    __slots__ = ("resting", "temperature", "losses", "starting", "slowed")
     class LossesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: float
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[float] = ...) -> None: ...
+    class SlowedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -204,11 +225,13 @@ class Heartbeat(_message.Message):
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
     STARTING_FIELD_NUMBER: _ClassVar[int]
+    SLOWED_FIELD_NUMBER: _ClassVar[int]
     resting: str
     temperature: float
     losses: _containers.ScalarMap[int, float]
     starting: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ..., starting: _Optional[_Iterable[int]] = ...) -> None: ...
+    slowed: _containers.ScalarMap[int, float]
+    def __init__(self, resting: _Optional[str] = ..., temperature: _Optional[float] = ..., losses: _Optional[_Mapping[int, float]] = ..., starting: _Optional[_Iterable[int]] = ..., slowed: _Optional[_Mapping[int, float]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("assignment", "kind", "code", "numbers", "exception")
@@ -333,6 +356,92 @@ class AppMessage(_message.Message):
     after: int
     def __init__(self, content: _Optional[_Union[Blob, _Mapping]] = ..., type: _Optional[str] = ..., group: _Optional[str] = ..., ttl: _Optional[float] = ..., node: _Optional[int] = ..., partition: _Optional[int] = ..., partitions: _Optional[int] = ..., lossy: bool = ..., link: _Optional[_Union[Blob, _Mapping]] = ..., previous: _Optional[bytes] = ..., after: _Optional[int] = ...) -> None: ...
 
+class StandingRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Credit(_message.Message):
+    __slots__ = ("updates", "scoring_passes", "samples", "train_seconds")
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    SCORING_PASSES_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    updates: int
+    scoring_passes: int
+    samples: int
+    train_seconds: float
+    def __init__(self, updates: _Optional[int] = ..., scoring_passes: _Optional[int] = ..., samples: _Optional[int] = ..., train_seconds: _Optional[float] = ...) -> None: ...
+
+class Standing(_message.Message):
+    __slots__ = ("credit", "jobs")
+    class Job(_message.Message):
+        __slots__ = ("id", "name", "state", "rounds_done", "rounds", "best", "credit")
+        class BestEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: float
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+        ID_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        STATE_FIELD_NUMBER: _ClassVar[int]
+        ROUNDS_DONE_FIELD_NUMBER: _ClassVar[int]
+        ROUNDS_FIELD_NUMBER: _ClassVar[int]
+        BEST_FIELD_NUMBER: _ClassVar[int]
+        CREDIT_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        name: str
+        state: str
+        rounds_done: int
+        rounds: int
+        best: _containers.ScalarMap[str, float]
+        credit: Credit
+        def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., rounds_done: _Optional[int] = ..., rounds: _Optional[int] = ..., best: _Optional[_Mapping[str, float]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ...) -> None: ...
+    CREDIT_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    credit: Credit
+    jobs: _containers.RepeatedCompositeFieldContainer[Standing.Job]
+    def __init__(self, credit: _Optional[_Union[Credit, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Standing.Job, _Mapping]]] = ...) -> None: ...
+
+class ModelRequest(_message.Message):
+    __slots__ = ("job", "best", "format")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    best: bool
+    format: str
+    def __init__(self, job: _Optional[str] = ..., best: bool = ..., format: _Optional[str] = ...) -> None: ...
+
+class ModelFound(_message.Message):
+    __slots__ = ("job", "job_name", "round", "is_best", "model", "tune", "own_code", "blob")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    JOB_NAME_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    IS_BEST_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TUNE_FIELD_NUMBER: _ClassVar[int]
+    OWN_CODE_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    job_name: str
+    round: int
+    is_best: bool
+    model: str
+    tune: str
+    own_code: bool
+    blob: Blob
+    def __init__(self, job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., is_best: bool = ..., model: _Optional[str] = ..., tune: _Optional[str] = ..., own_code: bool = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
+
+class PartRequest(_message.Message):
+    __slots__ = ("offset", "length")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    length: int
+    def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
 class FollowRequest(_message.Message):
     __slots__ = ("job",)
     JOB_FIELD_NUMBER: _ClassVar[int]
@@ -380,16 +489,18 @@ class CatchUpReply(_message.Message):
     def __init__(self, snapshot: _Optional[_Union[Blob, _Mapping]] = ..., deltas: _Optional[_Iterable[_Union[Blob, _Mapping]]] = ..., snapshot_version: _Optional[int] = ...) -> None: ...
 
 class DownloadRequest(_message.Message):
-    __slots__ = ("assignment", "sha256", "offset", "job")
+    __slots__ = ("assignment", "sha256", "offset", "job", "length")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
     assignment: int
     sha256: bytes
     offset: int
     job: str
-    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ..., offset: _Optional[int] = ..., job: _Optional[str] = ...) -> None: ...
+    length: int
+    def __init__(self, assignment: _Optional[int] = ..., sha256: _Optional[bytes] = ..., offset: _Optional[int] = ..., job: _Optional[str] = ..., length: _Optional[int] = ...) -> None: ...
 
 class DownloadReply(_message.Message):
     __slots__ = ("chunk",)

@@ -257,3 +257,25 @@ def test_scripts_on_local_data_each_get_every_device_even_one_that_is_slow_to_st
     stage.wait(60)
     stage.deliver("b")
     assert stage.commit() == "ab" and len(other.working) == 2
+
+
+def test_a_deadline_and_a_quorum_allow_for_a_volunteers_limit_on_traffic():
+    for settings, closes_at in ({"quorum": 1.0, "deadline": 50}, 50), ({"quorum": 0.5}, 3):
+        stage = Stage("ab", **settings)
+        stage.deliver("a")
+        stage.send(events.AssignmentSlowed(stage.work("b").id, 40))
+        stage.wait(closes_at + 39)
+        assert not stage.job.aggregating
+        stage.wait(1)
+        assert stage.commit() == "a"
+
+
+def test_a_limit_that_would_stall_the_fleet_is_not_waited_for_and_does_not_expire():
+    stage = Stage("ab", quorum=0.5)
+    stage.deliver("a")
+    stage.send(events.AssignmentSlowed(stage.work("b").id, 5000))
+    stage.wait(3)
+    assert stage.commit() == "a"
+    slow = stage.work("b")
+    stage.wait(6000)
+    assert stage.work("b") is slow

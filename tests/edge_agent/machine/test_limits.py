@@ -3,6 +3,7 @@ from datetime import time
 import pytest
 
 from edge_agent.machine.limits import Readings, Rest, parse_hours, read_sensors, rest_for
+from edge_agent.machine.other_work import Activity
 from edge_agent.settings import Settings
 from potluck.errors import PotluckError
 
@@ -55,3 +56,11 @@ def test_a_jetsons_pmic_and_dead_zones_are_skipped(tmp_path, monkeypatch):
         (zone / "type").write_text(f"{kind}\n")
         (zone / "temp").write_text(f"{value}\n")
     assert read_sensors(tmp_path).temperature == 61.5
+
+
+def test_other_work_counts_once_it_lasts_and_until_the_machine_has_been_quiet():
+    activity = Activity()
+    loads = [0.1, 2.0, 2.0, 0.1, 1.0, 1.0, 1.0, *[0.1] * 61]
+    used = [activity.in_use(tick / 2, cores, 0.0) for tick, cores in enumerate(loads)]
+    assert used == [False] * 6 + [True] * 60 + [False] * 2
+    assert [activity.in_use(100 + tick / 2, 0.0, 0.9) for tick in range(3)] == [False, False, True]

@@ -16,8 +16,11 @@ from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.home import AgentHome
 from edge_agent.link.transfers import Transfers
+from edge_agent.settings import Settings
+from edge_agent.traffic.meter import Meter
+from edge_agent.work.progress import Work
 from edge_agent.work.scripts import Scripts
-from edge_agent.work.slot import Slot, Work
+from edge_agent.work.slot import Slot
 from potluck.codecs.delta import decode_delta
 from potluck.codecs.replica import Replica
 from potluck.data.blocks import Blocks
@@ -104,10 +107,11 @@ def worker():
 def test_whatever_happens_an_update_is_right_or_its_failure_has_a_cause(tmp_path, monkeypatch):
     disk, draw, output, endings = Disk(monkeypatch), random.Random(0), tmp_path / "out", collections.Counter()
     data = Blocks.of(read_files([samples.SAMPLE / "test.npz"], RECIPE).data)
+    meter = Meter(AgentHome(tmp_path), Settings(coordinator="", name=""))
 
     async def attempt(slot, far, assignment, cancel):
         far.asked.clear()
-        transfers = Transfers(far, assignment.id, lambda _: None, lambda _: None)
+        transfers = Transfers(far, meter, assignment.id, lambda _: None, lambda _: None)
         training = asyncio.create_task(slot.train(assignment, Work("test"), transfers, output))
         if cancel:
             await asyncio.wait(

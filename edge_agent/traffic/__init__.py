@@ -1,0 +1,1 @@
+"""What the agent sends and receives, and the volunteer's limits on it."""
