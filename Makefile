@@ -40,7 +40,7 @@ lint: .venv/.dev
 
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I . --python_out=$(PROTOS_OUT) --pyi_out=$(PROTOS_OUT) protos/v1/*.proto
-	$(BIN)/python -m grpc_tools.protoc -I . --grpc_python_out=$(PROTOS_OUT) $(patsubst %,protos/v1/%.proto,device gossip split)
+	$(BIN)/python -m grpc_tools.protoc -I . --grpc_python_out=$(PROTOS_OUT) $(patsubst %,protos/v1/%.proto,device gossip release split)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: this needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'

@@ -13,6 +13,7 @@ from coordinator.http.server import OwnerServer
 from coordinator.identity import Identity
 from coordinator.listening import Options, Places
 from coordinator.registry import Registry
+from coordinator.release.service import ReleaseService
 from coordinator.states import Admission
 from coordinator.storage.backends import opened
 from potluck.coordinator_home import KEY_FILE, CoordinatorHome
@@ -21,6 +22,7 @@ from potluck.garbage import collect_seldom
 from potluck.terminal import stop_signal
 from potluck.transport.address import Address
 from potluck.units import count
+from protos.v1.release_pb2_grpc import add_ReleaseServicer_to_server
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,8 @@ async def _run(components: Components, http_socket: socket.socket, stop: asyncio
         devices, port = device_server(service, components.identity, options.listen)
     except RuntimeError:
         raise PotluckError(f"cannot listen on {options.listen}. Choose another port with --listen.") from None
+    releases = ReleaseService(components.wheel, components.registry, components.roster.pin)
+    add_ReleaseServicer_to_server(releases, devices)
     listen = options.listen._replace(port=port)
     http = options.http._replace(port=http_socket.getsockname()[1])
     advertised = Address.parse(options.public_address, port) if options.public_address else listen

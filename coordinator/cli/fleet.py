@@ -1,6 +1,8 @@
 """Commands about invites and devices."""
 
+import shlex
 import time
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -8,8 +10,10 @@ import typer
 
 from coordinator.cli.options import HomeOption, JsonOption, TokenOption, UrlOption
 from coordinator.cli.tables import print_table
+from coordinator.release.installers import shell_for
 from potluck.client.http import Client
 from potluck.errors import PotluckError
+from potluck.files import replacing
 from potluck.terminal import err, out, print_json, warn
 from potluck.units import count, format_duration, format_share, parse_duration
 
@@ -24,23 +28,38 @@ DeviceArgument = Annotated[
 def invite(
     uses: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many devices may join with it.")] = 1,
     expires: Annotated[str, typer.Option(help="How long it is valid, such as 12h or 7d.")] = "7d",
+    installer: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a .sh or .ps1 file that installs the agent and joins."),
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
-    """Print the line that a volunteer runs to join."""
+    """Print the line that a volunteer runs to join, or write a file that installs the agent too."""
     seconds = parse_duration(expires)
     if not 0 < seconds <= 1e9:
         raise PotluckError("--expires must be more than 0, and under 30 years.")
-    made = Client.find(home, url, token).post("invites", uses=uses, expires=seconds)
+    client = Client.find(home, url, token)
+    if installer is None:
+        made = client.post("invites", uses=uses, expires=seconds)
+    else:
+        shell = shell_for(installer)
+        with replacing(installer, private=True) as file:  # first, so that no invite is made in vain
+            made = client.post("invites", uses=uses, expires=seconds, installer=shell)
+            file.write(made["installer"].encode())
+        made["installer"] = str(installer)
+    admits = f"It admits {count(uses, 'device')} within {format_duration(seconds)}."
     if as_json:
         print_json(made)
-    else:
-        err.print(
-            f"Send this line privately. It admits {count(uses, 'device')} within {format_duration(seconds)}."
-        )
+    elif installer is None:
+        err.print(f"Send this line privately. {admits}")
         out.print(made["command"])
+    else:
+        err.print(f"Send {installer} privately. {admits} The volunteer runs:")
+        windows = f'powershell -ExecutionPolicy Bypass -File "{installer.name}"'
+        out.print(f"sh {shlex.quote(installer.name)}" if shell == "sh" else windows)
     if made["warning"]:
         warn(made["warning"])
 

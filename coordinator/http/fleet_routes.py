@@ -12,6 +12,9 @@ from coordinator.components import Components
 from coordinator.http.views import ConnectionView, DeviceView, InviteView, NewInvite, ObstacleView
 from coordinator.registry.devices import History
 from coordinator.registry.tables import DeviceRow
+from coordinator.release.installers import Shell, installer
+from coordinator.release.wheel import NO_WHEEL
+from potluck.errors import PotluckError
 from potluck.job.quantities import Count, Duration
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
@@ -24,6 +27,11 @@ class InviteRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     uses: Count = 1
     expires: Duration = 7 * 86400
+    installer: Shell | None = None
+
+
+class InviteWithInstaller(NewInvite):
+    installer: str | None
 
 
 def fleet_routes(components: Components, advertised: Address) -> APIRouter:
@@ -63,19 +71,24 @@ def fleet_routes(components: Components, advertised: Address) -> APIRouter:
         return (await views([await roster.revoke(device)]))[0]
 
     @router.post("/invites", status_code=201)
-    def invite(body: InviteRequest) -> NewInvite:
+    def invite(body: InviteRequest) -> InviteWithInstaller:
+        """With `installer`, the reply has the text of a file that installs the agent and joins."""
+        wheel = components.wheel
+        if body.installer and wheel is None:
+            raise PotluckError(NO_WHEEL)
         token = Token.new("invite", roster.pin)
         row = registry.invites.add(token.secret, body.uses, body.expires)
         address = _own_address(advertised.port) if advertised.is_wildcard else advertised
         shown = f'"{address}"' if ":" in address.host else address  # shells expand brackets
         command = f"edge-agent join --coordinator {shown} --invite {token.reveal()}"
-        return NewInvite(
+        return InviteWithInstaller(
             id=row.id,
             invite=token.reveal(),
             address=str(address),
             command=command,
             expires_at=row.expires_at,
             warning=_reach_warning(address),
+            installer=installer(body.installer, address, token, wheel) if body.installer and wheel else None,
         )
 
     @router.get("/invites")

@@ -37,6 +37,11 @@ def signed_text(nonce: bytes, pin: bytes) -> bytes:
     return b"potluck sign-in 1\0" + pin + nonce
 
 
+def release_text(pin: bytes) -> bytes:
+    """What a member signs to get the agent's wheel. Only that coordinator ever sees the signature."""
+    return b"potluck release 1\0" + pin
+
+
 def device_id(public_key: bytes) -> str:
     return hashlib.sha256(public_key).hexdigest()[:16]
 
@@ -51,11 +56,12 @@ def mismatch(agent: int, coordinator: int) -> str | None:
     """Which side to upgrade, if their revisions differ."""
     if agent < coordinator:
         return (
-            f"this agent speaks protocol {agent}, and the coordinator needs {coordinator}. Upgrade the agent."
+            f"this agent speaks protocol {agent}, and the coordinator needs {coordinator}. "
+            "Upgrade the agent, with `edge-agent upgrade`."
         )
     if coordinator < agent:
         return (
             f"this agent needs protocol {agent}, and the coordinator speaks {coordinator}. "
-            "Ask the owner to upgrade the coordinator."
+            "Ask the owner to upgrade the coordinator, or take its version with `edge-agent upgrade`."
         )
     return None
