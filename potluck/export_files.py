@@ -13,15 +13,19 @@ from typing import Any, Iterator, Mapping
 
 import safetensors
 import zstandard
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from potluck.errors import PotluckError
 from potluck.files import move_aside, move_durably, read_chunks, temporary_beside
 
-# Where an export describes itself: in safetensors' metadata, and among TorchScript's extra files.
+# Where an export describes itself: in safetensors' and ONNX's metadata, and among TorchScript's extra files.
 ABOUT_KEY, ABOUT_FILE = "potluck", "potluck.json"
 _FILE_KEY = "potluck.file."
 # In a folder for peft, and in one for transformers.
 WEIGHTS_FILES = ("adapter_model.safetensors", "model.safetensors")
+_ONNX_GRAPH, _ONNX_METADATA = 7, 14  # fields of its ModelProto
 
 
 def pack_files(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -40,7 +44,7 @@ def files_in_metadata(metadata: Mapping[str, str]) -> dict[str, bytes]:
 
 
 def is_export(path: Path) -> bool:
-    return path.suffix.lower() in (".safetensors", ".pt") and _about(path) is not None
+    return path.suffix.lower() in (".safetensors", ".pt", ".onnx") and _about(path) is not None
 
 
 def check_replaceable(path: Path) -> None:
@@ -79,18 +83,32 @@ def _about(path: Path) -> dict[str, Any] | None:
         if _is_safetensors(path):
             with safetensors.safe_open(str(path), framework="numpy") as file:
                 about = json.loads(file.metadata()[ABOUT_KEY])
+        elif _is_onnx(path):
+            entries = (_fields(entry, 1, 2) for entry in _fields(path.read_bytes(), _ONNX_METADATA))
+            about = json.loads(dict(entries)[ABOUT_KEY.encode()])
         else:
             with zipfile.ZipFile(path) as archive:
                 (name,) = (name for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}"))
                 about = json.loads(archive.read(name))
         return {"round": int(about["round"]), "recipe": about["recipe"], "origin": about.get("origin")}
-    except (safetensors.SafetensorError, zipfile.BadZipFile, KeyError, TypeError, ValueError):
+    except (safetensors.SafetensorError, zipfile.BadZipFile, DecodeError, KeyError, TypeError, ValueError):
         return None
 
 
 def _is_safetensors(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
+
+
+def _is_onnx(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == b"\x08"  # the tag of its first field
+
+
+def _fields(message: bytes, *numbers: int) -> list[Any]:
+    """Read with no schema, so that only the coordinator's machine needs the onnx package."""
+    fields: Any = UnknownFieldSet(Empty.FromString(message))
+    return [field.data for field in fields if field.field_number in numbers]
 
 
 def _tensors_hash(path: Path) -> bytes:
@@ -100,6 +118,8 @@ def _tensors_hash(path: Path) -> bytes:
         header = int.from_bytes(next(read_chunks(path, 8)), "little")
         for chunk in read_chunks(path, offset=8 + header):
             digest.update(chunk)
+    elif _is_onnx(path):
+        digest.update(b"".join(_fields(path.read_bytes(), _ONNX_GRAPH)))
     else:
         with zipfile.ZipFile(path) as archive:
             for name in sorted(name for name in archive.namelist() if "/data/" in name):

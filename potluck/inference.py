@@ -8,7 +8,7 @@ import os
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple, Sequence, cast
+from typing import Any, Callable, NamedTuple, Sequence, cast
 
 import safetensors
 import torch
@@ -25,7 +25,10 @@ from potluck.models.torchscript import load_script
 from potluck.models.transformer import Transformer
 from potluck.models.vetting import check_script
 from potluck.prediction import Predictor
+from potluck.training.devices import place
 from potluck.training.exports import SCRIPT_KEY, About, Prepared
+
+_CPU = torch.device("cpu")
 
 
 class Export(NamedTuple):
@@ -65,12 +68,35 @@ def ready_to_use(export: Export) -> nn.Module:
     return module
 
 
-def read_export(path: Path, allow_code: Sequence[str]) -> Export:
-    file = next((path / name for name in WEIGHTS_FILES if (path / name).exists()), path)
+def weights_file(path: Path) -> Path:
+    """Of an export that may be a folder. It holds all that Potluck reads."""
+    return next((path / name for name in WEIGHTS_FILES if (path / name).exists()), path)
+
+
+def read_export(
+    path: Path, allow_code: Sequence[str], device: torch.device = _CPU, allow_scripts: bool = True
+) -> Export:
+    file = weights_file(path)
+
+    def vet(script: bytes) -> None:
+        if not allow_scripts:
+            raise PotluckError(
+                "it is the owner's TorchScript, which would run here with no sandbox. If you trust it, give "
+                "--allow-unsandboxed-models."
+            )
+        check_script(script)
+
     try:
+        if file.suffix.lower() == ".onnx":
+            raise PotluckError("ONNX is for other runtimes. Export the job as .safetensors, and give that.")
         with file.open("rb") as opened:
             scripted = opened.read(9)[8:] != b"{"
-        return _from_torchscript(file.read_bytes()) if scripted else _from_safetensors(file, allow_code)
+        export = (
+            _from_torchscript(file.read_bytes(), vet, device)
+            if scripted
+            else _from_safetensors(file, allow_code, vet, device)
+        )
+        return export if device == _CPU else export._replace(model=place(export.model, device))
     except (OSError, safetensors.SafetensorError, zstandard.ZstdError) as error:
         raise PotluckError(f"cannot read {file}: {first_line(error)}.") from None
     except PotluckError as error:
@@ -81,17 +107,19 @@ def _as_tensors(_module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(torch.as_tensor, inputs))
 
 
-def _from_torchscript(content: bytes) -> Export:
+def _from_torchscript(content: bytes, vet: Callable[[bytes], None], device: torch.device) -> Export:
     if not zipfile.is_zipfile(io.BytesIO(content)):
         raise PotluckError("it is cut short, or is no model. Write it with `coordinator export`.")
-    check_script(content)
+    vet(content)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         texts = [archive.read(name) for name in archive.namelist() if name.endswith(f"/extra/{ABOUT_FILE}")]
-    about, whole = About.parse(texts[0] if texts else None), load_script(content)
+    about, whole = About.parse(texts[0] if texts else None), load_script(content, device)
     return Export(about, cast(nn.Module, whole.model) if Prepared(about.recipe, whole).changes else whole)
 
 
-def _from_safetensors(path: Path, allow_code: Sequence[str]) -> Export:
+def _from_safetensors(
+    path: Path, allow_code: Sequence[str], vet: Callable[[bytes], None], device: torch.device
+) -> Export:
     with safetensors.safe_open(str(path), framework="pt") as file:
         metadata = file.metadata() or {}
         # From this same opening, since an agent may replace the file at any moment.
@@ -101,11 +129,11 @@ def _from_safetensors(path: Path, allow_code: Sequence[str]) -> Export:
     source.check_allowed(allow_code, 'If you trust it, pass allow_code=["{0}"], or --allow-code {0}.')
     if source.is_script:
         script = zstandard.decompress(base64.b64decode(metadata.get(SCRIPT_KEY, "")))
-        check_script(script)
+        vet(script)
     for name, content in files.items():
         Path(folder.name, name).write_bytes(content)
     with torch.random.fork_rng(devices=[]):  # building a model seeds the generator, which is the caller's
-        model = build(about.recipe, script, files=Path(folder.name)).module
+        model = build(about.recipe, script, device, Path(folder.name)).module
     Layout.of(model).write(model, weights)
     if not files:
         folder.cleanup()

@@ -23,8 +23,8 @@ def export(
         typer.Option(
             "--output",
             "-o",
-            help="A .safetensors or a .pt (TorchScript) file; a folder for a Hub model or a Flower app; "
-            "a .csv for each round's metrics.",
+            help="A .safetensors, .pt (TorchScript) or .onnx file; a folder for a Hub model or a Flower "
+            "app; a .csv for each round's metrics.",
         ),
     ],
     job: JobArgument = None,
@@ -40,7 +40,7 @@ def export(
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
-    """Save a job's model as a file that plain PyTorch loads, or its metrics."""
+    """Save a job's model as a file that plain PyTorch or an ONNX runtime loads, or its metrics."""
     if best and round_ is not None:
         raise PotluckError("give either --round or --best.")
     client = Client.find(home, url, token)

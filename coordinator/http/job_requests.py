@@ -85,6 +85,10 @@ async def model_file(components: Components, job: JobRow, number: int, torchscri
     )
 
 
+async def onnx_file(components: Components, job: JobRow, number: int) -> FileResponse:
+    return await _export(components, job, number, lambda to: components.models.export_onnx(job, number, to))
+
+
 async def app_files(components: Components, job: JobRow) -> FileResponse:
     return await _export(components, job, job.committed, lambda to: components.apps.pack_files(job.id, to))
 

@@ -8,7 +8,14 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.components import Components
-from coordinator.http.job_requests import app_files, chosen_round, job_status, model_file, submit_job
+from coordinator.http.job_requests import (
+    app_files,
+    chosen_round,
+    job_status,
+    model_file,
+    onnx_file,
+    submit_job,
+)
 from coordinator.http.views import (
     AssignmentView,
     Deleted,
@@ -124,12 +131,14 @@ def job_routes(components: Components) -> APIRouter:
     @router.get("/jobs/{job}/model", response_class=FileResponse)
     async def model(
         job: Job,
-        format: Literal["safetensors", "torchscript"] = "safetensors",
+        format: Literal["safetensors", "torchscript", "onnx"] = "safetensors",
         round: Annotated[int | None, Query(ge=0)] = None,
         best: bool = False,
     ) -> FileResponse:
         """The master model. The header X-Potluck-Round says of which round."""
         number = await chosen_round(components, job, round, best)
+        if format == "onnx":
+            return await onnx_file(components, job, number)
         return await model_file(components, job, number, format == "torchscript")
 
     @router.get("/jobs/{job}/files", response_class=FileResponse)

@@ -115,16 +115,20 @@ class Models:
             return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(evaluate=task))).score
 
     async def export(self, job: JobRow, number: int, torchscript: bool, output: Path) -> None:
-        async with self._master(job, number) as (recipe, weights):
-            task = Export(
-                model=await self._model(job, recipe),
-                weights=weights,
-                torchscript=torchscript,
-                output=str(output),
-                round=number,
-                origin=_origin(job),
-            )
+        async with self._export(job, number, output) as task:
+            task.torchscript = torchscript
             await self.worker.call(WorkerRequest(export=task))
+
+    async def export_onnx(self, job: JobRow, number: int, output: Path) -> None:
+        if "code" in job.settings:
+            raise PotluckError("only the job's own code can build its model. Export it as .safetensors.")
+        if "model" in job.sources and not self.trust.unsandboxed_models:
+            raise PotluckError(
+                "turning TorchScript into ONNX runs it with no sandbox. If you trust it, start the "
+                "coordinator with --allow-unsandboxed-models. Or export it as .pt."
+            )
+        async with self._export(job, number, output) as task:
+            await self.worker.call(WorkerRequest(export_onnx=task))
 
     async def recipe_to_try(self, job: JobRow) -> Recipe:
         if "code" in job.settings:
@@ -152,6 +156,12 @@ class Models:
 
     async def _path(self, digest: str) -> str:
         return str(await asyncio.to_thread(self._store.path, digest))
+
+    @contextlib.asynccontextmanager
+    async def _export(self, job: JobRow, number: int, output: Path) -> AsyncIterator[Export]:
+        async with self._master(job, number) as (recipe, weights):
+            model = await self._model(job, recipe)
+            yield Export(model=model, weights=weights, output=str(output), round=number, origin=_origin(job))
 
     @contextlib.asynccontextmanager
     async def _master(self, job: JobRow, number: int) -> AsyncIterator[tuple[str, str]]:

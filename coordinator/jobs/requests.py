@@ -12,6 +12,7 @@ from potluck.data.blocks import Blocks
 from potluck.job.recipe import CodeRecipe, Recipe, parse_recipe
 from potluck.job.spec import ModelSpec
 from potluck.models.building import Built, check_buildable
+from potluck.models.sources import ModelSource
 from potluck.models.vetting import check_script
 from potluck.models.weights import hash_weights, load_weights
 from potluck.own_code.outlines import export_weights
@@ -20,8 +21,9 @@ from potluck.sandbox.admission import Engines
 from potluck.training.engine import Engine, LocalEngine
 from potluck.training.exports import About
 from potluck.training.memory import Fit
+from potluck.training.onnx_export import check_exportable, export_onnx
 from potluck.units import count
-from protos.v1.worker_pb2 import Model, Predict, WorkerReply, WorkerRequest
+from protos.v1.worker_pb2 import Export, Model, Predict, WorkerReply, WorkerRequest
 
 
 class Requests:
@@ -49,6 +51,9 @@ class Requests:
             )
         if request.HasField("predict"):
             return self._predict(request.predict)
+        if request.HasField("export_onnx"):
+            self._export_onnx(request.export_onnx)
+            return WorkerReply()
         export = request.export
         recipe, weights = parse_recipe(export.model.recipe), load_weights(Path(export.weights))
         if isinstance(recipe, CodeRecipe):
@@ -58,6 +63,18 @@ class Requests:
             content = self._engine(export.model).export(weights, about, export.torchscript)
         Path(export.output).write_bytes(content)
         return WorkerReply()
+
+    def _export_onnx(self, task: Export) -> None:
+        check_exportable(recipe := Recipe.parse(task.model.recipe))
+        ModelSource(recipe.model).check_allowed(task.model.trust.code, "It needs --allow-code {}.")
+        # The server sends a script only if it may run with no sandbox.
+        if script := Path(task.model.script).read_bytes() if task.model.script else b"":
+            check_script(script)
+        self._open = None
+        engine = LocalEngine(recipe, torch.device("cpu"), script)
+        engine.layout.write(engine.model, load_weights(Path(task.weights)))
+        about = About(round=task.round, origin=task.origin, recipe=recipe)
+        Path(task.output).write_bytes(export_onnx(engine.model, about))
 
     def _predict(self, task: Predict) -> WorkerReply:
         engine, notices = self._engine(task.model), list[str]()

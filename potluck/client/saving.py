@@ -12,7 +12,7 @@ from potluck.errors import PotluckError
 from potluck.export_files import WEIGHTS_FILES, check_replaceable, files_in_metadata, replacing_export
 from potluck.files import write_file
 
-_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript"}
+_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript", ".onnx": "onnx"}
 
 
 def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
@@ -21,7 +21,7 @@ def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
     if output.suffix.lower() in _FORMATS:
         check_replaceable(output)
     elif not from_hub:
-        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors or .pt.")
+        raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors, .pt or .onnx.")
     elif output.exists() and not output.is_dir():
         raise PotluckError(f"{output} is a file. Give a folder, or a name that ends in .safetensors.")
     elif weights := [output / name for name in WEIGHTS_FILES if (output / name).exists()]:

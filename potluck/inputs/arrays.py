@@ -17,7 +17,7 @@ from potluck.data.source import Losses, Part, Source
 from potluck.data.survey import Level, Survey
 from potluck.data.surveying import Range, labels_of
 from potluck.errors import Code, PotluckError
-from potluck.inputs.base import Inputs, Queries, Reading, numbered, wrong_kind
+from potluck.inputs.base import Inputs, Queries, RawForm, Reading, numbered, wrong_kind
 from potluck.inputs.targets import Targets
 from potluck.inputs.transform import Transform
 
@@ -46,6 +46,12 @@ def _transformed(shape: Shape, transform: Transform, colour: bool) -> Shape:
     if channels in (1, 3):
         channels = 3 if colour else 1 if transform.grey else channels
     return (channels, *(transform.crop or size))
+
+
+def _as_picture(sample: Any, number: int) -> Picture:
+    if isinstance(sample, Image.Image):
+        return Picture(f"sample {number}", sample)
+    return sample if isinstance(sample, Picture) else Picture(str(sample), Path(sample))
 
 
 class ArrayInputs(Inputs):
@@ -85,11 +91,20 @@ class ArrayInputs(Inputs):
     def model_shape(self) -> Shape:
         return self.shape
 
+    @property
+    def tensor_shape(self) -> Shape:
+        return (self.shape[0], *self.image_size) if self.image_size else self.shape
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        shape = arranged(self.shape)
+        return ("image",) if len(shape) == 3 and shape[0] in (1, 3) else ()
+
     def describe(self) -> str:
         return f"samples of shape {list(self.shape)}"
 
     def example(self, samples: int, targets: Targets) -> Dataset:
-        shape = self.stored_shape or ((self.shape[0], *self.image_size) if self.image_size else self.shape)
+        shape = self.stored_shape or self.tensor_shape
         return Dataset(np.ones((samples, *shape), np.float32), targets.example(samples))
 
     def samples(self, source: Source, reading: Reading) -> Iterator[Dataset]:
@@ -124,18 +139,19 @@ class ArrayInputs(Inputs):
             done += len(part.x)
 
     def source_of(self, samples: Sequence[Any]) -> Source:
-        files = [isinstance(sample, (str, os.PathLike, Image.Image)) for sample in samples]
+        files = [isinstance(sample, (str, os.PathLike, Image.Image, Picture)) for sample in samples]
         if all(files):
-            pictures = [
-                Picture(f"sample {n}", s) if isinstance(s, Image.Image) else Picture(str(s), Path(s))
-                for n, s in enumerate(samples)
-            ]
+            pictures = [_as_picture(sample, number) for number, sample in enumerate(samples)]
             return Source("images", lambda: (Part(pictures[n : n + 32]) for n in range(0, len(pictures), 32)))
         if any(files) or any(isinstance(sample, dict) for sample in samples):
             raise PotluckError("this model takes arrays, or else images. Give samples of one kind.")
         arrays = [as_samples(np.asarray(sample)[None], number) for number, sample in enumerate(samples)]
         alike = len({(array.shape, array.dtype) for array in arrays}) == 1
         return Source("arrays", lambda: map(Part, [np.concatenate(arrays)] if alike else arrays))
+
+    def of_tensor(self, x: NDArray[Any], reading: Reading) -> list[NDArray[Any]]:
+        source = Source("arrays", lambda: iter([Part(as_samples(x))]))
+        return [some.x for some in self.queries(source, reading)]
 
     def _array(self, source: Source, part: Part, any_size: bool = False) -> NDArray[Any]:
         if source.kind == "text":
@@ -153,7 +169,7 @@ class ArrayInputs(Inputs):
 
     def _pictures(self, part: Part, losses: Losses | None) -> tuple[NDArray[Any], list[int]]:
         shape = arranged(self.shape)
-        if len(shape) != 3 or shape[0] not in (1, 3):
+        if not self.raw_forms:
             raise PotluckError(f"it holds images, and the model takes {self.describe()}.", Code.WRONG_KIND)
         size, grey = (
             self.image_size or (shape[1], shape[2]),

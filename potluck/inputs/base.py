@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Any, Iterator, Literal, NamedTuple, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from potluck.errors import Code, PotluckError
 from potluck.frozen import Frozen
 from potluck.inputs.targets import Targets
 
+# What a raw sample can be: an image file, a text, a row, the rows of a log, or a conversation.
+RawForm = Literal["image", "text", "row", "rows", "messages"]
+
 
 class Reading(NamedTuple):
     """What reading needs beside the inputs themselves."""
@@ -25,7 +28,7 @@ class Reading(NamedTuple):
     scratch: Path | None = None
     holdout: float | None = None
     seed: int = 0
-    tokenizer_files: Path | None = None  # if they are not to come from the Hub
+    tokenizer: Any = None  # if it is not to come from the Hub
 
 
 class Queries(NamedTuple):
@@ -42,8 +45,22 @@ class Inputs(Frozen):
         raise NotImplementedError
 
     @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        """Of one sample that is given as numbers, before it is scaled. -1 is any length."""
+        raise NotImplementedError
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        raise NotImplementedError
+
+    @property
     def column_names(self) -> list[str] | None:
         return None
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """By column. In a tensor, a category is its place here, and any other is the place after them."""
+        return {}
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -61,6 +78,10 @@ class Inputs(Frozen):
 
     def source_of(self, samples: Sequence[Any]) -> Source:
         """From Python values."""
+        raise NotImplementedError
+
+    def of_tensor(self, x: NDArray[Any], reading: Reading) -> list[NDArray[Any]]:
+        """A batch of numbers from elsewhere, checked, as batches that the model can be given."""
         raise NotImplementedError
 
     def lengths(self, data: Dataset) -> NDArray[Any] | None:

@@ -15,7 +15,7 @@ from potluck.data.survey import Survey
 from potluck.data.surveying import require_labels
 from potluck.errors import Code, PotluckError
 from potluck.hub import whole_cause
-from potluck.inputs.base import Queries, Reading, rows_source, wrong_kind
+from potluck.inputs.base import Queries, RawForm, Reading, rows_source, wrong_kind
 from potluck.inputs.targets import Targets
 from potluck.inputs.text import Tokens, clean, padded
 
@@ -47,6 +47,10 @@ class ConversationInputs(Tokens):
 
     kind: Literal["conversation"] = "conversation"
     templated: bool
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        return ("text", "messages")
 
     def describe(self) -> str:
         return f"the conversations in {', '.join(self.columns)}, of which the assistant's part is learnt"

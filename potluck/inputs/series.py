@@ -13,7 +13,7 @@ from potluck.data.series import SLACK, Timeline
 from potluck.data.source import Part, Source
 from potluck.data.spool import Spool
 from potluck.errors import Code, PotluckError
-from potluck.inputs.base import Queries, Reading, rows_source, wrong_kind
+from potluck.inputs.base import Queries, RawForm, Reading, rows_source, wrong_kind
 from potluck.inputs.table import TableInputs
 from potluck.inputs.targets import Targets
 
@@ -44,6 +44,10 @@ class SeriesInputs(TableInputs):
     @property
     def model_shape(self) -> tuple[int, ...]:
         return (self.window, *super().model_shape)
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        return ("rows",)
 
     def describe(self) -> str:
         return f"{self.window} rows of {super().describe()} in, and {self.horizon} out"

@@ -17,7 +17,7 @@ from potluck.data.source import Part, Source
 from potluck.data.survey import FEWEST_ROWS, Column, Moments
 from potluck.errors import Code, PotluckError
 from potluck.frozen import Frozen
-from potluck.inputs.base import Inputs, Queries, Reading, numbered, rows_source, wrong_kind
+from potluck.inputs.base import Inputs, Queries, RawForm, Reading, numbered, rows_source, wrong_kind
 from potluck.inputs.targets import Targets
 from potluck.inputs.transform import Transform
 from potluck.text import printable
@@ -166,11 +166,23 @@ class TableInputs(Inputs):
         return sum(len(feature.mean) for feature in self.features)
 
     @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return (*self.model_shape[:-1], self.stored_width)
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        return ("row",)
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        return {f.name: f.categories for f in self.features if f.kind == "category"}
+
+    @property
     def column_names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
     def describe(self) -> str:
-        categories = [feature.name for feature in self.features if feature.kind == "category"]
+        categories = list(self.categories)
         text = count(len(self.features), "column")
         return f"{text}, with categories in {listed(categories)}" if categories else text
 
@@ -197,6 +209,24 @@ class TableInputs(Inputs):
 
     def source_of(self, samples: Sequence[Any]) -> Source:
         return rows_source([self._as_record(sample) for sample in samples])
+
+    def of_tensor(self, x: NDArray[Any], reading: Reading) -> list[NDArray[Any]]:
+        if x.shape[1:] != self.tensor_shape:
+            raise PotluckError(
+                f"its samples have shape {list(x.shape[1:])}, and the model takes {list(self.tensor_shape)}."
+            )
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32)
+        for place, feature in enumerate(f for f in self.features for _ in f.mean):
+            values, others = x[..., place], len(feature.categories)
+            if feature.kind == "category":
+                fits, wanted = np.isin(values, np.arange(others + 1)), f"a category's place, 0 to {others}"
+            else:
+                fits = np.isfinite(values) if feature.fill is None else ~np.isinf(values)
+                wanted = "a finite number"
+            if not fits.all():
+                raise PotluckError(f'the column "{printable(feature.name, 60)}" must hold {wanted}.')
+        return [x]
 
     def _asked(self, source: Source, reading: Reading) -> Iterator[Part]:
         """The parts to predict on. A few rows seldom show a decimal mark, so the training data's counts."""

@@ -13,7 +13,7 @@ from potluck.data.dataset import Dataset
 from potluck.data.source import Part, Source
 from potluck.errors import Code, PotluckError
 from potluck.hub import Repository, load_tokenizer
-from potluck.inputs.base import Inputs, Queries, Reading, rows_source, wrong_kind
+from potluck.inputs.base import Inputs, Queries, RawForm, Reading, rows_source, wrong_kind
 from potluck.inputs.targets import Targets
 
 PADDING = -1
@@ -42,6 +42,14 @@ class Tokens(Inputs):
         return (self.length,)
 
     @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        return (-1,)
+
+    @property
+    def raw_forms(self) -> tuple[RawForm, ...]:
+        return ("row",) if len(self.columns) > 1 else ("text",)
+
+    @property
     def column_names(self) -> list[str]:
         return self.columns
 
@@ -49,7 +57,22 @@ class Tokens(Inputs):
         return np.asarray((data.x != PADDING).sum(axis=1))
 
     def load(self, reading: Reading) -> Any:
-        return load_tokenizer(reading.tokenizer_files or Repository.of(self.tokenizer).folder())
+        if reading.tokenizer is not None:
+            return reading.tokenizer
+        return load_tokenizer(Repository.of(self.tokenizer).folder())
+
+    def of_tensor(self, x: NDArray[Any], reading: Reading) -> list[NDArray[Any]]:
+        if x.ndim != 2 or x.dtype.kind not in "iu":
+            raise PotluckError("give whole numbers of shape [samples, tokens], from the model's tokeniser.")
+        known, rows = len(self.load(reading)), []
+        for row in x:
+            tokens = row[: np.count_nonzero(row != PADDING)]
+            if not len(tokens) or tokens.min() < 0 or tokens.max() >= known:
+                raise PotluckError(
+                    f"each sample needs tokens from 0 to {known - 1}. {PADDING} may fill up its end."
+                )
+            rows.append(tokens[None].astype(np.int32))
+        return rows
 
     def source_of(self, samples: Sequence[Any]) -> Source:
         if all(isinstance(sample, str) for sample in samples):
@@ -89,6 +112,12 @@ class TextInputs(Tokens):
         for part in source.parts():
             if (texts := self._texts(source, part))[0]:
                 yield Queries(self._encode(texts, source, reading), texts[0])
+
+    def of_tensor(self, x: NDArray[Any], reading: Reading) -> list[NDArray[Any]]:
+        rows = [row[0].tolist() for row in super().of_tensor(x, reading)]
+        if max(map(len, rows)) > self.length:
+            raise PotluckError(f"the model reads up to {self.length} tokens. Cut the samples to that.")
+        return [padded(rows, self.length)]
 
     def _encode(self, columns: list[list[str]], source: Source, reading: Reading) -> NDArray[np.int32]:
         tokenizer, pieces = self.load(reading), []

@@ -61,6 +61,12 @@ def dump_script(
     return file.getvalue()
 
 
+def trace(model: nn.Module, example: tuple[torch.Tensor, ...]) -> nn.Module:
+    with _quietly():
+        traced: nn.Module = torch.jit.trace(model, example, check_trace=False)
+    return traced
+
+
 def point_at(model: nn.Module, device: torch.device) -> None:
     """Undoes what a trace fixes, which would keep it from training on another device."""
     for module in filter(is_scripted, model.modules()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from pathlib import Path
-from typing import Any, List, Mapping, Optional
+from typing import Any, Callable, List, Mapping, Optional
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from potluck.job.recipe import Recipe
 from potluck.job.spec import ModelSpec
 from potluck.models.layout import Weights
 from potluck.models.sources import ModelSource
+from potluck.models.writing import Draw, Writing
 from potluck.text import suggest
 
 _PROBLEMS = {
@@ -26,7 +27,6 @@ _PROBLEMS = {
     "sets": "multi_label_classification",
     "numbers": "regression",
 }
-_MOST_NEW_TOKENS = 256
 
 
 class _Arguments(Frozen):
@@ -82,7 +82,8 @@ class Transformer(nn.Module):
             for name, p in self.inner.named_parameters()
             if _saved_name(name).replace("base_model.model.", "") in fresh
         ]
-        self._paired = getattr(base.config, "type_vocab_size", 0) > 1
+        self.paired = getattr(base.config, "type_vocab_size", 0) > 1
+        self._places: int = getattr(base.config, "max_position_embeddings", 1 << 20)
 
     def forward(self, tensors: Mapping[str, Tensor]) -> Tensor:
         if "x" in tensors:
@@ -91,26 +92,38 @@ class Transformer(nn.Module):
             output = self.inner(input_ids=tensors["input_ids"][:, :-1], use_cache=False)
         else:
             tokens, mask = tensors["input_ids"], tensors["attention_mask"]
-            kinds = {"token_type_ids": tensors["token_type_ids"]} if self._paired else {}
+            kinds = {"token_type_ids": tensors["token_type_ids"]} if self.paired else {}
             output = self.inner(
                 tokens.masked_fill(mask == 0, self.inner.config.pad_token_id), attention_mask=mask, **kinds
             )
         logits: Tensor = output.logits
         return logits
 
-    def generate(self, tokens: Tensor, end: int | None) -> Tensor:
-        """The likeliest token each time."""
-        longest = getattr(self.inner.config, "max_position_embeddings", 1 << 20)
-        tokens = tokens[:, -max(longest // 2, longest - _MOST_NEW_TOKENS) :]
-        limits = {
-            "max_new_tokens": min(_MOST_NEW_TOKENS, longest - tokens.size(1)),
-            "eos_token_id": end,
-            "pad_token_id": end,
-        }
+    def prompt_room(self, new_tokens: int) -> int:
+        """The most tokens of a prompt that it reads, if so many are to be written."""
+        return max(self._places // 2, self._places - new_tokens)
+
+    def generate(
+        self, tokens: Tensor, end: int | None, writing: Writing, go_on: Callable[[list[int]], bool]
+    ) -> list[int]:
+        """`go_on` is shown all that has been written, after each token."""
+        tokens, transformers = tokens[:, -self.prompt_room(writing.most_tokens) :], import_libraries()
+        start = tokens.size(1)
+
+        def done(so_far: Tensor, *_: Any, **__: Any) -> Tensor:
+            return so_far.new_full((1,), not go_on(so_far[0, start:].tolist()), dtype=torch.bool)
+
         written: Tensor = self.inner.generate(
-            input_ids=tokens, attention_mask=torch.ones_like(tokens), do_sample=False, **limits
+            input_ids=tokens,
+            attention_mask=torch.ones_like(tokens),
+            do_sample=False,
+            max_new_tokens=min(writing.most_tokens, self._places - start),
+            eos_token_id=end,
+            pad_token_id=end,
+            logits_processor=transformers.LogitsProcessorList([Draw(writing)] if writing.temperature else []),
+            stopping_criteria=transformers.StoppingCriteriaList([done]),
         )
-        return written[0, tokens.size(1) :]
+        return written[0, start:].tolist()
 
     def state_dict(self, *, keep_vars: bool = False, **_others: Any) -> Weights:  # type: ignore[override]
         state = self.inner.state_dict(keep_vars=keep_vars)

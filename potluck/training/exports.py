@@ -65,9 +65,11 @@ class Prepared(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.inputs.in_colour and x.dim() != 4:  # or colours would pass for images
             raise ValueError("give a batch of images with their channels: for one image, image[None]")
-        output: Tensor = self.model(self.inputs(x))
+        return self.in_own_units(self.model(self.inputs(x)))
+
+    def in_own_units(self, output: Tensor) -> Tensor:
         if self.rescales:
-            return (output.reshape(x.size(0), -1) * self.spread + self.mean).reshape(output.shape)
+            return (output.reshape(-1, self.spread.size(0)) * self.spread + self.mean).reshape(output.shape)
         return output
 
 

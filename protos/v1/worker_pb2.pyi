@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "predict", "aggregate", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "predict", "export_onnx", "aggregate", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,7 @@ class WorkerRequest(_message.Message):
     CHECK_MODEL_FIELD_NUMBER: _ClassVar[int]
     CHECK_SCRIPT_FIELD_NUMBER: _ClassVar[int]
     PREDICT_FIELD_NUMBER: _ClassVar[int]
+    EXPORT_ONNX_FIELD_NUMBER: _ClassVar[int]
     AGGREGATE_FIELD_NUMBER: _ClassVar[int]
     EXPORT_FIELD_NUMBER: _ClassVar[int]
     PREPARE_FIELD_NUMBER: _ClassVar[int]
@@ -36,11 +37,12 @@ class WorkerRequest(_message.Message):
     check_model: str
     check_script: str
     predict: Predict
+    export_onnx: Export
     aggregate: str
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., export_onnx: _Optional[_Union[Export, _Mapping]] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
     __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
