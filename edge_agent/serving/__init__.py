@@ -1,0 +1,1 @@
+"""A trained model at work: behind HTTP, or in the terminal."""
