@@ -7,6 +7,7 @@ import contextlib
 import functools
 import logging
 import time
+from collections import deque
 from typing import Any, Callable, Coroutine, NamedTuple
 
 import psutil
@@ -29,6 +30,10 @@ from edge_agent.work.exports import Exports
 from edge_agent.work.outbox import Outbox
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.slot import Slot
+from edge_agent.work.sums import Sums
+from potluck.data.survey import Survey
+from potluck.secure.surveys import sums_of
+from potluck.secure.vectors import Vector
 from potluck.text import printable
 from potluck.transport.address import Address
 from potluck.transport.tokens import Token
@@ -41,6 +46,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 _PROGRESS_SECONDS = 1.0
 _SIGN_IN_BYTES = 6000
+_SURVEYS_KEPT = 8
 
 
 class Terms(NamedTuple):
@@ -72,7 +78,8 @@ class Agent:
         pin = terms.invite.pin if terms.invite else settings.pinned_key
         self._connection = Connection(Address.parse(settings.coordinator), pin, home.key(), self)
         self._outbox = Outbox(home.outbox)
-        self._assignments = Assignments(self._slots, self._outbox, self._connection, meter)
+        self._sums = Sums(home.key(), self._connection, meter)
+        self._assignments = Assignments(self._slots, self._outbox, self._connection, meter, self._sums)
         self._exports = Exports(settings.export, self._connection, meter)
         self._guest = Guest(settings, self._control, meter, self._assignments, self._slots)
 
@@ -91,6 +98,7 @@ class Agent:
                 self._guest.watch_sensors(),
                 self._guest.watch_other_work(),
                 self._tell_progress(),
+                self._sums.run(),
                 self._forget_deleted_jobs(),
                 *([] if self._terms.works else [self._answered.wait()]),
             )
@@ -157,6 +165,8 @@ class Agent:
             self._assignments.accept(reply.assignment)
         elif reply.HasField("describe"):
             self._questions.put_nowait(reply.describe)
+        elif reply.HasField("sum"):
+            self._sums.questions.put_nowait(reply.sum)
         elif reply.job_ended:
             for number, slot in enumerate(self._slots):
                 slot.release(self._cache.job_folder(reply.job_ended, number))
@@ -215,7 +225,10 @@ class Agent:
     def _read_offers(self) -> tuple[LocalData, list[Offer]]:
         shortcut = self._nearby.file if self._nearby else None
         data = LocalData(self._settings.data, self._home.cache / "fetched", shortcut)
-        return data, data.offers(self._settings.trust.owner_code)
+        offers = data.offers((trust := self._settings.trust).owner_code)
+        for offer in offers if trust.secure_only or trust.max_epsilon else ():
+            offer.ClearField("samples")
+        return data, offers
 
     async def _start_slots(self, data: LocalData) -> None:
         scripts = Scripts(self._home, self._cache, data, self._settings.node_config)
@@ -290,9 +303,18 @@ class Agent:
                 self._cache.forget(job)
 
     async def _describe_data(self, data: LocalData) -> None:
+        offered: deque[contextlib.ExitStack] = deque()
         while True:
-            describe = functools.partial(data.describe, await self._questions.get())
-            self._connection.answer(await in_daemon_thread(describe))
+            question = await self._questions.get()
+            answer, survey = await in_daemon_thread(
+                functools.partial(data.describe, question, self._settings.trust)
+            )
+            if survey:
+                offered.append(kept := contextlib.ExitStack())
+                kept.enter_context(self._sums.offering(question.id, functools.partial(_laid_out, survey)))
+                if len(offered) > _SURVEYS_KEPT:
+                    offered.popleft().close()
+            self._connection.answer(answer)
 
     def _status(self) -> dict[str, Any]:
         starting, offline = not self.started, self._connection.trouble and not self._hung_up
@@ -307,6 +329,10 @@ class Agent:
             "updates_accepted": self._assignments.accepted,
             "traffic": self._meter.usage._asdict(),
         }
+
+
+def _laid_out(survey: Survey, template: str) -> Vector:
+    return sums_of(survey, Survey.model_validate_json(template))
 
 
 async def _until(condition: Callable[[], bool]) -> None:

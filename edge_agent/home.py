@@ -86,7 +86,7 @@ class AgentHome(Home):
         if not after.allows_all_of(before):
             delete_named_like(self.outbox, CONTENTS["outbox"])
             for folder in named_like(self.cache / "jobs", CONTENTS["cache/jobs"]):
-                delete_named_like(folder, r"(residual|optimizer)-[0-9]+")
+                delete_named_like(folder, r"(residual|optimizer)-[0-9]+|values")
 
     def forget(self) -> None:
         """Deletes only what the agent put here, and not a script's local tensors, which nobody else has."""

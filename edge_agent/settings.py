@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import re
 from collections import Counter
@@ -59,6 +60,8 @@ class Settings(BaseModel):
     allow_unsandboxed_models: bool = False
     allow_owner_code: bool = False
     allow_unsandboxed_code: bool = False
+    require_secure_aggregation: bool = False
+    max_epsilon: float = 0.0  # no limit
     node_config: Config = Field(default_factory=dict)
     data_cache: str = ""
     ephemeral: bool = False
@@ -70,6 +73,8 @@ class Settings(BaseModel):
             unsandboxed_models=self.allow_unsandboxed_models,
             owner_code=self.allow_owner_code or self.allow_unsandboxed_code,
             unsandboxed_code=self.allow_unsandboxed_code,
+            secure_only=self.require_secure_aggregation,
+            max_epsilon=self.max_epsilon,
         )
 
     @property
@@ -91,6 +96,8 @@ class Settings(BaseModel):
         return (
             self.data.items() >= other.data.items()
             and set(self.allow_code) >= set(other.allow_code)
+            and self.require_secure_aggregation <= other.require_secure_aggregation
+            and (self.max_epsilon or math.inf) >= (other.max_epsilon or math.inf)
             and self.node_config == other.node_config
             and all(getattr(self, name) >= getattr(other, name) for name in consents)
         )

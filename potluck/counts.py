@@ -50,6 +50,22 @@ class Tally(NamedTuple):
         groups = 2 * np.arange(log_odds.shape[1]) + positive.astype(np.int64)
         return cls.of(groups << _BITS | (place * (2**_BITS - 1)).astype(np.int64), shift=0)
 
+    @classmethod
+    def grid(cls, keys: NDArray[Any], shift: int | None = None) -> Tally:
+        return cls(np.unique(keys).astype(np.int64), np.zeros(len(np.unique(keys))), shift)
+
+    @classmethod
+    def histogram_grid(cls, columns: int) -> Tally:
+        """Its bins are narrowest where the classes are most often confused, about log-odds of 0."""
+        edges = 2 * np.sinh(np.linspace(-3.2, 3.2, min(512, max(32, 1024 // columns)) - 1))
+        places = np.append(0, (edges / _LARGEST_LOG_ODDS + 1) / 2 * (2**_BITS - 1)).astype(np.int64)
+        return cls.grid(np.arange(2 * columns)[:, None] << _BITS | places, shift=0)
+
+    def on(self, grid: Tally) -> NDArray[np.float64]:
+        """Each value goes to the last of the grid's keys that is not past its own."""
+        places = np.searchsorted(grid.keys, self.keys, "right") - 1
+        return np.bincount(places, self.values, len(grid.keys)).astype(np.float64)
+
     def plus(self, other: Tally) -> Tally:
         shift = None if self.shift is None else max(self.shift, other.shift or 0)
         return self.of(

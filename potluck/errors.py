@@ -26,6 +26,10 @@ class Code(str, enum.Enum):
     NEEDS_UPGRADE = "needs_upgrade"
     WRONG_STEP = "wrong_step"
     KEEPS_FAILING = "keeps_failing"
+    # The volunteer's privacy.
+    NOT_SECURE = "not_secure"
+    NOT_PRIVATE = "not_private"
+    BUDGET_SPENT = "budget_spent"
     # The model.
     HUB_UNREACHABLE = "hub_unreachable"
     HUB_REFUSED = "hub_refused"

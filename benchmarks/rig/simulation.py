@@ -7,12 +7,16 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.rig.rival_codecs import PowerSgd, eight_bits
-from potluck.codecs.delta import add_changes, encode_delta, read_delta, residual_of
+from potluck.codecs import guide
+from potluck.codecs.delta import add_changes, apply_delta, encode_delta, frame_delta, read_delta, residual_of
+from potluck.codecs.projection import Projection
 from potluck.codecs.replica import Replica
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.job.recipe import Recipe
+from potluck.job.spec import CompressionSpec
 from potluck.models.layout import Weights
+from potluck.secure.vectors import Residues, form_of
 from potluck.training.engine import LocalEngine
 from potluck.training.loop import Plan
 from potluck.training.memory import Fit
@@ -20,7 +24,7 @@ from potluck.training.scoring import merged_scores
 
 
 class Codec(NamedTuple):
-    name: str  # one of ours, "8-bit" or "PowerSGD"
+    name: str  # one of ours, "secure" (its codec, with no masks), "8-bit" or "PowerSGD"
     setting: int | None = None  # a ratio, or a rank
 
     def __str__(self) -> str:
@@ -43,12 +47,14 @@ class Simulation:
         self._residuals: list[Weights] = [{} for _ in self.parts]
         self._states: list[Weights] = [{} for _ in self.parts]
         self._buffers: list[Weights] = []
+        self._guide = b""
         self._power, self._bytes = PowerSgd(self.codec.setting or 1), 0.0
 
     def run(self) -> Iterator[int]:
         """Gives each round's number as it ends."""
         for number in range(1, 1 + self.rounds):
-            (self._rivals if self.codec.name in ("8-bit", "PowerSGD") else self._ours)(number)
+            ways = {"8-bit": self._rivals, "PowerSGD": self._rivals, "secure": self._projected}
+            ways.get(self.codec.name, self._ours)(number)
             self._done = number
             yield number
 
@@ -85,6 +91,25 @@ class Simulation:
             self._bytes += len(update) / len(self.parts)
         self._average_buffers()
         self._bytes += len(self._published.follow(self._master, number, *self.codec))
+
+    def _projected(self, number: int) -> None:
+        layout, devices, published = self._layout, len(self.parts), self._published.weights
+        plan = guide.Plan.of(layout, CompressionSpec(ratio=self.codec.setting))
+        shared = guide.Guide.load(layout, self._guide) if self._guide else guide.Guide.first(layout, plan)
+        projection, total = Projection(layout, shared), None
+        for device, part in enumerate(self.parts):
+            changes = self._train(device, number, published, self._residuals[device])
+            vector = projection.encode(changes, published, len(part))
+            self._residuals[device] = {name: changes[name] for name in layout.names("parameter")}
+            (total := total or Residues(form_of(vector), devices)).add(vector)
+        assert total
+        mean = dict(projection.mean(total.signed(), sum(map(len, self.parts))))
+        update = frame_delta(0, projection.as_update(mean, published))
+        apply_delta(layout, self._master, read_delta(layout, update, 0))
+        self._buffers.clear()
+        self._bytes += len(total.packed()) + len(self._guide)
+        self._guide = projection.next_guide(total.signed(), devices, mean).dump()
+        self._bytes += len(self._published.follow(self._master, number, "auto", None))
 
     def _rivals(self, number: int) -> None:
         """As in hivemind, PowerSGD feeds its error back, and 8-bit does not."""

@@ -42,6 +42,8 @@ class Aggregator:
             raise PassingError("the aggregator was restarted", Code.WORKER_ENDED)
         elif request.measure:
             return Reply(norms=measure(state.layout, request.measure.update, request.measure.base_version))
+        elif request.unmask:
+            return state.unmask(request.unmask)
         elif request.step:
             return state.step(request.step)
         elif request.write:

@@ -48,7 +48,7 @@ class Combiner:
         else:
             each = self._by_slices if feed == Feed.SLICES else self._by_replies
             stepped = each(strategy, updates, coefficients)
-            names = [] if self.spec.privacy else self.layout.names("buffer")
+            names = [] if self.spec.clips_centrally else self.layout.names("buffer")
             buffers = median_buffers(self.layout, self.master, updates, names)
         if stepped is None:
             return None
@@ -84,7 +84,7 @@ class Combiner:
             replies = zip(map(self._plus_master, deltas), _metrics(updates, coefficients), strict=True)
             return bridge.aggregate(strategy, self.number, self._parameters(), replies, len(updates))
         zero = self._sum([], [])
-        if self.spec.privacy:
+        if self.spec.privacy and self.spec.clips_centrally:
             delta = private_mean(strategy, self.spec.privacy, self.number, zero, deltas, len(updates))
         else:
             # Equal work gets equal weight, so a claimed count buys nothing among those selected.

@@ -53,6 +53,13 @@ class Step(BaseModel):
     folder: Path
 
 
+class Unmask(BaseModel):
+    total: Path
+    weight: float
+    guide: Path | None
+    folder: Path
+
+
 class Write(BaseModel):
     folder: Path
     whole: bool  # or the master alone
@@ -68,6 +75,7 @@ class Request(BaseModel):
     replay: Replay | None = None
     measure: Measure | None = None
     configure: Configure | None = None
+    unmask: Unmask | None = None
     step: Step | None = None
     write: Write | None = None
 
@@ -81,6 +89,7 @@ class Stepped(BaseModel):
 
 class Reply(BaseModel):
     norms: tuple[float, float] = (0.0, 0.0)  # of an update's parameters, and of its buffers
+    absurd: str = ""  # why a secure sum is of no use
     config: dict[str, float] = {}
     rejected: dict[int, str] = {}
     stepped: Stepped | None = None

@@ -1,17 +1,13 @@
 """Flower's server-side differential privacy with fixed clipping, with its traps closed."""
 
-import os
 from collections.abc import Iterable
 
-import numpy as np
-import torch
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, Strategy
 
 from coordinator.aggregation import bridge
+from coordinator.aggregation.noise import add_noise
 from potluck.job.spec import PrivacySpec
 from potluck.models.layout import Weights
-
-_AT_ONCE = 1 << 20
 
 
 def private_mean(
@@ -24,22 +20,13 @@ def private_mean(
 ) -> Weights | None:
     """The noisy mean of the clipped deltas. Weights are equal, as the noise's size assumes."""
     # Flower only clips. Its own noise comes from Mersenne Twister, whose outputs give away its state.
-    wrapper = DifferentialPrivacyServerSideFixedClipping(strategy, 0.0, privacy.clipping_norm, count)
+    wrapper = DifferentialPrivacyServerSideFixedClipping(strategy, 0.0, privacy.clip, count)
     mean = bridge.aggregate(
         wrapper, number, zero, ((_nonzero(delta), {"num-examples": 1}) for delta in deltas), count
     )
-    spread = privacy.noise_multiplier * privacy.clipping_norm / count
-    for tensor in mean.values() if mean else ():
-        for part in tensor.view(-1).split(_AT_ONCE):
-            part.copy_(part.double() + spread * _gaussian(len(part)))
+    assert privacy.noise_multiplier is not None
+    add_noise(mean.values() if mean else (), privacy.noise_multiplier * privacy.clip / count)
     return mean
-
-
-def _gaussian(size: int) -> torch.Tensor:
-    """From the system's cryptographic generator, in float64, which float32 then rounds once."""
-    bits = np.frombuffer(os.urandom(8 * size), np.uint64) >> 12
-    gaussian: torch.Tensor = torch.special.ndtri(torch.from_numpy((bits + 0.5) / 2**52))
-    return gaussian
 
 
 def _nonzero(delta: Weights) -> Weights:

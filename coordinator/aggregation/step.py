@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coordinator.aggregation import messages
-from coordinator.aggregation.arrival import norms
+from coordinator.aggregation.arrival import measure, norms
 from coordinator.aggregation.buffers import mean_buffers
 from coordinator.aggregation.messages import Reply, Stepped
 from coordinator.aggregation.reading import add_updates
 from coordinator.aggregation.screening import Reference, screen
 from coordinator.aggregation.strategies import is_own, is_plain_mean
+from coordinator.aggregation.unmasked import decode_sum
 from coordinator.aggregation.update import Update
 from coordinator.aggregation.weighting import coefficients, shares
 from potluck.codecs.replica import Replica
+from potluck.errors import DivergedError, MalformedError
 from potluck.files import naming
 from potluck.models.layout import Weights
 from potluck.models.weights import load_weights, weight_pieces
@@ -57,12 +59,22 @@ class ModelState:
         """Flower's own strategies need no model for this."""
         return self._combiner(asked.round, is_own(self._job.spec)).device_config(asked.devices)
 
+    def unmask(self, asked: messages.Unmask) -> Reply:
+        """It changes nothing."""
+        assert self.published
+        try:
+            files = decode_sum(asked, self.layout, self._job.recipe, self.published.weights, self.version)
+            written = {name: _write(asked.folder / name, [content]) for name, content in files.items()}
+            return Reply(norms=measure(self.layout, asked.folder / "update", self.version), written=written)
+        except (MalformedError, DivergedError) as error:
+            return Reply(absurd=str(error))
+
     def step(self, asked: messages.Step) -> Reply:
         assert self.published
         spec, recipe = self._job.spec, self._job.recipe
         reference = Reference(*norms(self.layout, self.master.items()), asked.update_norm, asked.peak_norm)
         # Clipping bounds a private job's updates. Judging them by each other would tell on them.
-        rejected = {} if spec.privacy else screen(asked.updates, reference, recipe)
+        rejected = {} if spec.noise_level == "device" else screen(asked.updates, reference, recipe)
         updates = [update for update in asked.updates if update.assignment not in rejected]
         if len(updates) < asked.min_updates:
             return Reply(rejected=rejected)

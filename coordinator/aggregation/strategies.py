@@ -7,6 +7,7 @@ from potluck.errors import PotluckError
 from potluck.job.model_names import check_allowed
 from potluck.job.spec import JobSpec
 from potluck.memory import memory_limit
+from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.text import printable, suggest
 from potluck.units import format_size
 
@@ -39,16 +40,16 @@ def is_own(spec: JobSpec) -> bool:
 
 def is_plain_mean(spec: JobSpec) -> bool:
     """Flower's strategy would give the weighted mean back, after eight copies of it."""
-    return spec.strategy.name in ("FedAvg", "FedProx") and not spec.privacy
+    return spec.strategy.name in ("FedAvg", "FedProx") and not spec.clips_centrally
 
 
 def repeats(spec: JobSpec) -> bool:
     """Whether the same updates always give the same model."""
-    return not (spec.privacy or is_own(spec))
+    return not (spec.clips_centrally or is_own(spec))
 
 
 def feed_of(spec: JobSpec) -> Feed:
-    return Feed.DELTAS if spec.privacy else _FEEDS.get(spec.strategy.name, Feed.MODELS)
+    return Feed.DELTAS if spec.clips_centrally else _FEEDS.get(spec.strategy.name, Feed.MODELS)
 
 
 def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
@@ -61,15 +62,22 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
         check_allowed(name, allowed_code, "Start `coordinator serve` with --allow-code {}.")
     elif name not in _FEEDS:
         raise PotluckError(f'[strategy] name cannot be "{printable(name)}". {suggest(name, _FEEDS)}')
-    if spec.privacy and name not in ("FedAvg", "FedProx"):
+    if spec.secure and _FEEDS.get(name) != Feed.MEAN:
+        raise PotluckError(
+            f"{printable(name)} looks at each device's update, which [privacy] secure_aggregation hides. "
+            "Use FedAvg, FedProx or a server optimiser."
+        )
+    if spec.secure and spec.round.mode == "async":
+        raise PotluckError('[privacy] secure_aggregation takes no late updates. Remove mode = "async".')
+    if spec.clips_centrally and name not in ("FedAvg", "FedProx"):
         raise PotluckError("[privacy] needs FedAvg or FedProx: its noise is sized for a plain mean.")
-    if spec.privacy and spec.round.min_devices < 2:
+    if spec.clips_centrally and spec.round.min_devices < 2:
         raise PotluckError(
             "[privacy] hides each device among [round] min_devices others, and the noise shrinks as that "
             "grows. Set it to the number of devices in a round."
         )
     if feed_of(spec) != Feed.MEAN:
-        subject = "[privacy]" if spec.privacy else name
+        subject = "[privacy]" if spec.clips_centrally else name
         if spec.round.mode == "async":
             raise PotluckError(f'{subject} takes no late updates. Remove mode = "async".')
         if spec.train.local_seconds:
@@ -84,7 +92,9 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
 
 def min_updates(spec: JobSpec) -> int:
     name, args = spec.strategy.name, spec.strategy.args
-    if spec.privacy:
+    if spec.secure:
+        return FEWEST_MACHINES
+    if spec.clips_centrally:
         return spec.round.min_devices
     malicious, selected = (
         value if type(value := args.get(key, usual)) is int else usual  # building it will say what is wrong
@@ -100,7 +110,7 @@ def min_updates(spec: JobSpec) -> int:
 
 def max_updates(spec: JobSpec, parameters: int) -> int | None:
     """Strategies that hold every reply at once get half of this machine's memory."""
-    if spec.privacy:
+    if spec.clips_centrally:
         return spec.round.min_devices
     return _fitting(parameters) if feed_of(spec) in (Feed.DELTAS, Feed.MODELS) else None
 

@@ -165,9 +165,11 @@ def _for_demo(spec: JobSpec, agents: int, rounds: int | None) -> JobSpec:
         if rounds:
             raise PotluckError("a Flower app decides its own rounds. Give them in --run-config.")
         return spec.model_copy(update={"round": RoundSpec(min_devices=agents)})
-    if spec.privacy and spec.round.min_devices > agents:
+    if (spec.secure or spec.clips_centrally) and spec.round.min_devices > agents:
         raise PotluckError(f"[privacy] is for {spec.round.min_devices} devices. Give so many --agents.")
-    everyone = spec.round.min_devices if spec.privacy else min(agents, spec.round.max_devices or agents)
+    everyone = (
+        spec.round.min_devices if spec.clips_centrally else min(agents, spec.round.max_devices or agents)
+    )
     rules = {
         "min_devices": everyone,
         "quorum": spec.round.quorum or (1.0 if spec.round.mode == "sync" else None),

@@ -172,7 +172,7 @@ class Downloads:
 
     async def _model_part(self, job: str, digest: str) -> str:
         def published(rows: Rows) -> bool:
-            return any(digest in (row.published, row.delta) for row in rows.values())
+            return any(digest in (row.published, row.delta, row.guide) for row in rows.values())
 
         if not published(await self.checkpoints(job, published)):
             raise Refusal(StatusCode.NOT_FOUND, _GONE)

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from coordinator.driver.sums import Line
 from coordinator.registry.tables import DeviceRow
 from potluck.transport.protocol import HEARTBEAT_SECONDS, SILENT_BEATS, SLOWEST_HEARTBEAT
 from protos.v1.device_pb2 import ConnectReply, Describe, Description
@@ -113,6 +114,10 @@ class Links:
         """A message to a device that is offline is dropped. Its Hello brings it up to date."""
         if (link := self.by_device.get(device)) and link.welcomed:
             link.outbox.put_nowait(reply)
+
+    def line(self, device: str) -> Line | None:
+        link = self.by_device.get(device)
+        return Line(link.device.public_key, link.connection) if link and link.welcomed else None
 
     def forget_jobs(self, jobs: Iterable[str]) -> None:
         """Tells devices that these are deleted: those that are online now, and the others as they return."""

@@ -3,12 +3,18 @@
 import math
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from coordinator.driver.scores import device_columns
 from potluck.errors import DivergedError, MalformedError
 from potluck.job.recipe import AnyRecipe, CodeRecipe
-from protos.v1.device_pb2 import Report
+from potluck.models.layout import Layout
+from potluck.secure.figures import has_scores
+from potluck.secure.vectors import Residues, form_from_wire
+from protos.v1.device_pb2 import Report, SumForm
 
 _LARGEST_COUNT = 10**12
+_MOST_WIDE = 1_000_000  # values of a secure sum that take more than 64 bits, and so much time
 
 
 def check_report(report: Report, recipe: AnyRecipe, assigned: int | None, evaluate_only: bool) -> None:
@@ -44,6 +50,18 @@ def check_report(report: Report, recipe: AnyRecipe, assigned: int | None, evalua
         raise MalformedError("it claims more training than was assigned")
     if assigned is not None and report.samples != assigned:
         raise MalformedError(f"it claims {report.samples:,} samples, and {assigned:,} were assigned")
+
+
+def check_form(content: bytes, layout: Layout) -> bool:
+    """Of what a device has ready for a secure sum. Gives whether that has scores."""
+    try:
+        form = form_from_wire(SumForm.FromString(content))
+    except DecodeError:
+        raise MalformedError("it is not ready for a secure sum") from None
+    wide = sum(shape.length for shape in form.values() if shape.magnitude > 44)
+    if wide > _MOST_WIDE or Residues.packed_size(form, 1) > 8 * (layout.snapshot_bytes + _MOST_WIDE):
+        raise MalformedError("it is larger than the model")
+    return has_scores(form)
 
 
 def reply_columns(report: Report, recipe: AnyRecipe) -> dict[str, Any]:

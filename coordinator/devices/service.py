@@ -60,6 +60,11 @@ class DeviceService(device_pb2_grpc.CoordinatorServicer):
         async with self._refusing(context):
             return await self._downloads.follow(self._caller(context), request.job)
 
+    async def AnswerSum(self, _requests: object, context: Context) -> device_pb2.AnswerSumReply:
+        async with self._refusing(context):
+            await self._updates.answer_sum(self._caller(context), context)
+            return device_pb2.AnswerSumReply()
+
     def _caller(self, context: Context) -> Link:
         metadata: Any = context.invocation_metadata()
         return self._links.holder(dict(metadata or ()).get(protocol.CREDENTIAL, ""))

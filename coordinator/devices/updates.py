@@ -1,15 +1,16 @@
 """Updates on their way in: received in chunks, checked, stored durably, and only then acknowledged."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from grpc import StatusCode
 
 from coordinator.devices.downloads import Downloads
 from coordinator.devices.links import Link, Refusal
-from coordinator.devices.reports import check_report, reply_columns
+from coordinator.devices.reports import check_form, check_report, reply_columns
 from coordinator.driver.loop import Driver
 from coordinator.driver.scores import device_columns
 from coordinator.jobs.aggregators import AggregatorError
@@ -25,10 +26,18 @@ from potluck.job.flower_app import LARGEST_MESSAGE
 from potluck.memory import memory_limit
 from potluck.transport.worker import WorkerError
 from potluck.units import format_size
-from protos.v1.device_pb2 import UploadHeader, UploadOffsetRequest, UploadReply, UploadRequest
+from protos.v1.device_pb2 import (
+    AnswerSumRequest,
+    UploadHeader,
+    UploadOffsetRequest,
+    UploadReply,
+    UploadRequest,
+)
 
 Context = grpc.aio.ServicerContext[UploadRequest, UploadReply]
+_Request = TypeVar("_Request")
 MAX_UPLOADS = 64
+_LARGEST_FORM = 65_536
 _STALL_SECONDS = 60.0
 _COPIES_OF_A_MODEL = 4
 
@@ -48,7 +57,7 @@ class Updates:
         return partial.stat().st_size if partial.exists() else 0
 
     async def upload(self, link: Link, context: Context) -> None:
-        first = await _read(context)
+        first = await _read(context, UploadRequest)
         if first is None or not first.HasField("header"):
             raise Refusal(StatusCode.INVALID_ARGUMENT, "an upload starts with a header.")
         header = first.header
@@ -65,7 +74,9 @@ class Updates:
                     assignment, Outcome.FAILED, f"its reply is larger than {format_size(most)}"
                 )
                 return
-        elif assignment.round and header.update.size > run.prepared.layout.largest_delta:
+        elif assignment.round and header.update.size > (
+            _LARGEST_FORM if run.rules.secure else run.prepared.layout.largest_delta
+        ):
             await self._refuse(assignment, Outcome.REJECTED, "it is larger than the model")
             return
         if not assignment.round and header.update.size > (most := memory_limit() // _COPIES_OF_A_MODEL):
@@ -79,6 +90,14 @@ class Updates:
         )
         taking.add_done_callback(lambda _: self._taking.pop(assignment.id, None))
         await asyncio.shield(taking)
+
+    async def answer_sum(self, link: Link, context: grpc.aio.ServicerContext[Any, Any]) -> None:
+        async def requests() -> AsyncIterator[AnswerSumRequest]:
+            while request := await _read(context, AnswerSumRequest):
+                link.heard()
+                yield request
+
+        await self._driver.sums.take(link.device.id, requests())
 
     def forget_abandoned(self) -> None:
         for path in named_like(self._folder, r"[0-9]+-[0-9a-f]{64}"):
@@ -119,7 +138,7 @@ class Updates:
                     file.write(chunk)
                     if size == header.update.size:
                         return partial
-                    if (request := await _read(context)) is None or link.ending.done():
+                    if (request := await _read(context, UploadRequest)) is None or link.ending.done():
                         raise Refusal(StatusCode.ABORTED, "the upload ended early. Resume it.")
                     link.heard()  # on a slow link, heartbeats queue behind these chunks
                     chunk = request.chunk
@@ -154,15 +173,19 @@ class Updates:
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
             recipe = run.at(assignment.round).prepared.recipe
-            check_report(report, recipe, assigned, assignment.evaluate_only)
+            hidden = run.rules.secure and not recipe.served
+            check_report(report, recipe, assigned, assignment.evaluate_only or hidden)
             scores = (
                 await asyncio.to_thread(device_columns, recipe, report.holdout)
-                if report.holdout.samples
+                if report.holdout.samples and not run.rules.secure
                 else {}
             )
             if base and report.model_hash and report.model_hash.hex() != base.published_hash:
                 raise MalformedError("it was trained from another model than the published one")
-            norm, buffer_norm = await self._states.measure(run, partial, version)
+            if run.rules.secure:
+                norm, buffer_norm, scored = 0.0, 0.0, check_form(partial.read_bytes(), run.prepared.layout)
+            else:
+                (norm, buffer_norm), scored = await self._states.measure(run, partial, version), bool(scores)
         except (MalformedError, DivergedError, WorkerError) as error:
             partial.unlink()
             outcome = Outcome.DIVERGED if error.code == Code.DIVERGED else Outcome.REJECTED
@@ -189,8 +212,9 @@ class Updates:
         }
         # The scheduler does not know how many samples a script's shard has, and counts in shards.
         done = len(assignment.shards) * report.completed if run.code and assignment.shards else report.trained
+        loss = 1.0 if run.rules.blind else report.train_loss
         event = events.UpdateArrived(
-            assignment.id, done, report.train_loss, report.download_seconds, bool(scores or not run.code)
+            assignment.id, done, loss, report.download_seconds, scored or not run.code
         )
         await self._keep(partial, digest, event, arrival)
 
@@ -205,10 +229,10 @@ class Updates:
         await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome, reason))
 
 
-async def _read(context: Context) -> UploadRequest | None:
+async def _read(context: grpc.aio.ServicerContext[Any, Any], kind: type[_Request]) -> _Request | None:
     try:
         async with asyncio.timeout(_STALL_SECONDS):
             request = await context.read()
     except TimeoutError:
         raise Refusal(StatusCode.ABORTED, "the upload stalled. Resume it.") from None
-    return request if isinstance(request, UploadRequest) else None
+    return request if isinstance(request, kind) else None

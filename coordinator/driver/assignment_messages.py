@@ -5,11 +5,11 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from coordinator.jobs.run import Run
+from coordinator.jobs.run import Run, guide_of
 from coordinator.registry import Registry
 from coordinator.registry.tables import CheckpointRow
 from coordinator.rounds.state import Assignment
-from coordinator.storage.blobs import Blob
+from coordinator.storage.blobs import Blob, Store
 from potluck.job.recipe import CodeRecipe
 from protos.v1 import device_pb2
 
@@ -20,6 +20,7 @@ def messages_for(
     names: Sequence[str],
     rounds: int,
     registry: Registry,
+    store: Store,
 ) -> tuple[list[device_pb2.Assignment], int]:
     """All are of one round. Asked again after a restart, this gives the same messages.
 
@@ -31,6 +32,7 @@ def messages_for(
     if checkpoint is None:  # they have all ended meanwhile
         return [], 0
     delta = Blob(checkpoint.delta, checkpoint.delta_size).to_wire() if checkpoint.delta else None
+    guide = guide_of(checkpoint, store)
     residuals = registry.assignments.residual_sources(run.id, number, [a.worker for a in assignments])
     cohort = registry.assignments.of_round(run.id, number)
     steps = _equal_steps(run, {row.device_id for row in cohort}, registry)
@@ -50,6 +52,7 @@ def messages_for(
             seed=seed_for(run.spec.seed, number, name, assignment.worker.slot),
             residual_from=residual,
             delta=delta,
+            guide=guide.to_wire() if guide and not assignment.evaluate_only else None,
             evaluate_only=assignment.evaluate_only,
             steps=steps,
             script=run.script.to_wire() if run.script else None,
@@ -92,7 +95,9 @@ def _equal_steps(run: Run, devices: set[str], registry: Registry) -> int:
     if not (local and train.epochs and run.rules.equal_work) or run.spec.privacy:
         return 0
     offers = [row.offers.get(local) for row in registry.devices.among(devices)]
-    samples = statistics.median_low([offer["samples"] for offer in offers if offer] or [1])
+    samples = statistics.median_low(
+        [offer["samples"] for offer in offers if offer and offer["samples"]] or [1]
+    )
     return min(math.ceil(train.epochs * samples / train.batch_size), 10**9)
 
 

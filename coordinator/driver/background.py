@@ -11,6 +11,8 @@ from pathlib import Path
 from coordinator.driver.failures import outcome_of, reason_of
 from coordinator.driver.mailbox import Mailbox
 from coordinator.driver.scores import score_columns
+from coordinator.driver.secure_rounds import SecureRounds
+from coordinator.driver.sums import Sums
 from coordinator.jobs.assembly import Assembly
 from coordinator.jobs.models import Models
 from coordinator.jobs.offers import question_for, survey_in
@@ -41,10 +43,18 @@ Ask = Callable[[str, Describe], Awaitable[Description | None]]
 
 class Background:
     def __init__(
-        self, registry: Registry, store: Store, storage: Storage, models: Models, mailbox: Mailbox, ask: Ask
+        self,
+        registry: Registry,
+        store: Store,
+        storage: Storage,
+        models: Models,
+        mailbox: Mailbox,
+        ask: Ask,
+        sums: Sums,
     ) -> None:
         self._registry, self._store, self._storage = registry, store, storage
         self._models, self._mailbox, self._ask = models, mailbox, ask
+        self._secure = SecureRounds(sums, registry, models.states)
         self._tasks: dict[asyncio.Task[None], str] = {}  # with their jobs
 
     def prepare(self, run: Run, action: Prepare) -> None:
@@ -126,11 +136,15 @@ class Background:
         with self._store.holding() as hold, tempfile.TemporaryDirectory(dir=self._models.scratch) as folder:
             files = await asyncio.to_thread(job.lay_out_waiting, self._store, Path(folder))
             asked = await job.prepare(files, folder)
-            surveys = await self._surveys(run, asked.options, action.devices)
-            if len(surveys) < run.rules.min_devices:
+            question = question_for(run.spec, asked.options)
+            described = await self._surveys(run, question, asked.options, action.devices)
+            surveys, summed = list(described.values()) * (len(described) >= run.rules.min_devices), 0
+            if surveys and question.masked:
+                surveys, summed = await self._secure.survey(described, question.id, job.row)
+            if not surveys:
                 self._mailbox.post(events.JobUnprepared(run.id))
                 return
-            await job.build(await job.prepare(files, folder, surveys), self._models, hold)
+            await job.build(await job.prepare(files, folder, surveys, summed), self._models, hold)
             assert job.first
             await asyncio.to_thread(self._registry.jobs.prepare, job.row, job.blobs, job.first.checkpoint)
         run = await asyncio.to_thread(Run.load, job.row, self._registry, self._store)
@@ -154,8 +168,10 @@ class Background:
         run = await asyncio.to_thread(Run.load, row, self._registry, self._store)
         await self._mailbox.deliver(events.JobPrepared(run.id, run.rules), run)
 
-    async def _surveys(self, run: Run, options: Options, devices: tuple[str, ...]) -> list[Survey]:
-        question, described, failed = question_for(run.spec, options), [], []
+    async def _surveys(
+        self, run: Run, question: Describe, options: Options, devices: tuple[str, ...]
+    ) -> dict[str, Survey]:
+        described, failed = {}, []
         asked = {device: asyncio.ensure_future(self._ask(device, question)) for device in devices}
         try:
             # One slow reader must not hold up those that are ready.
@@ -172,7 +188,7 @@ class Background:
             elif answer.HasField("failure"):
                 ending = outcome_of(answer.failure), reason_of(answer.failure, options.columns)
             elif survey := survey_in(answer):
-                described.append(survey)
+                described[device] = survey
                 continue
             else:
                 ending = Outcome.DECLINED, "its data is past the limits"
@@ -194,7 +210,11 @@ class Background:
             return
         with self._store.holding() as hold:
             try:
-                step = await self._models.states.step(run, last, rows, hold)
+                if run.rules.secure:
+                    event, step = await self._secure.step(run, last, rows, hold)
+                else:
+                    step = await self._models.states.step(run, last, rows, hold)
+                    event = events.Aggregated(run.id, step.rejected, step.checkpoint is not None)
             except WorkerError as error:
                 if error.code != Code.DIVERGED:
                     raise
@@ -203,9 +223,9 @@ class Background:
                     f"{last.version} is kept. Lower the strategy's step size with `coordinator set`, "
                     "and resume the job."
                 ) from None
-            await self._mailbox.deliver(
-                events.Aggregated(run.id, step.rejected, step.checkpoint is not None), step
-            )
+            if event.given_up:
+                log.warning("%s: round %d starts again: %s", run.spec.name, action.round, event.given_up)
+            await self._mailbox.deliver(event, step)
 
     async def _evaluate(self, job: str, number: int) -> None:
         row = await asyncio.to_thread(self._registry.jobs.find, job)

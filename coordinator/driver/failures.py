@@ -40,6 +40,7 @@ _REASONS: dict[str, str] = {
     Code.NEEDS_UPGRADE: "it needs a newer Potluck",
     Code.WRONG_STEP: f"its GPU cannot take this model's step, nor can its CPU; {_SEE_LOG}",
     Code.KEEPS_FAILING: f"it has failed in the same way again and again; {_SEE_LOG}",
+    Code.NOT_SECURE: "its volunteer requires [privacy] secure_aggregation",
     Code.HUB_UNREACHABLE: "it cannot fetch the model from the Hugging Face Hub just now",
     Code.HUB_REFUSED: "the Hugging Face Hub does not give it the model",
     Code.NO_SANDBOX: "no sandbox for TorchScript works on it; see `edge-agent doctor` there",

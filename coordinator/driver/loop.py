@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from google.protobuf.message import DecodeError
 
 from coordinator.aggregation.strategies import is_own
+from coordinator.driver import sums
 from coordinator.driver.assignment_messages import app_message, messages_for
 from coordinator.driver.background import Background
 from coordinator.driver.counters import Counters
@@ -44,8 +45,7 @@ log = logging.getLogger(__name__)
 _MOST_TOGETHER = 200
 
 
-class Devices(Protocol):
-    def send(self, device: str, reply: ConnectReply) -> None: ...
+class Devices(sums.Devices, Protocol):
     async def ask(self, device: str, question: device_pb2.Describe) -> device_pb2.Description | None: ...
 
 
@@ -72,7 +72,8 @@ class Driver:
         self._released, self._turned = asyncio.Event(), asyncio.Event()
         self._scripted = defaultdict[str, set[str]](set)  # the devices that may hold a job's script
         self._recorder = Recorder(registry)
-        self._background = Background(registry, store, storage, models, self._mailbox, devices.ask)
+        self.sums = sums.Sums(devices)
+        self._background = Background(registry, store, storage, models, self._mailbox, devices.ask, self.sums)
         self.view = self._scheduler.view
 
     def post(self, event: events.Event) -> None:
@@ -248,7 +249,8 @@ class Driver:
                     self._background.heed_patience(run.id, run.spec)
                 self._tell(action.settled)
             case actions.RecordScores():
-                await insist(lambda: self._recorder.scores(self._runs[action.job], action))
+                step = letter.enclosure if isinstance(letter.event, events.Aggregated) else None
+                await insist(lambda: self._recorder.scores(self._runs[action.job], action, step))
                 self._tell(action.settled)
             case actions.SaveChange(job, first, target, rounds):
                 self._runs[job] = await insist(
@@ -305,7 +307,7 @@ class Driver:
 
         async def send() -> None:
             messages, cohort = await asyncio.to_thread(
-                messages_for, run, assignments, names, rounds, self._registry
+                messages_for, run, assignments, names, rounds, self._registry, self._store
             )
             number = assignments[0].round
             config = await self._models.states.device_config(run, number, max(1, cohort)) if number else {}

@@ -55,7 +55,7 @@ class Recorder:
         assert step.checkpoint
         rows = self._registry.assignments.get(settled.assignment.id for settled in action.settled)
         accepted = [row for row in rows if row.id not in step.rejected]
-        self._score(run, accepted)
+        self._score(run, accepted, step)
         guessing_loss = recipe.guessing_loss if isinstance(recipe := run.prepared.recipe, Recipe) else None
         scored = run.tested or run.rules.holdout
         if run.rules.holdout:  # no late update can add to those rounds' scores any more
@@ -64,7 +64,7 @@ class Recorder:
             job_id=run.id,
             number=action.round,
             devices=len({row.device_id for row in accepted}),
-            samples=sum(row.trained for row in accepted),
+            samples=sum(row.trained for row in accepted) if step.trained is None else step.trained,
             train_loss=step.train_loss,
             score_due=action.score_due,
             guessing=not scored and step.train_loss >= (guessing_loss or math.inf),
@@ -81,13 +81,15 @@ class Recorder:
         )
         return round_
 
-    def scores(self, run: Run, action: RecordScores) -> None:
-        self._score(run, self._registry.assignments.get(s.assignment.id for s in action.settled))
+    def scores(self, run: Run, action: RecordScores, step: Step | None) -> None:
+        self._score(run, self._registry.assignments.get(s.assignment.id for s in action.settled), step)
         for settled in action.settled:
             self.settle(settled, Counter())
 
-    def _score(self, run: Run, accepted: list[AssignmentRow]) -> None:
+    def _score(self, run: Run, accepted: list[AssignmentRow], step: Step | None) -> None:
         """Devices score the model that they start from, so their figures belong to the round before."""
+        if step and step.scores:
+            self._registry.rounds.score(run.id, accepted[0].round - 1, step.scores)
         for number in {row.round for row in accepted} if run.rules.holdout else ():
             earlier = [
                 r

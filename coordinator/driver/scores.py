@@ -72,6 +72,18 @@ def holdout_columns(spec: JobSpec, recipe: AnyRecipe, rows: Sequence[AssignmentR
     return {**score_columns(spec, recipe, scores), **_cover(rows)}
 
 
+def summed_columns(
+    spec: JobSpec, recipe: AnyRecipe, score: Score, rows: Sequence[AssignmentRow]
+) -> dict[str, Any] | None:
+    """From the secure sum of those assignments' scores."""
+    if not score.samples:
+        return None
+    return {
+        **holdout_columns(spec, recipe, [AssignmentRow(device_id="", **device_columns(recipe, score))]),
+        **_cover(rows),
+    }
+
+
 def _cover(rows: Sequence[AssignmentRow]) -> dict[str, Any]:
     devices = sorted(row.device_id for row in rows)
     return {"scored_devices": len(rows), "scored_by": devices if len(rows) < CROWD else None}

@@ -30,7 +30,7 @@ async def submit_job(components: Components, submission: Submission) -> Submitte
 
 async def latest_loss(components: Components, job: JobRow) -> float | None:
     live, losses = components.driver.view.jobs.get(job.id), []
-    for assignment in live.assignments.values() if live else ():
+    for assignment in live.assignments.values() if live and not live.rules.blind else ():
         link = components.links.by_device.get(assignment.worker.device)
         if assignment.message:
             continue

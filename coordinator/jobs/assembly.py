@@ -33,7 +33,9 @@ class Assembly:
     blobs: list[tuple[str, str]] = field(default_factory=list)  # each with what it is for
     first: FirstModel | None = None
 
-    async def prepare(self, files: Files, folder: str, surveys: Sequence[Survey] = ()) -> Prepared:
+    async def prepare(
+        self, files: Files, folder: str, surveys: Sequence[Survey] = (), summed: int = 0
+    ) -> Prepared:
         spec = parse_spec(self.row.settings)
         task = Prepare(
             settings=spec.model_dump_json(),
@@ -43,6 +45,7 @@ class Assembly:
             starting_weights=str(next(iter(files.get("weights", ())), "")),
             fewest_devices=max(spec.round.min_devices, min_updates(spec)),
             surveys=[survey.model_dump_json() for survey in surveys],
+            summed=summed,
         )
         if not (task.train or task.test):  # with nothing to read, it is not worth a process
             return await asyncio.to_thread(prepare, task)

@@ -130,7 +130,7 @@ def _check_beside(before: JobSpec, after: JobSpec) -> None:
                 f"strategy.args.{key} cannot be turned on or off: its state begins in round 1."
             )
     cohorts = {(spec.round.min_devices, spec.round.max_devices) for spec in (before, after)}
-    if before.privacy and len(cohorts) > 1:
+    if before.clips_centrally and len(cohorts) > 1:
         raise PotluckError("the number of devices cannot change: the noise of [privacy] is scaled to it.")
 
 

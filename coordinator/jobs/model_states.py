@@ -7,22 +7,24 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from coordinator.aggregation import messages, strategies
 from coordinator.aggregation.messages import Request
 from coordinator.aggregation.update import Update
 from coordinator.jobs.aggregators import Aggregator, AggregatorError, Aggregators, Held
 from coordinator.jobs.replaying import bring_to
-from coordinator.jobs.run import Run
+from coordinator.jobs.run import Run, guide_of
 from coordinator.registry import Registry
 from coordinator.registry.retention import KEPT_MASTERS
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, LoggedUpdateRow
 from coordinator.states import JobCode
 from coordinator.storage.blobs import Hold, LostBlobError, Store
-from potluck.errors import NotFoundError
+from potluck.errors import MalformedError, NotFoundError
 from potluck.job.spec import JobSpec
+from potluck.secure.vectors import Vector, dump_vector
 from potluck.transport.worker import WorkerError
+from protos.v1.device_pb2 import Report
 
 T = TypeVar("T")
 
@@ -39,6 +41,9 @@ class Step:
     log: list[LoggedUpdateRow] = field(default_factory=list)
     train_loss: float = 0.0
     burden: float = 0.0  # its share of what makes a whole state due
+    # What only a secure sum tells: the samples trained on, and the columns of the round before's scores.
+    trained: int | None = None
+    scores: dict[str, Any] | None = None
 
 
 class ModelStates:
@@ -99,7 +104,7 @@ class ModelStates:
             with self._folder() as folder:
                 asked = messages.Step(
                     updates=updates,
-                    min_updates=run.rules.min_updates,
+                    min_updates=1 if run.rules.secure else run.rules.min_updates,
                     update_norm=last.update_norm,
                     peak_norm=last.peak_norm,
                     folder=folder,
@@ -134,6 +139,43 @@ class ModelStates:
             return Step(reply.rejected, checkpoint, log, stepped.train_loss, burden)
 
         return await self._with(run, take)
+
+    async def step_by_sum(
+        self,
+        run: Run,
+        last: CheckpointRow,
+        total: Vector,
+        devices: int,
+        report: Report,
+        weight: float,
+        hold: Hold,
+    ) -> Step:
+        """As `step`, with the mean as the round's one update. `MalformedError` says that it is absurd."""
+
+        async def unmask(aggregator: Aggregator) -> messages.Reply:
+            await self._bring(aggregator, run, last, True)
+            await aggregator.follow(run.at(last.version + 1))
+            path = await asyncio.to_thread(self._store.path, guide.digest) if guide else None
+            asked = messages.Unmask(total=folder / "total", weight=weight, guide=path, folder=folder)
+            return await aggregator.ask(Request(unmask=asked))
+
+        guide = await asyncio.to_thread(guide_of, last, self._store)
+        with self._folder() as folder:
+            await asyncio.to_thread(lambda: (folder / "total").write_bytes(dump_vector(total, devices)))
+            if (reply := await self._with(run, unmask)).absurd:
+                raise MalformedError(reply.absurd)
+            size, written = (folder / "update").stat().st_size, await _adopt(reply.written, folder, hold)
+        mean = AssignmentRow(id=0, device_id="", round=last.version + 1, completed=1.0, bytes_up=size)
+        mean.update_blob, (mean.norm, mean.buffer_norm) = written["update"], reply.norms
+        mean.samples, mean.steps, mean.train_loss = (
+            max(1, report.samples),
+            max(1, report.steps),
+            report.train_loss,
+        )
+        if not (step := await self.step(run, last, [mean], hold)).checkpoint:
+            raise MalformedError(step.rejected.get(mean.id, "the strategy gave no result"))
+        step.checkpoint.guide = written.get("guide")
+        return step
 
     def note_commit(self, job: str, step: Step) -> bool:
         """Whether a whole state is due."""

@@ -76,7 +76,7 @@ class Models:
             layout = Layout.model_validate_json(done.layout)
             check_memory(spec, layout.parameter_count)
             buffers = [layout.entries[name] for name in layout.names("buffer")]
-            if spec.privacy and any("float" in e.dtype_name and not e.unbounded for e in buffers):
+            if spec.noise_level and any("float" in e.dtype_name and not e.unbounded for e in buffers):
                 raise PotluckError(
                     f"[privacy] cannot cover the BatchNorm statistics of "
                     f"{spec.code.script if spec.code else spec.model}. "

@@ -16,13 +16,13 @@ _SAMPLE_VALUES = 1 << 22  # a model may be built to the size of a sample
 
 
 def is_usable(offer: Offer) -> bool:
-    sized = offer.samples and len(offer.shape) <= 8 and 0 < math.prod(offer.shape) <= _SAMPLE_VALUES
-    return bool(sized) and offer.kind in ("", "files", *get_args(Kind))
+    sized = len(offer.shape) <= 8 and 0 < math.prod(offer.shape) <= _SAMPLE_VALUES
+    return sized and offer.kind in ("", "files", *get_args(Kind))
 
 
 def question_for(spec: JobSpec, options: Options) -> Describe:
     """Devices are asked only for what the job does not say itself."""
-    adjusts = spec.train.logit_adjustment is not False and not (spec.data.test or spec.privacy)
+    adjusts = spec.train.logit_adjustment is not False and not (spec.data.test or spec.noise_level)
     counts = adjusts or spec.train.class_weights == "balanced"
     return Describe(
         id=secrets.randbits(64),
@@ -31,6 +31,7 @@ def question_for(spec: JobSpec, options: Options) -> Describe:
         options=options.model_dump_json(),
         wants_classes=not (spec.data.classes or spec.data.test),
         wants_counts=counts,
+        masked=spec.secure,
     )
 
 

@@ -51,7 +51,9 @@ def prepare(task: Prepare) -> Prepared:
     if leading and (task.train or not fitter.needs_sums(leading)):
         fitted = fitter.fit(leading, task.fewest_devices if task.train else None)
     elif task.surveys:
-        fitted = _fit_to_devices(fitter, [*map(Survey.model_validate_json, task.surveys)], leading)
+        fitted = _fit_to_devices(
+            fitter, [*map(Survey.model_validate_json, task.surveys)], leading, task.summed
+        )
     else:
         if leading:  # what can be wrong with the job is told now, not once devices have come
             read_splits(files, fitter.fit(leading, None).recipe, folder)
@@ -86,10 +88,10 @@ def prepare(task: Prepare) -> Prepared:
     )
 
 
-def _fit_to_devices(fitter: Fitter, surveys: Sequence[Survey], test: Survey | None) -> Fitted:
+def _fit_to_devices(fitter: Fitter, surveys: Sequence[Survey], test: Survey | None, summed: int) -> Fitted:
     notices: list[str] = []
     merged = merge(surveys, notices)
-    fitted = fitter.fit(with_test(merged, test) if test else merged, len(surveys))
+    fitted = fitter.fit(with_test(merged, test) if test else merged, summed or len(surveys))
     return fitted._replace(notices=[*notices, *fitted.notices])
 
 

@@ -10,7 +10,8 @@ Kind = TypeVar("Kind", Recipe, CodeRecipe)
 
 
 def suited_to_strategy(recipe: Kind, spec: JobSpec) -> Kind:
-    if feed_of(spec) == Feed.MEAN:
+    recipe = recipe.model_copy(update={"privacy": spec.privacy})
+    if feed_of(spec) == Feed.MEAN and spec.noise_level != "device":
         return recipe
     # The median of sparse or low-rank updates says little, and a residual would carry one round's data
     # into the next.

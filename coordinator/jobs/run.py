@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from coordinator.aggregation import strategies
 from coordinator.registry import Registry
 from coordinator.registry.retention import whole_before
-from coordinator.registry.tables import JobRow
+from coordinator.registry.tables import CheckpointRow, JobRow
 from coordinator.rounds.state import REMEMBERED_ROUNDS, Assignment, Job, Message, Rules, Worker
 from coordinator.states import JobState, Outcome
 from coordinator.storage.blobs import Blob, LostBlobError, Store
@@ -118,6 +118,7 @@ class Run:
                 self.spec, max(1, self.model.layout.parameter_count) if self.model else 1
             ),
             equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
+            secure=self.spec.secure,
             blind=self.spec.privacy is not None,
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
             holdout=bool(script or (self.spec.evaluate.holdout and self.spec.data.local)),
@@ -141,6 +142,11 @@ def check_state(job: str, registry: Registry, store: Store) -> None:
 
 def script_of(row: JobRow, store: Store) -> Blob | None:
     return store.blob(row.sources["model"][0]) if "model" in row.sources else None
+
+
+def guide_of(checkpoint: CheckpointRow, store: Store) -> Blob | None:
+    """One that is lost only costs a weaker round, from a first guide."""
+    return store.blob(checkpoint.guide) if checkpoint.guide and not store.lost([checkpoint.guide]) else None
 
 
 def read_manifest(store: Store, digest: str | None) -> list[Manifest.Shard]:

@@ -165,7 +165,7 @@ def _brought_forward(job: str, first: int) -> Update:
 
 def _naming() -> list[tuple[Any, Any, Any, Any]]:
     """Wherever a blob is named: the columns for a `Use`."""
-    of_round = ("master", "published", "strategy_state", "delta")
+    of_round = ("master", "published", "strategy_state", "delta", "guide")
     waiting = select(AssignmentRow).filter_by(outcome=Outcome.RECEIVED).subquery().c
     return [
         (ShardRow.blob, ShardRow.job_id, ShardRow.split, null()),

@@ -56,7 +56,7 @@ def prune(session: Session, job: str, snapshot_size: float) -> None:
             row.strategy_state, row.master = None, row.master if row.exportable else None
         if version not in starts.values():
             row.published = None
-        row.logged = version in logs
+        row.logged, row.guide = version in logs, row.guide if version == latest else None
         chain += row.delta_size
         if (
             version not in deltas

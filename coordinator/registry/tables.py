@@ -239,6 +239,7 @@ class CheckpointRow(Table):
     # From the published version before this one.
     delta: Mapped[str | None]
     delta_size: Mapped[Big] = mapped_column(default=0)
+    guide: Mapped[str | None]  # for the secure round that starts from it
     # The typical norm of the updates that made it, which the next ones are compared with.
     update_norm: Mapped[float | None]
     # The highest of those so far.
@@ -317,3 +318,4 @@ class AssignmentRow(Table):
     message: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     answers: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     plain_bytes: Mapped[Big | None]  # of the reply
+    epsilon: Mapped[float | None]  # what its device says that the job has spent so far

@@ -11,6 +11,7 @@ DEFAULT_QUORUM = 0.8
 FIRST_DEADLINE = 3600.0  # until a round has shown how long one takes
 _SHORTEST_DEADLINE, _SCRIPT_START = 60.0, 120.0
 _GRACE_SHARE, _SHORTEST_GRACE, _SHORTEST_UPLOAD = 0.2, 1.0, 2.0
+_STEP_SILENCE, _MASKED_A_SECOND = 15.0, 50e6  # a slow device draws masks at that rate
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
     done = sum(assignment.id in current.cohort for assignment in job.received)
     # A closed connection is not waited for. If the device returns with its work, that counts late.
     awaited = [a for a in job.working if a.id in current.cohort and fleet.awaits(a.worker.device)]
-    enough = len(job.received) >= (1 if job.at_target else job.rules.min_updates)
+    enough = len(job.received) >= (job.rules.fewest_scorers if job.at_target else job.rules.min_updates)
 
     hurry_at, close_at = current.deadline - 0.2 * (current.deadline - current.started), current.deadline
     if current.quorum_at is not None:
@@ -91,6 +92,14 @@ def judge_async(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
         wake=current.deadline if current.deadline > now else math.inf,
         reason=f"updates in: {received} of {size}; waiting for {_names(fleet, awaited)}",
     )
+
+
+def step_closes_at(started: float, heard_at: float, majority_at: float | None, masked_bytes: int) -> float:
+    """Of a secure sum. It waits while bytes keep coming, but for a minority only as for a slow link."""
+    silent = heard_at + _STEP_SILENCE + masked_bytes / _MASKED_A_SECOND
+    if majority_at is None:
+        return min(silent, started + FIRST_DEADLINE)
+    return min(silent, majority_at + max(_SHORTEST_DEADLINE, majority_at - started))
 
 
 def _names(fleet: Fleet, awaited: list[Assignment]) -> str:

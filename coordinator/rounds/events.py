@@ -167,6 +167,10 @@ class Aggregated:
     stepped: bool = True
     # Updates that our own disk has lost. With any of these there is no step.
     lost: frozenset[int] = frozenset()
+    # Of a secure sum: those that dropped out of it, or why there is none.
+    dropped: frozenset[int] = frozenset()
+    given_up: str = ""
+    absurd: bool = False
 
 
 @dataclass(frozen=True)

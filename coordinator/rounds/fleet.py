@@ -37,7 +37,7 @@ class Fleet:
         devices = sorted(self.devices.values(), key=lambda device: (device.name, device.id))
         # Two workers on one device would train the same local data twice. And a strategy that counts updates
         # as votes, or hides each among the others, must get one from each machine.
-        single = job.rules.local or job.rules.equal_work or job.rules.app
+        single = job.rules.local or job.rules.equal_work or job.rules.secure or job.rules.app
         return [Worker(d.id, slot) for d in devices for slot in range(1 if single else d.slots)]
 
     def obstacle(self, job: Job, worker: Worker, now: float) -> str | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from coordinator.rounds.actions import Action, Hurry, Quarantine, SaveJob, Settle
+from coordinator.rounds.actions import Action, Hurry, Quarantine, RecordScores, SaveJob, Settle
 from coordinator.rounds.fleet import Fleet
 from coordinator.rounds.state import Assignment, Job, Worker
 from coordinator.states import JobCode, JobState, Outcome
@@ -37,6 +37,12 @@ class Ledger:
         for assignment in list(job.assignments.values()):
             self.settle(assignment, Outcome.CANCELLED, reason)
         job.round = None
+
+    def record_scores(self, job: Job, scorers: list[Assignment]) -> None:
+        settled = tuple(self.close(assignment, Outcome.ACCEPTED) for assignment in scorers)
+        self.actions.append(RecordScores(job.id, settled))
+        self.cancel_assignments(job, "the evaluation is over")
+        job.unscored.clear()
 
     def hurry(self, assignment: Assignment) -> None:
         if not assignment.hurried and not self.jobs[assignment.job].rules.equal_work:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from coordinator.rounds import apps, closing
-from coordinator.rounds.actions import Adopt, Aggregate, Assign, Prepare, RecordScores
+from coordinator.rounds.actions import Adopt, Aggregate, Assign, Prepare
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.selection import cohort_size, select
 from coordinator.rounds.shares import divide
@@ -261,7 +261,7 @@ class Planner:
         """Gives work to the free workers, opening the round if need be. Returns why it could not."""
         live = self._live(job)
         taking_part = {*usable, *(assignment.worker for assignment in live)}
-        needed = 1 if job.at_target else job.rules.min_devices
+        needed = job.rules.fewest_scorers if job.at_target else job.rules.min_devices
         if len(taking_part) < needed:
             return self._fleet.shortage(job, needed - len(taking_part), len(usable), obstacles)
         if not job.prepared:
@@ -310,11 +310,8 @@ class Planner:
         self._ledger.actions.append(Assign(job.id, assignments))
 
     def _close(self, job: Job) -> None:
-        if job.at_target:
-            settled = tuple(self._ledger.close(assignment, Outcome.ACCEPTED) for assignment in job.received)
-            self._ledger.actions.append(RecordScores(job.id, settled))
-            self._ledger.cancel_assignments(job, "the evaluation is over")
-            job.unscored.clear()
+        if job.at_target and not job.rules.secure:
+            self._ledger.record_scores(job, job.received)
             self._stop(job)
             return
         assert job.round

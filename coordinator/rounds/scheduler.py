@@ -12,6 +12,7 @@ from coordinator.rounds.view import View
 from coordinator.states import JobCode, JobState, Outcome
 
 _LONGEST_RETRY = 300.0
+_MOST_ABSURD = 3
 
 
 class Scheduler:
@@ -230,6 +231,14 @@ class Scheduler:
             for assignment in (assignment for assignment in taken if assignment.id in event.lost):
                 self._ledger.settle(assignment, Outcome.CANCELLED, "it was damaged on the coordinator's disk")
             return
+        if event.given_up:
+            self._give_up_sum(job, event)
+            return
+        for assignment in (assignment for assignment in taken if assignment.id in event.dropped):
+            self._ledger.settle(assignment, Outcome.LOST, "it dropped out of the secure sum")
+        if (taken := [a for a in taken if a.id not in event.dropped])[0].evaluate_only:
+            self._ledger.record_scores(job, taken)
+            return
         if not event.stepped:
             # Too few passed. They stay, and the round goes on.
             for assignment in taken:
@@ -272,8 +281,21 @@ class Scheduler:
             if full and job.rules.round.mode == "sync" and assignment.id in job.round.cohort:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "the round was full")
         job.durations.append(seconds)
-        job.committed, job.round, job.diverged, job.struck = number, None, {}, {}
+        job.committed, job.round, job.diverged, job.struck, job.absurd = number, None, {}, {}, 0
         self._drop_outdated(job)
+
+    def _give_up_sum(self, job: Job, event: events.Aggregated) -> None:
+        """The round starts again. Nobody can be blamed, since nobody's part of the sum can be seen."""
+        what = "the sum is absurd" if event.absurd else "the secure sum is given up"
+        self._ledger.cancel_assignments(job, f"{what}: {event.given_up}")
+        job.absurd += event.absurd
+        if job.absurd >= _MOST_ABSURD:
+            reason = (
+                f"the sum of round {job.committed + 1} was absurd {job.absurd} times in a row "
+                f"({event.given_up}). The model of round {job.committed} is kept. Lower [train] lr, or "
+                "revoke the device that you suspect, and resume the job."
+            )
+            self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
 
     def _drop_outdated(self, job: Job) -> None:
         scoring = job.at_target and job.rules.holdout and bool(job.unscored)

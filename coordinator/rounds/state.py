@@ -50,6 +50,8 @@ class Rules:
     max_updates: int | None = None
     # Strategies that compare updates need the same work in each, and take no late ones.
     equal_work: bool = False
+    # Updates are seen only as a sum, of one from each machine. None can be late.
+    secure: bool = False
     # A private job must not choose devices by anything that follows from their data.
     blind: bool = False
     # Every how many rounds the coordinator scores the model; 0 if it has no test set.
@@ -66,8 +68,12 @@ class Rules:
         return max(self.round.min_devices, self.min_updates)
 
     @property
+    def fewest_scorers(self) -> int:
+        return self.min_updates if self.secure else 1
+
+    @property
     def max_staleness(self) -> int:
-        return 0 if self.equal_work else self.round.max_staleness
+        return 0 if self.equal_work or self.secure else self.round.max_staleness
 
 
 @dataclass(frozen=True)
@@ -167,6 +173,7 @@ class Job:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
+    absurd: int = 0  # likewise: secure sums that were of no use
     struck: dict[str, Worker] = field(default_factory=dict)  # likewise: each device's first worker at fault
 
     # Of a Flower app.

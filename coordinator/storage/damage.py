@@ -25,6 +25,7 @@ _KINDS = {
     "published": "the devices' model",
     "strategy_state": "the strategy's state",
     "delta": "the delta",
+    "guide": "the guide",
     "update": "an update",
     "logged": "an update",
     "message": "a message",
@@ -68,7 +69,7 @@ def _damage(use: Use, store: str) -> Damage:
     job, harm = use.job, Harm.STOP
     # What led to the latest whole state, or to an earlier one, is not needed to go on.
     earlier = use.round is not None and use.round < use.whole + (use.kind in _OF_STEPS)
-    if job.state == JobState.CANCELLED or use.kind == "update":
+    if job.state == JobState.CANCELLED or use.kind in ("update", "guide"):
         harm = Harm.NONE
     elif use.kind in ("files", "log"):
         harm = Harm.LOSS

@@ -36,7 +36,7 @@ def learning(live: Live, job: JobRow, best: RoundRow | None, held_up: list[Round
             "test": [(p, p.test_loss) for p in curve],
         }
         band = [(points[s.round], s.lowest_loss, s.highest_loss) for s in spread if s.round in points]
-        band = [entry for entry in band if entry[0].train_loss is not None]
+        band = [entry for entry in band if entry[0].train_loss is not None and "privacy" not in job.settings]
         drawn = {name: line for name, line in lines.items() if any(value is not None for _, value in line)}
         charts.curves(axis, drawn, [charts.BLUE, charts.ORANGE], "loss", band, marks)
     if metric:

@@ -92,7 +92,7 @@ def _by_device(live: Live, job: JobRow, row: RoundRow) -> None:
         if one.outcome == Outcome.ACCEPTED
         and (one.holdout_samples and (one.evaluate_only or not app) if held_out else not one.evaluate_only)
     }
-    if not found:
+    if not found or "privacy" in job.settings:  # then a device does not tell its own
         return
     metric = (held_out and Metric.of(job, row)) or Metric("training loss", -1)
     worst = sorted(

@@ -116,6 +116,12 @@ def _wishes(
         envvar="POTLUCK_ALLOW_UNSANDBOXED_CODE",
         help="Run them even with no sandbox, or with the network. They can then do all that you can.",
     ),
+    require_secure_aggregation: Optional[bool] = typer.Option(
+        None,
+        "--require-secure-aggregation/--no-require-secure-aggregation",
+        envvar="POTLUCK_REQUIRE_SECURE_AGGREGATION",
+        help="Train on your own data only if the owner cannot see this device's update.",
+    ),
     node_config: Optional[str] = setting(
         "node-config", None, "For Flower apps: 'KEY=VALUE ...', or none. They may read the paths in it."
     ),
@@ -151,6 +157,7 @@ def _wishes(
         "allow_owner_code": allow_owner_code,
         # Withdrawing the lesser consent withdraws the greater.
         "allow_unsandboxed_code": False if allow_owner_code is False else allow_unsandboxed_code,
+        "require_secure_aggregation": require_secure_aggregation,
         "node_config": None if node_config is None else parse_node_config([node_config]),
         "data_cache": parse_cache(data_cache) if data_cache else None,
         "ephemeral": ephemeral,

@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
+from edge_agent.disclosure import not_secure
 from edge_agent.home import CONTENTS
 from edge_agent.settings import Settings
 from potluck.data.archives import files_in
@@ -24,12 +25,14 @@ from potluck.inputs.conversation import require_use
 from potluck.job.features import PARTITION, installed_features
 from potluck.own_code.consent import code_features
 from potluck.sandbox import kinds
+from potluck.secure.surveys import outline
 from potluck.text import printable
 from potluck.training.reading import survey_files
 from potluck.transport.failures import failure_of
 from potluck.transport.protocol import MESSAGE_BYTES
 from potluck.units import count
 from protos.v1.device_pb2 import Describe, Description, Offer
+from protos.v1.worker_pb2 import Trust
 
 log = logging.getLogger(__name__)
 
@@ -91,25 +94,34 @@ class LocalData:
                     offers.append(_offer_of_files(name, named))
         return offers
 
-    def describe(self, question: Describe) -> Description:
-        """The names and sums that a job needs for its model, and no others. This blocks."""
+    def describe(self, question: Describe, trust: Trust) -> tuple[Description, Survey | None]:
+        """The names and sums that a job needs for its model, and no others; and what is for a secure sum.
+
+        This blocks.
+        """
         job = printable(question.job_name, 100)
         try:
+            if trust.secure_only and not question.masked:
+                raise not_secure()
             options = Options.model_validate_json(question.options)
             found = survey_files(self.paths(question.offer), options)
             told = found.for_others(question.wants_classes, question.wants_counts, options.classes or ())
-            answer = Description(id=question.id, survey=told.model_dump_json(exclude_defaults=True))
+            shown = outline(told) if question.masked else told
+            answer = Description(id=question.id, survey=shown.model_dump_json(exclude_defaults=True))
             if answer.ByteSize() > MESSAGE_BYTES - 100:
                 raise PotluckError("the data has too many columns or classes to describe", Code.TOO_WIDE)
         except Exception as error:
             log.warning("%s: %s", job, error)
             failure = failure_of(error)
             failure.code = Code.UNREADABLE_DATA.value if failure.code == Code.OTHER else failure.code
-            return Description(id=question.id, failure=failure)
+            return Description(id=question.id, failure=failure), None
         for what, names in (
             ("classes", list(told.labels.counts) if told.labels else []),
             ("columns", [column.name for column in told.columns]),
-            ("mean and spread of", [column.name for column in told.columns if column.moments]),
+            (
+                "mean and spread of",
+                [column.name for column in shown.columns if any(m.count for m in column.moments)],
+            ),
             ("common categories of", [column.name for column in told.columns if column.categories]),
         ):
             if names:
@@ -120,7 +132,7 @@ class LocalData:
                     what,
                     listed(names),
                 )
-        return answer
+        return answer, told if question.masked else None
 
 
 def _offer_of_files(name: str, paths: Sequence[Path]) -> Offer:

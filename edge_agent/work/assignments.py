@@ -6,13 +6,17 @@ import asyncio
 import logging
 from typing import Any, Coroutine, Sequence
 
+from edge_agent.disclosure import told_openly
 from edge_agent.link.connection import AssignmentEndedError, Connection
 from edge_agent.link.transfers import Transfers
 from edge_agent.traffic.meter import Meter
 from edge_agent.work.outbox import Outbox
 from edge_agent.work.progress import Work
 from edge_agent.work.slot import Slot
+from edge_agent.work.sums import Sums
 from potluck.errors import Code, PotluckError, in_plain_words
+from potluck.secure.cohort import FEWEST_MACHINES
+from potluck.secure.vectors import Residues, form_of
 from potluck.text import printable
 from potluck.transport.failures import failure_of
 from potluck.units import count, format_duration, format_size
@@ -22,8 +26,11 @@ log = logging.getLogger(__name__)
 
 
 class Assignments:
-    def __init__(self, slots: Sequence[Slot], outbox: Outbox, connection: Connection, meter: Meter) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], outbox: Outbox, connection: Connection, meter: Meter, sums: Sums
+    ) -> None:
         self._slots, self._outbox, self._connection, self._meter = slots, outbox, connection, meter
+        self._sums = sums
         self._withdrawn: set[int] = set()
         self.held: dict[int, Work] = {}
         self._tasks: dict[int, asyncio.Future[None]] = {}
@@ -115,8 +122,12 @@ class Assignments:
     async def _carry_out(self, assignment: Assignment, work: Work) -> None:
         transfers, output = self._transfers(assignment.id, work), self._outbox.update(assignment.id)
         report = await self._slots[assignment.slot].train(assignment, work, transfers, output)
+        assert work.recipe
         header = await asyncio.get_running_loop().run_in_executor(
-            None, self._outbox.seal, assignment.id, report
+            None, self._outbox.seal, assignment.id, told_openly(report, work.recipe)
+        )
+        size = (
+            Residues.packed_size(form_of(work.values), FEWEST_MACHINES) if work.values else header.update.size
         )
         if assignment.HasField("message"):
             log.info(
@@ -134,9 +145,15 @@ class Assignments:
             log.info(
                 "%s: trained on %s in %s, loss %.4g; the update is %s",
                 *(work.title, count(report.trained, "sample"), format_duration(report.train_seconds)),
-                *(report.train_loss, format_size(header.update.size)),
+                *(report.train_loss, format_size(size)),
             )
-        await self._upload(header, work, resume=False)
+        if (values := work.values) is None:
+            await self._upload(header, work, resume=False)
+            return
+        with self._sums.offering(assignment.id, lambda _: values):
+            await self._upload(header, work, resume=False)
+            work.begin("in the secure sum", moving="up")
+            await asyncio.Event().wait()  # its outcome ends this
 
     async def _upload(self, header: UploadHeader, work: Work, resume: bool) -> None:
         work.begin("uploading", header.update.size, "up")

@@ -6,6 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 from edge_agent.traffic.meter import Direction, Meter
+from potluck.job.recipe import AnyRecipe
+from potluck.secure.vectors import Vector
 
 
 @dataclass
@@ -19,6 +21,8 @@ class Work:
     hurried: bool = False
     loss: float | None = None
     started: float = field(default_factory=time.monotonic)
+    recipe: AnyRecipe | None = None
+    values: Vector | None = None  # for a secure sum
     moving: Direction | None = None
     moved: dict[Direction, float] = field(default_factory=lambda: {"up": 0.0, "down": 0.0})
 

@@ -12,15 +12,19 @@ from typing import Awaitable, Iterable, Iterator
 
 from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
+from edge_agent.disclosure import admit
 from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
+from edge_agent.threads import in_daemon_thread
 from edge_agent.work.progress import Work
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.setbacks import Setbacks
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.export_files import replacing_export
-from potluck.job.recipe import AnyRecipe, CodeRecipe, parse_recipe
+from potluck.files import write_file
+from potluck.job.recipe import AnyRecipe, CodeRecipe, is_secure, parse_recipe
 from potluck.own_code.consent import sandbox_for
+from potluck.secure.vectors import form_of, form_to_wire, load_vector
 from potluck.transport.worker import WorkerError, WorkerProcess
 from potluck.units import format_size
 from protos.v1.device_pb2 import Assignment, CatchUpReply, Manifest, Report
@@ -140,7 +144,11 @@ class Slot:
         self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
     ) -> Report:
         recipe, load = await self._job(assignment, transfers, folder)
-        task = Train(assignment=assignment, output=str(output), after_kill=assignment.job in self._killed)
+        admit(recipe, self._trust)
+        # Values that have no mask yet never lie in the outbox.
+        work.recipe, unmasked = recipe, folder / "values" if is_secure(recipe) and assignment.round else None
+        task = Train(assignment=assignment, output=str(unmasked or output))
+        task.after_kill = assignment.job in self._killed
         with contextlib.ExitStack() as in_use:
             if isinstance(recipe, CodeRecipe):
                 sandbox_for(recipe.code, self._trust)  # before anything of it is fetched
@@ -169,10 +177,17 @@ class Slot:
                 await self._fetch_message(task, replica.hash, work, transfers, folder, in_use)
             elif assignment.model_hash:  # or it is this device that gives the first model
                 await self._catch_up(assignment, replica, work, transfers, folder)
+            if unmasked and assignment.HasField("guide"):
+                await transfers.download(assignment.guide, folder / "guide")
+                task.guide = str(folder / "guide")
             work.begun, waited = True, time.monotonic() - work.started
             work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
             report = await self._run(task, work)
             report.download_seconds = waited
+            if unmasked:
+                work.values = await in_daemon_thread(lambda: load_vector(unmasked.read_bytes())[0])
+                unmasked.unlink()
+                write_file(output, form_to_wire(form_of(work.values)).SerializeToString(), durable=False)
             # The worker is about to write a residual, which is no larger than the replica.
             self._cache.make_room(_replica_size(folder) if recipe.keep_residual else 0)
             return report
@@ -201,7 +216,8 @@ class Slot:
 
     async def _run(self, task: Train, work: Work) -> Report:
         def on_progress(progress: Progress) -> None:
-            work.done, work.loss = progress.completed, progress.loss
+            work.done = progress.completed
+            work.loss = None if work.recipe and work.recipe.privacy else progress.loss
             if work.hurried:
                 self.worker.interrupt()
 

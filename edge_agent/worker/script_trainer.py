@@ -64,7 +64,7 @@ class ScriptTrainer(Trainer):
 
     def load(self, recipe: CodeRecipe, load: Load) -> None:
         """Before each assignment. The script starts again if it has ended, or has other data or settings."""
-        self._recipe, self._load, self._compression = recipe, load, recipe.compression
+        self._recipe, self._load, self._terms = recipe, load, recipe
         if not load.HasField("places"):
             return
         try:

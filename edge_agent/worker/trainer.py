@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
+import secrets
 from pathlib import Path
 from typing import Callable
 
 from edge_agent.worker.replica import KeptReplica
 from edge_agent.worker.residuals import Carried
 from potluck.codecs.delta import encode_delta, frame_delta, residual_of
+from potluck.codecs.projection import projection_for
+from potluck.errors import DivergedError
 from potluck.files import write_file
-from potluck.job.recipe import AnyRecipe
+from potluck.job.recipe import AnyRecipe, is_secure
 from potluck.models.layout import Layout, Weights
+from potluck.secure.figures import figures_of, weight_of
+from potluck.secure.vectors import Vector, dump_vector
 from potluck.training.loop import GoOn
 from protos.v1.device_pb2 import Assignment, Report
 from protos.v1.worker_pb2 import Export, Train
@@ -22,29 +28,42 @@ class Trainer:
     def __init__(
         self, recipe: AnyRecipe, layout: Layout, folder: Path, first_weights: Callable[[], Weights]
     ) -> None:
-        self._compression, self._keeps_residual, self.layout = (
-            recipe.compression,
-            recipe.keep_residual,
-            layout,
-        )
+        self._terms, self.layout = recipe, layout
         self.notices: list[str] = []
         self.replica = KeptReplica(layout, folder, first_weights)
         self._residuals = Carried(folder, "residual")
         self._sent: tuple[Assignment, Weights, bytes] | None = None
 
     def run(self, task: Train, go_on: GoOn) -> Report:
-        assignment, codec = task.assignment, self._compression
+        assignment, codec = task.assignment, self._terms.compression
+        if self._terms.privacy:
+            # If a round came again with the same updates but for one, the two sums would give that one away.
+            assignment.seed = secrets.randbits(32)
         residual = {} if assignment.evaluate_only else self._residuals.take(assignment.residual_from)
         report, changes = self._work(task, residual, go_on)
         report.model_hash, version = self.replica.described.hash, assignment.model_version
-        if assignment.evaluate_only:
+        if is_secure(self._terms):
+            update = dump_vector(self._values(task, report, changes))
+        elif assignment.evaluate_only:
             update = frame_delta(version, [])
         else:
             update = encode_delta(self.layout, changes, version, codec.codec, codec.ratio, assignment.seed)
-            if self._keeps_residual and codec.codec != "none":
+            if self._terms.keep_residual and codec.codec != "none":
                 self._sent = assignment, changes, update
         write_file(Path(task.output), update, durable=False)
         return report
+
+    def _values(self, task: Train, report: Report, changes: Weights) -> Vector:
+        figures = figures_of(report, self._terms)
+        if task.assignment.evaluate_only:
+            return figures
+        if not math.isfinite(report.train_loss + report.holdout.loss):  # the coordinator could not tell
+            raise DivergedError("its loss is not finite")
+        projection = projection_for(self.layout, self._terms, Path(task.guide) if task.guide else None)
+        vector = projection.encode(changes, self.replica.weights, weight_of(report, self._terms))
+        if self._terms.keep_residual:
+            self._sent = task.assignment, changes, frame_delta(task.assignment.model_version, [])
+        return {**vector, **figures}
 
     def keep_residual(self) -> None:
         """Apart from `run`, so that it can happen while the update is on its way."""

@@ -12,7 +12,7 @@ from typing import BinaryIO, Callable, Iterable, Iterator, TypeVar, Union
 from google.protobuf.message import DecodeError, Message
 from torch import Tensor
 
-from potluck.codecs import int8, lowrank, raw, rows, topk
+from potluck.codecs import int8, lowrank, product, raw, rows, topk
 from potluck.codecs.policy import Encoded, encode_parameters
 from potluck.errors import DivergedError, MalformedError
 from potluck.models.layout import Entry, Layout, Weights
@@ -26,6 +26,7 @@ _DECODERS: dict[str, Callable[[bytes, Entry], Change]] = {
     "none": raw.decode,
     "int8": int8.decode,
     "lowrank": lowrank.decode,
+    "product": product.decode,
     "rows": rows.decode,
     "topk": topk.decode,
 }

@@ -15,8 +15,8 @@ from potluck.text import printable
 
 def merge(surveys: Sequence[Survey], notices: list[str]) -> Survey:
     """Those of the commonest form count. A device whose data is of another declines the job later."""
-    usual = _commonest(map(_form, surveys))
-    alike = [one for one in surveys if _form(one) == usual]
+    usual = _commonest(map(form_of, surveys))
+    alike = [one for one in surveys if form_of(one) == usual]
     shape = _commonest(one.shape for one in alike)
     first = next(one for one in alike if one.shape == shape)
     by_name: dict[str, list[Column]] = defaultdict(list)
@@ -69,7 +69,7 @@ def _commonest(values: Iterable[Any]) -> Any:
     return Counter(values).most_common(1)[0][0]
 
 
-def _form(survey: Survey) -> object:
+def form_of(survey: Survey) -> object:
     if survey.kind == "table":
         return survey.kind, *map(name_key, survey.label)
     return survey.kind, survey.labels is None, math.prod(survey.shape) if survey.kind == "arrays" else 0

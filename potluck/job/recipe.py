@@ -18,7 +18,7 @@ from potluck.inputs.targets import Targets
 from potluck.inputs.text import DocumentInputs, TextInputs
 from potluck.job.code import CodeSpec, Outline, Shipped
 from potluck.job.flower_app import App
-from potluck.job.spec import CompressionSpec, ModelSpec, Training
+from potluck.job.spec import CompressionSpec, ModelSpec, PrivacySpec, Training
 from potluck.tasks import NAMES, Task, task_named
 
 AnyInputs = Union[ArrayInputs, TableInputs, SeriesInputs, TextInputs, DocumentInputs, ConversationInputs]
@@ -42,6 +42,7 @@ class Recipe(Frozen):
     own_methods: bool = False  # a model's own loss() and metrics() are used
     guessing_loss: Optional[float] = None  # a training loss no lower than this shows no skill
     exact_buffers: bool = True  # float64 ones stay so
+    privacy: Optional[PrivacySpec] = None
 
     @property
     def task(self) -> Task:
@@ -80,6 +81,7 @@ class CodeRecipe(Frozen):
     keep_residual: bool = True
     outline: Optional[Outline] = None  # once a device has sent the first model
     app: Optional[App] = None
+    privacy: Optional[PrivacySpec] = None
 
     @property
     def served(self) -> bool:
@@ -95,6 +97,10 @@ class CodeRecipe(Frozen):
 
 AnyRecipe = Union[Recipe, CodeRecipe]
 _Kind = TypeVar("_Kind", Recipe, CodeRecipe)
+
+
+def is_secure(recipe: AnyRecipe) -> bool:
+    return bool(recipe.privacy and recipe.privacy.secure_aggregation)
 
 
 def parse_recipe(text: str) -> AnyRecipe:

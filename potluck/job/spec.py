@@ -19,6 +19,7 @@ from potluck.inputs.transform import Transform
 from potluck.job.code import CodeSpec
 from potluck.job.model_names import name_problem
 from potluck.job.quantities import Count, Duration, Positive
+from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.text import printable, suggest
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]
@@ -257,8 +258,29 @@ class EvaluateSpec(Frozen):
 
 
 class PrivacySpec(Frozen):
-    noise_multiplier: float = Field(ge=0)
-    clipping_norm: Positive
+    secure_aggregation: bool = False
+    level: Optional[Literal["device", "sample"]] = None
+    noise_multiplier: Optional[float] = Field(default=None, ge=0)
+    clipping_norm: Optional[Positive] = None
+    epsilon: Optional[Positive] = None
+    delta: Optional[float] = Field(default=None, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> PrivacySpec:
+        if self.noise_level is None and (self.level or self.clipping_norm or self.delta):
+            raise ValueError("give epsilon or noise_multiplier too, which say how much noise to add.")
+        if self.noise_level is None and not self.secure_aggregation:
+            raise ValueError("it asks for nothing. Give secure_aggregation = true, or epsilon, or remove it.")
+        return self
+
+    @property
+    def noise_level(self) -> Literal["device", "sample"] | None:
+        """What the noise hides; None if there is none."""
+        return None if self.noise_multiplier is None and self.epsilon is None else self.level or "device"
+
+    @property
+    def clip(self) -> float:
+        return self.clipping_norm or 1.0
 
 
 class JobSpec(Frozen):
@@ -281,6 +303,19 @@ class JobSpec(Frozen):
         return bool(self.code and self.code.is_app)
 
     @property
+    def secure(self) -> bool:
+        return bool(self.privacy and self.privacy.secure_aggregation)
+
+    @property
+    def noise_level(self) -> Literal["device", "sample"] | None:
+        return self.privacy.noise_level if self.privacy else None
+
+    @property
+    def clips_centrally(self) -> bool:
+        """The coordinator sees each update, clips it, and adds noise to the mean."""
+        return self.noise_level == "device" and not self.secure
+
+    @property
     def files(self) -> dict[str, str]:
         sources = (
             self.data.train,
@@ -298,9 +333,30 @@ class JobSpec(Frozen):
             raise ValueError(f"it cannot be {shown(task)}. {suggest(task, tasks.NAMES)}")
         return task
 
+    @model_validator(mode="before")
+    @classmethod
+    def _enough_for_a_sum(cls, given: Any) -> Any:
+        privacy, rules = (
+            given.get(key, {}) if isinstance(given, dict) else None for key in ("privacy", "round")
+        )
+        if (
+            isinstance(privacy, dict)
+            and privacy.get("secure_aggregation") is True
+            and isinstance(rules, dict)
+        ):
+            return {**given, "round": {"min_devices": FEWEST_MACHINES, **rules}}
+        return given
+
     @model_validator(mode="after")
     def _consistent(self) -> JobSpec:
-        if self.privacy and self.round.max_devices not in (None, self.round.min_devices):
+        if self.secure and self.round.min_devices < FEWEST_MACHINES:
+            raise ValueError(
+                f"[privacy] secure_aggregation needs {FEWEST_MACHINES} machines or more, since either of two "
+                "could take its own update from the sum. Raise [round] min_devices."
+            )
+        if self.secure and self.compression.codec == "topk":
+            raise ValueError('[privacy] secure_aggregation cannot add up the codec "topk". Use "auto".')
+        if self.clips_centrally and self.round.max_devices not in (None, self.round.min_devices):
             raise ValueError("[privacy] needs a fixed cohort. Make [round] max_devices equal to min_devices.")
         if self.code:
             return self._fit_for_app(self.code) if self.code.is_app else self._fit_for_code()
@@ -326,7 +382,7 @@ class JobSpec(Frozen):
             raise ValueError("[evaluate] metric needs a score. Add [data] test, or [evaluate] holdout.")
         if self.evaluate.patience and not (self.evaluate.holdout or self.data.test):
             raise ValueError("[evaluate] patience needs a score. Add [data] test, or [evaluate] holdout.")
-        if self.privacy and self.train.keep_optimizer:
+        if self.noise_level == "device" and self.train.keep_optimizer:
             raise ValueError("[privacy] covers one round's data at a time. Remove [train] keep_optimizer.")
         if self.evaluate.holdout and self.data.test:
             raise ValueError("[evaluate] holdout is for jobs with no [data] test. Remove one of them.")

@@ -82,6 +82,10 @@ class Task:
     def count(self, output: Tensor, target: Tensor) -> Counts:
         raise NotImplementedError
 
+    def grids(self) -> Counts:
+        """For the tallies whose keys follow from the data: fixed ones, which a secure sum needs."""
+        return {}
+
     def scores(self, counts: Counts, loss: float) -> Scores:
         raise NotImplementedError
 

@@ -74,11 +74,30 @@ class Classification(Task):
         logits, size = as_array(self._logits(output, len(target))), self.targets.size
         actual = target.cpu().numpy()
         # An owner's model may have spare outputs. They all count as one wrong answer.
-        counts = {"confusion": Tally.of(actual * (size + 1) + logits.argmax(axis=1).clip(max=size))}
+        counts = {"confusion": Tally.of(self._cells(actual, logits.argmax(axis=1).clip(max=size)))}
         if size <= MOST_RANKED:
             ranked = np.arange(size == 2, size)
             counts["ranks"] = Tally.histogram(_log_odds(logits)[:, ranked], actual[:, None] == ranked)
         return counts
+
+    def grids(self) -> Counts:
+        size, classes = self.targets.size, np.arange(self.targets.size)
+        if size <= _LARGEST_MATRIX:
+            cells = np.arange(size * (size + 1))
+        else:
+            cells = self._cells(np.tile(classes, 2), np.append(classes, np.roll(classes, 1)))
+        ranks = {"ranks": Tally.histogram_grid(size - (size == 2))} if size <= MOST_RANKED else {}
+        return {"confusion": Tally.grid(cells), **ranks}
+
+    def _cells(self, actual: NDArray[Any], predicted: NDArray[Any]) -> NDArray[Any]:
+        """Of a matrix that is too large to show, a mistake counts in the last column and the last row."""
+        size = self.targets.size
+        if size > _LARGEST_MATRIX:
+            wrong = actual != predicted
+            named = predicted[wrong & (predicted < size)]
+            actual = np.append(actual, np.full(len(named), size))
+            predicted = np.append(np.where(wrong, size, predicted), named)
+        return np.asarray(actual * (size + 1) + predicted)
 
     def scores(self, counts: Counts, loss: float) -> Scores:
         size, (keys, numbers, _) = self.targets.size, counts["confusion"]

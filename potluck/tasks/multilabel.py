@@ -36,6 +36,9 @@ class Multilabel(Task):
         counts["exact"] = Tally.sums([(predicted == actual).all(axis=1).sum(), len(actual)])
         return {**counts, "ranks": Tally.histogram(logits, actual)} if self.outputs <= MOST_RANKED else counts
 
+    def grids(self) -> Counts:
+        return {"ranks": Tally.histogram_grid(self.outputs)} if self.outputs <= MOST_RANKED else {}
+
     def scores(self, counts: Counts, loss: float) -> Scores:
         hits, predicted, actual = (
             counts[name].dense(self.outputs) for name in ("hits", "predicted", "actual")

@@ -33,7 +33,7 @@ def training_for(
         # The classes' shares are sums over the devices, which a private job must not depend on.
         # Of two classes a device often has just one, and would then learn nothing.
         chosen["logit_adjustment"] = (
-            bool(pretrained or inputs.column_names) and classes > 2 and not spec.privacy
+            bool(pretrained or inputs.column_names) and classes > 2 and not spec.noise_level
         )
     if given.get("optimizer", chosen["optimizer"]) != chosen["optimizer"]:
         chosen.update(

@@ -6,7 +6,7 @@ import base64
 import hashlib
 
 # Of potluck.v1. Both ends must speak the same one, since they must also prepare data in the same way.
-REVISION = 2
+REVISION = 3
 
 CREDENTIAL = "potluck-credential"
 # In a call's trailing metadata: its details are the coordinator's words for the volunteer, not gRPC's.

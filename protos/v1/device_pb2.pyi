@@ -50,7 +50,7 @@ class ConnectRequest(_message.Message):
     def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., description: _Optional[_Union[Description, _Mapping]] = ..., standing: _Optional[_Union[StandingRequest, _Mapping]] = ..., model: _Optional[_Union[ModelRequest, _Mapping]] = ..., part: _Optional[_Union[PartRequest, _Mapping]] = ...) -> None: ...
 
 class ConnectReply(_message.Message):
-    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "job_deleted", "standing", "model", "part", "heartbeat_seconds")
+    __slots__ = ("challenge", "pending", "welcome", "pulse", "assignment", "wrap_up", "outcome", "describe", "job_ended", "job_deleted", "standing", "model", "part", "sum", "heartbeat_seconds")
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class ConnectReply(_message.Message):
     STANDING_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     PART_FIELD_NUMBER: _ClassVar[int]
+    SUM_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     challenge: Challenge
     pending: Pending
@@ -78,8 +79,9 @@ class ConnectReply(_message.Message):
     standing: Standing
     model: ModelFound
     part: bytes
+    sum: SumQuestion
     heartbeat_seconds: float
-    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., job_deleted: _Optional[str] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., model: _Optional[_Union[ModelFound, _Mapping]] = ..., part: _Optional[bytes] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, challenge: _Optional[_Union[Challenge, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., pulse: _Optional[_Union[Pulse, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., wrap_up: _Optional[_Union[WrapUp, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., job_ended: _Optional[str] = ..., job_deleted: _Optional[str] = ..., standing: _Optional[_Union[Standing, _Mapping]] = ..., model: _Optional[_Union[ModelFound, _Mapping]] = ..., part: _Optional[bytes] = ..., sum: _Optional[_Union[SumQuestion, _Mapping]] = ..., heartbeat_seconds: _Optional[float] = ...) -> None: ...
 
 class Challenge(_message.Message):
     __slots__ = ("nonce", "protocol")
@@ -180,20 +182,22 @@ class Offer(_message.Message):
     def __init__(self, name: _Optional[str] = ..., samples: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., kind: _Optional[str] = ...) -> None: ...
 
 class Describe(_message.Message):
-    __slots__ = ("id", "job_name", "offer", "options", "wants_classes", "wants_counts")
+    __slots__ = ("id", "job_name", "offer", "options", "wants_classes", "wants_counts", "masked")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_NAME_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     WANTS_CLASSES_FIELD_NUMBER: _ClassVar[int]
     WANTS_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    MASKED_FIELD_NUMBER: _ClassVar[int]
     id: int
     job_name: str
     offer: str
     options: str
     wants_classes: bool
     wants_counts: bool
-    def __init__(self, id: _Optional[int] = ..., job_name: _Optional[str] = ..., offer: _Optional[str] = ..., options: _Optional[str] = ..., wants_classes: bool = ..., wants_counts: bool = ...) -> None: ...
+    masked: bool
+    def __init__(self, id: _Optional[int] = ..., job_name: _Optional[str] = ..., offer: _Optional[str] = ..., options: _Optional[str] = ..., wants_classes: bool = ..., wants_counts: bool = ..., masked: bool = ...) -> None: ...
 
 class Description(_message.Message):
     __slots__ = ("id", "failure", "survey")
@@ -282,7 +286,7 @@ class Pulse(_message.Message):
     def __init__(self, idle_reason: _Optional[str] = ..., no_active_job: bool = ..., mid_round: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds", "delta", "message")
+    __slots__ = ("id", "job", "job_name", "round", "slot", "recipe", "model_version", "model_hash", "manifest", "shards", "seed", "residual_from", "config", "evaluate_only", "steps", "script", "rounds", "delta", "message", "guide")
     class ConfigEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -309,6 +313,7 @@ class Assignment(_message.Message):
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    GUIDE_FIELD_NUMBER: _ClassVar[int]
     id: int
     job: str
     job_name: str
@@ -328,7 +333,8 @@ class Assignment(_message.Message):
     rounds: int
     delta: Blob
     message: AppMessage
-    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ..., message: _Optional[_Union[AppMessage, _Mapping]] = ...) -> None: ...
+    guide: Blob
+    def __init__(self, id: _Optional[int] = ..., job: _Optional[str] = ..., job_name: _Optional[str] = ..., round: _Optional[int] = ..., slot: _Optional[int] = ..., recipe: _Optional[_Union[Blob, _Mapping]] = ..., model_version: _Optional[int] = ..., model_hash: _Optional[bytes] = ..., manifest: _Optional[_Union[Blob, _Mapping]] = ..., shards: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., residual_from: _Optional[int] = ..., config: _Optional[_Mapping[str, float]] = ..., evaluate_only: bool = ..., steps: _Optional[int] = ..., script: _Optional[_Union[Blob, _Mapping]] = ..., rounds: _Optional[int] = ..., delta: _Optional[_Union[Blob, _Mapping]] = ..., message: _Optional[_Union[AppMessage, _Mapping]] = ..., guide: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class AppMessage(_message.Message):
     __slots__ = ("content", "type", "group", "ttl", "node", "partition", "partitions", "lossy", "link", "previous", "after")
@@ -547,7 +553,7 @@ class UploadReply(_message.Message):
     def __init__(self) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("samples", "trained", "steps", "completed", "train_loss", "download_seconds", "train_seconds", "model_hash", "holdout", "plain_bytes")
+    __slots__ = ("samples", "trained", "steps", "completed", "train_loss", "download_seconds", "train_seconds", "model_hash", "holdout", "plain_bytes", "epsilon")
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     TRAINED_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -558,6 +564,7 @@ class Report(_message.Message):
     MODEL_HASH_FIELD_NUMBER: _ClassVar[int]
     HOLDOUT_FIELD_NUMBER: _ClassVar[int]
     PLAIN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
     samples: int
     trained: int
     steps: int
@@ -568,7 +575,8 @@ class Report(_message.Message):
     model_hash: bytes
     holdout: Score
     plain_bytes: int
-    def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ..., plain_bytes: _Optional[int] = ...) -> None: ...
+    epsilon: float
+    def __init__(self, samples: _Optional[int] = ..., trained: _Optional[int] = ..., steps: _Optional[int] = ..., completed: _Optional[float] = ..., train_loss: _Optional[float] = ..., download_seconds: _Optional[float] = ..., train_seconds: _Optional[float] = ..., model_hash: _Optional[bytes] = ..., holdout: _Optional[_Union[Score, _Mapping]] = ..., plain_bytes: _Optional[int] = ..., epsilon: _Optional[float] = ...) -> None: ...
 
 class Score(_message.Message):
     __slots__ = ("samples", "loss", "terms", "counts", "metrics")
@@ -590,3 +598,113 @@ class Score(_message.Message):
     counts: bytes
     metrics: _containers.ScalarMap[str, float]
     def __init__(self, samples: _Optional[int] = ..., loss: _Optional[float] = ..., terms: _Optional[float] = ..., counts: _Optional[bytes] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class SumQuestion(_message.Message):
+    __slots__ = ("sum", "begin", "roster", "envelopes", "survivors")
+    SUM_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    ENVELOPES_FIELD_NUMBER: _ClassVar[int]
+    SURVIVORS_FIELD_NUMBER: _ClassVar[int]
+    sum: bytes
+    begin: SumBegin
+    roster: SumRoster
+    envelopes: SumShares
+    survivors: SumSurvivors
+    def __init__(self, sum: _Optional[bytes] = ..., begin: _Optional[_Union[SumBegin, _Mapping]] = ..., roster: _Optional[_Union[SumRoster, _Mapping]] = ..., envelopes: _Optional[_Union[SumShares, _Mapping]] = ..., survivors: _Optional[_Union[SumSurvivors, _Mapping]] = ...) -> None: ...
+
+class SumForm(_message.Message):
+    __slots__ = ("parts",)
+    class Part(_message.Message):
+        __slots__ = ("name", "length", "magnitude")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        LENGTH_FIELD_NUMBER: _ClassVar[int]
+        MAGNITUDE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        length: int
+        magnitude: int
+        def __init__(self, name: _Optional[str] = ..., length: _Optional[int] = ..., magnitude: _Optional[int] = ...) -> None: ...
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedCompositeFieldContainer[SumForm.Part]
+    def __init__(self, parts: _Optional[_Iterable[_Union[SumForm.Part, _Mapping]]] = ...) -> None: ...
+
+class SumBegin(_message.Message):
+    __slots__ = ("subject", "form", "template")
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    TEMPLATE_FIELD_NUMBER: _ClassVar[int]
+    subject: int
+    form: SumForm
+    template: str
+    def __init__(self, subject: _Optional[int] = ..., form: _Optional[_Union[SumForm, _Mapping]] = ..., template: _Optional[str] = ...) -> None: ...
+
+class SumKeys(_message.Message):
+    __slots__ = ("identity", "channel", "mask", "signature")
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    identity: bytes
+    channel: bytes
+    mask: bytes
+    signature: bytes
+    def __init__(self, identity: _Optional[bytes] = ..., channel: _Optional[bytes] = ..., mask: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class SumRoster(_message.Message):
+    __slots__ = ("size", "place", "keys")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    place: int
+    keys: _containers.RepeatedCompositeFieldContainer[SumKeys]
+    def __init__(self, size: _Optional[int] = ..., place: _Optional[int] = ..., keys: _Optional[_Iterable[_Union[SumKeys, _Mapping]]] = ...) -> None: ...
+
+class SumShares(_message.Message):
+    __slots__ = ("by_place",)
+    class ByPlaceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: bytes
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[bytes] = ...) -> None: ...
+    BY_PLACE_FIELD_NUMBER: _ClassVar[int]
+    by_place: _containers.ScalarMap[int, bytes]
+    def __init__(self, by_place: _Optional[_Mapping[int, bytes]] = ...) -> None: ...
+
+class SumSurvivors(_message.Message):
+    __slots__ = ("present", "dropped")
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    present: _containers.RepeatedScalarFieldContainer[int]
+    dropped: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, present: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class SumValues(_message.Message):
+    __slots__ = ("form", "devices", "packed")
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    form: SumForm
+    devices: int
+    packed: bytes
+    def __init__(self, form: _Optional[_Union[SumForm, _Mapping]] = ..., devices: _Optional[int] = ..., packed: _Optional[bytes] = ...) -> None: ...
+
+class AnswerSumRequest(_message.Message):
+    __slots__ = ("sum", "step", "size", "refused", "chunk")
+    SUM_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    sum: bytes
+    step: str
+    size: int
+    refused: bool
+    chunk: bytes
+    def __init__(self, sum: _Optional[bytes] = ..., step: _Optional[str] = ..., size: _Optional[int] = ..., refused: bool = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class AnswerSumReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -64,6 +64,11 @@ class CoordinatorStub(object):
                 request_serializer=protos_dot_v1_dot_device__pb2.FollowRequest.SerializeToString,
                 response_deserializer=protos_dot_v1_dot_device__pb2.Assignment.FromString,
                 _registered_method=True)
+        self.AnswerSum = channel.stream_unary(
+                '/potluck.v1.Coordinator/AnswerSum',
+                request_serializer=protos_dot_v1_dot_device__pb2.AnswerSumRequest.SerializeToString,
+                response_deserializer=protos_dot_v1_dot_device__pb2.AnswerSumReply.FromString,
+                _registered_method=True)
 
 
 class CoordinatorServicer(object):
@@ -113,6 +118,13 @@ class CoordinatorServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AnswerSum(self, request_iterator, context):
+        """Answers a SumQuestion. Repeating it is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CoordinatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -145,6 +157,11 @@ def add_CoordinatorServicer_to_server(servicer, server):
                     servicer.Follow,
                     request_deserializer=protos_dot_v1_dot_device__pb2.FollowRequest.FromString,
                     response_serializer=protos_dot_v1_dot_device__pb2.Assignment.SerializeToString,
+            ),
+            'AnswerSum': grpc.stream_unary_rpc_method_handler(
+                    servicer.AnswerSum,
+                    request_deserializer=protos_dot_v1_dot_device__pb2.AnswerSumRequest.FromString,
+                    response_serializer=protos_dot_v1_dot_device__pb2.AnswerSumReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -309,6 +326,33 @@ class Coordinator(object):
             '/potluck.v1.Coordinator/Follow',
             protos_dot_v1_dot_device__pb2.FollowRequest.SerializeToString,
             protos_dot_v1_dot_device__pb2.Assignment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnswerSum(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/potluck.v1.Coordinator/AnswerSum',
+            protos_dot_v1_dot_device__pb2.AnswerSumRequest.SerializeToString,
+            protos_dot_v1_dot_device__pb2.AnswerSumReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -93,16 +93,20 @@ class Progress(_message.Message):
     def __init__(self, completed: _Optional[float] = ..., loss: _Optional[float] = ...) -> None: ...
 
 class Trust(_message.Message):
-    __slots__ = ("code", "unsandboxed_models", "owner_code", "unsandboxed_code")
+    __slots__ = ("code", "unsandboxed_models", "owner_code", "unsandboxed_code", "secure_only", "max_epsilon")
     CODE_FIELD_NUMBER: _ClassVar[int]
     UNSANDBOXED_MODELS_FIELD_NUMBER: _ClassVar[int]
     OWNER_CODE_FIELD_NUMBER: _ClassVar[int]
     UNSANDBOXED_CODE_FIELD_NUMBER: _ClassVar[int]
+    SECURE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    MAX_EPSILON_FIELD_NUMBER: _ClassVar[int]
     code: _containers.RepeatedScalarFieldContainer[str]
     unsandboxed_models: bool
     owner_code: bool
     unsandboxed_code: bool
-    def __init__(self, code: _Optional[_Iterable[str]] = ..., unsandboxed_models: bool = ..., owner_code: bool = ..., unsandboxed_code: bool = ...) -> None: ...
+    secure_only: bool
+    max_epsilon: float
+    def __init__(self, code: _Optional[_Iterable[str]] = ..., unsandboxed_models: bool = ..., owner_code: bool = ..., unsandboxed_code: bool = ..., secure_only: bool = ..., max_epsilon: _Optional[float] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("recipe", "script", "trust")
@@ -198,7 +202,7 @@ class Replica(_message.Message):
     def __init__(self, version: _Optional[int] = ..., hash: _Optional[bytes] = ...) -> None: ...
 
 class Train(_message.Message):
-    __slots__ = ("assignment", "shards", "local", "output", "shard_samples", "after_kill", "content", "links")
+    __slots__ = ("assignment", "shards", "local", "output", "shard_samples", "after_kill", "content", "links", "guide")
     ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     LOCAL_FIELD_NUMBER: _ClassVar[int]
@@ -207,6 +211,7 @@ class Train(_message.Message):
     AFTER_KILL_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
+    GUIDE_FIELD_NUMBER: _ClassVar[int]
     assignment: _device_pb2.Assignment
     shards: _containers.RepeatedScalarFieldContainer[str]
     local: _containers.RepeatedScalarFieldContainer[str]
@@ -215,7 +220,8 @@ class Train(_message.Message):
     after_kill: bool
     content: str
     links: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ..., content: _Optional[str] = ..., links: _Optional[_Iterable[str]] = ...) -> None: ...
+    guide: str
+    def __init__(self, assignment: _Optional[_Union[_device_pb2.Assignment, _Mapping]] = ..., shards: _Optional[_Iterable[str]] = ..., local: _Optional[_Iterable[str]] = ..., output: _Optional[str] = ..., shard_samples: _Optional[_Iterable[int]] = ..., after_kill: bool = ..., content: _Optional[str] = ..., links: _Optional[_Iterable[str]] = ..., guide: _Optional[str] = ...) -> None: ...
 
 class Initialise(_message.Message):
     __slots__ = ("model", "output", "starting_weights", "shard", "metric", "measure_update", "sent")
@@ -292,7 +298,7 @@ class Export(_message.Message):
     def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ..., weights: _Optional[str] = ..., torchscript: bool = ..., output: _Optional[str] = ..., round: _Optional[int] = ..., origin: _Optional[str] = ..., local_tensors: _Optional[str] = ...) -> None: ...
 
 class Prepare(_message.Message):
-    __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys", "starting_weights")
+    __slots__ = ("settings", "train", "test", "folder", "fewest_devices", "surveys", "starting_weights", "summed")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     TEST_FIELD_NUMBER: _ClassVar[int]
@@ -300,6 +306,7 @@ class Prepare(_message.Message):
     FEWEST_DEVICES_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     STARTING_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SUMMED_FIELD_NUMBER: _ClassVar[int]
     settings: str
     train: _containers.RepeatedScalarFieldContainer[str]
     test: _containers.RepeatedScalarFieldContainer[str]
@@ -307,7 +314,8 @@ class Prepare(_message.Message):
     fewest_devices: int
     surveys: _containers.RepeatedScalarFieldContainer[str]
     starting_weights: str
-    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ..., surveys: _Optional[_Iterable[str]] = ..., starting_weights: _Optional[str] = ...) -> None: ...
+    summed: int
+    def __init__(self, settings: _Optional[str] = ..., train: _Optional[_Iterable[str]] = ..., test: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., fewest_devices: _Optional[int] = ..., surveys: _Optional[_Iterable[str]] = ..., starting_weights: _Optional[str] = ..., summed: _Optional[int] = ...) -> None: ...
 
 class Convert(_message.Message):
     __slots__ = ("body", "folder")
