@@ -55,9 +55,9 @@ class Tally(NamedTuple):
         return cls(np.unique(keys).astype(np.int64), np.zeros(len(np.unique(keys))), shift)
 
     @classmethod
-    def histogram_grid(cls, columns: int) -> Tally:
-        """Its bins are narrowest where the classes are most often confused, about log-odds of 0."""
-        edges = 2 * np.sinh(np.linspace(-3.2, 3.2, min(512, max(32, 1024 // columns)) - 1))
+    def histogram_grid(cls, columns: int, chance: float = 0.0) -> Tally:
+        """Its bins are narrowest about the log-odds of `chance`, where a weak model's all lie."""
+        edges = chance + 0.5 * np.sinh(np.linspace(-4.4, 4.4, min(512, max(64, 1024 // columns)) - 1))
         places = np.append(0, (edges / _LARGEST_LOG_ODDS + 1) / 2 * (2**_BITS - 1)).astype(np.int64)
         return cls.grid(np.arange(2 * columns)[:, None] << _BITS | places, shift=0)
 
@@ -77,8 +77,8 @@ class Tally(NamedTuple):
             np.float64
         )
 
-    def auc(self) -> float | None:
-        """The mean over the classes that have both positives and negatives. A tie counts a half."""
+    def auc(self, tie: float = 0.5) -> float | None:
+        """The mean over the classes that have both positives and negatives."""
         areas, classes = [], self.keys >> (_BITS + 1)
         for rows in np.split(np.arange(len(classes)), np.flatnonzero(np.diff(classes)) + 1):
             positive = (self.keys[rows] >> _BITS & 1).astype(bool)
@@ -86,10 +86,10 @@ class Tally(NamedTuple):
             if counts[positive].sum() > 0 < counts[~positive].sum():
                 below = np.concatenate([[0], np.cumsum(counts[~positive])])
                 beaten = sum(
-                    below[np.searchsorted(bins[~positive], bins[positive], side)]
-                    for side in ("left", "right")
+                    share * below[np.searchsorted(bins[~positive], bins[positive], side)]
+                    for side, share in (("left", 1 - tie), ("right", tie))
                 )
-                areas.append((beaten * counts[positive]).sum() / (2 * below[-1] * counts[positive].sum()))
+                areas.append((beaten * counts[positive]).sum() / (below[-1] * counts[positive].sum()))
         return float(np.mean(areas)) if areas else None
 
 

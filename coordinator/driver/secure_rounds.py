@@ -18,7 +18,7 @@ from potluck.data.survey import Survey
 from potluck.errors import MalformedError, PotluckError
 from potluck.secure import surveys
 from potluck.secure.collector import TooFewError
-from potluck.secure.figures import common_form, report_of
+from potluck.secure.figures import common_form, has_scores, report_of
 from potluck.secure.vectors import form_from_wire, form_of
 from potluck.transport.protocol import MESSAGE_BYTES
 from protos.v1.device_pb2 import SumForm
@@ -58,10 +58,11 @@ class SecureRounds:
         """Of a round, or of the scoring after the last."""
         recipe = run.at(last.version + 1).prepared.recipe
         try:
-            summed = await self._sum(rows, hold)
+            summed, scorers = await self._sum(rows, hold)
             counted = [row for row in rows if row.device_id in summed.devices]
             report, weight = report_of(summed.total, len(counted), recipe)
-            scores = await asyncio.to_thread(summed_columns, run.spec, recipe, report.holdout, counted)
+            scoring = [row for row in counted if row.device_id in scorers]
+            scores = await asyncio.to_thread(summed_columns, run.spec, recipe, report.holdout, scoring)
             step = Step({})
             if not rows[0].evaluate_only:
                 step = await self._states.step_by_sum(
@@ -76,14 +77,20 @@ class SecureRounds:
             step, trained=report.trained, scores=scores
         )
 
-    async def _sum(self, rows: Sequence[AssignmentRow], hold: Hold) -> Summed:
+    async def _sum(self, rows: Sequence[AssignmentRow], hold: Hold) -> tuple[Summed, set[str]]:
+        """With the devices that have scores for it."""
+
         def read() -> list[SumForm]:
             return [SumForm.FromString(hold.store.path(str(row.update_blob)).read_bytes()) for row in rows]
 
         forms = [form_from_wire(wire) for wire in await asyncio.to_thread(read)]
         form, traffic = common_form(forms), Traffic()
-        subjects = {row.device_id: row.id for row in rows}
-        summed = await self._sums.run(form, subjects, traffic)
+        subjects, scorers = dict[str, int](), set[str]()
+        for row, own in zip(rows, forms, strict=True):
+            if form.items() <= own.items() or (own.items() <= form.items() and not has_scores(own)):
+                subjects[row.device_id] = row.id
+                scorers.update([row.device_id] * (has_scores(form) and has_scores(own)))
+        summed = await self._sums.run(form, subjects, traffic, scorers=scorers)
         moved = [
             {
                 "id": row.id,
@@ -93,4 +100,4 @@ class SecureRounds:
             for row in rows
         ]
         await asyncio.to_thread(self._registry.assignments.change, moved)
-        return summed
+        return summed, scorers

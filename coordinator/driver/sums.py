@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -70,11 +70,21 @@ class Sums:
         self._steps: dict[bytes, _Step] = {}
 
     async def run(
-        self, form: Form, subjects: Mapping[str, int], traffic: Traffic, template: str = ""
+        self,
+        form: Form,
+        subjects: Mapping[str, int],
+        traffic: Traffic,
+        template: str = "",
+        scorers: Collection[str] = (),
     ) -> Summed:
         """Raises `TooFewError`, or `MalformedError` if a device has given false shares."""
         by_key = {line.public_key: device for device in subjects if (line := self._devices.line(device))}
-        collector = Collector(form, {key: subjects[device] for key, device in by_key.items()}, template)
+        collector = Collector(
+            form,
+            {key: subjects[device] for key, device in by_key.items()},
+            template,
+            [key for key in by_key if by_key[key] in scorers],
+        )
         for name in STEPS:
             questions = await asyncio.to_thread(collector.questions)
             lines = {by_key[key]: line for key in questions if (line := self._devices.line(by_key[key]))}

@@ -42,6 +42,7 @@ _ROUNDINGS = {
 _FIRST_PROJECTED, _FIRST_OTHERS = _Rounding(12, 80.0), _Rounding(44, 2.0**28)
 _ENERGIES = "energies"
 _CLIPPED, _CLIPPED_STEPS = _Rounding(10, 0.0), 16
+_CLIPPED_AIM = 0.998  # leaves room for rounding
 
 
 class _Piece(NamedTuple):
@@ -74,7 +75,7 @@ class Projection:
         for name in (name for name, norm in norms.items() if not math.isfinite(norm)):
             raise DivergedError(f"{name} is no longer finite")
         if self.clip:
-            weight = min(1.0, self.clip / (math.hypot(*norms.values()) or 1.0))
+            weight = min(1.0, _CLIPPED_AIM * self.clip / (math.hypot(*norms.values()) or 1.0))
         for name, entry in self._entries.items():
             change = changes.get(name)
             if entry.role == "buffer" and change is not None:

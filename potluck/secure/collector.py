@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import secrets
 from collections import defaultdict
-from typing import Mapping, TypeVar
+from typing import Collection, Mapping, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from google.protobuf.message import DecodeError, Message
@@ -29,7 +29,11 @@ class TooFewError(PotluckError):
 class Collector:
     """Members go by their public keys. For each step: `questions`, then `take` for each answer."""
 
-    def __init__(self, form: Form, subjects: Mapping[bytes, int], template: str = "") -> None:
+    def __init__(
+        self, form: Form, subjects: Mapping[bytes, int], template: str = "", scorers: Collection[bytes] = ()
+    ) -> None:
+        """If there are `scorers`, only they have some of the parts, so enough of them must remain too."""
+        self._scorers = scorers
         self.id, self._form, self._subjects, self._template = (
             secrets.token_bytes(ID_BYTES),
             form,
@@ -146,6 +150,8 @@ class Collector:
 
     def _survivors(self) -> dict[bytes, SumQuestion]:
         self._require_in_each_circle(self._present)
+        if self._scorers:
+            _require(len(set(self._scorers).intersection(self.included)), FEWEST_MACHINES)
         self._unknown, questions = set(self._envelopes), {}
         for place in self._present:
             peers = self._masking_with(place)

@@ -10,12 +10,13 @@ import numpy as np
 from potluck.counts import Counts, Tally, pack_counts, unpack_counts
 from potluck.errors import MalformedError
 from potluck.job.recipe import AnyRecipe, Recipe
+from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.vectors import Form, Part, Vector
 from protos.v1.device_pb2 import Report, Score
 
 REAL, _COUNT = 152, 27  # magnitudes
 _WORK, _SCORE, _TALLY, _METRIC = "work", "score", "score/tally/", "score/metric/"
-_MOST_METRICS = 30
+_MOST_METRICS, _MOST_TIES = 30, 0.1
 
 
 def weight_of(report: Report, recipe: AnyRecipe) -> float:
@@ -66,11 +67,13 @@ def has_scores(form: Form) -> bool:
 
 
 def common_form(forms: Sequence[Form]) -> Form:
-    """The commonest, with only the scores that all of those have: one device's would not be hidden."""
-    cores = [tuple(sorted((n, s) for n, s in form.items() if not n.startswith(_SCORE))) for form in forms]
-    core = Counter(cores).most_common(1)[0][0]
-    first, *others = (form for form, its_core in zip(forms, cores) if its_core == core)
-    return {name: shape for name, shape in first.items() if all(form.get(name) == shape for form in others)}
+    """The commonest, and the scores that all who have any share, if those are enough to hide each other."""
+    cores = Counter(tuple(sorted(i for i in form.items() if not i[0].startswith(_SCORE))) for form in forms)
+    core, scorers = dict(cores.most_common(1)[0][0]), [form for form in forms if has_scores(form)]
+    if len(scorers) < FEWEST_MACHINES:
+        return core
+    shared = {name: shape for name, shape in scorers[0].items() if all(f.get(name) == shape for f in scorers)}
+    return {**shared, **core}
 
 
 def _score(total: Mapping[str, Part], recipe: AnyRecipe) -> Score:
@@ -85,7 +88,10 @@ def _score(total: Mapping[str, Part], recipe: AnyRecipe) -> Score:
         elif (grid := grids.get(name[len(_TALLY) :])) and name.startswith(_TALLY):
             if len(part.values) != len(grid.keys) or part.values.min() < 0:
                 raise MalformedError("its scores are impossible")
-            counts[name[len(_TALLY) :]] = grid._replace(values=part.values.astype(np.float64))
+            tally = grid._replace(values=part.values.astype(np.float64))
+            # Where the bins are too wide to rank by, there is no AUC rather than a wrong one.
+            if grid.shift is None or (tally.auc(tie=1) or 0) - (tally.auc(tie=0) or 0) <= _MOST_TIES:
+                counts[name[len(_TALLY) :]] = tally
         elif name.startswith(_TALLY):
             counts[name[len(_TALLY) :]] = Tally.sums([*map(float, part.reals)])
     score.counts = pack_counts(counts)

@@ -21,6 +21,7 @@ from potluck.secure.vectors import Form, Part, Residues, form_from_wire, form_of
 from protos.v1.device_pb2 import SumBegin, SumKeys, SumQuestion, SumRoster, SumShares, SumSurvivors
 
 STEPS = ("begin", "roster", "envelopes", "survivors")
+_MOST_ZEROS = 1_000_000  # in place of scores that only others have
 
 
 class RefusedSumError(PotluckError):
@@ -60,7 +61,9 @@ class Member:
 
     def _give_keys(self, begin: SumBegin) -> bytes:
         self._form = form_from_wire(begin.form)
-        if not self._form.items() <= form_of(self._vector).items():
+        own = form_of(self._vector)
+        lacking = sum(shape.length for name, shape in self._form.items() if name not in own)
+        if lacking > _MOST_ZEROS or any(own.get(name, shape) != shape for name, shape in self._form.items()):
             raise RefusedSumError("it asked for values that this device does not have")
         return self._keys.SerializeToString()
 

@@ -74,8 +74,10 @@ class Residues:
         return sum(_packed_size(shape.length, _bits(shape, devices)) for shape in form.values())
 
     def add(self, vector: Mapping[str, Part]) -> None:
+        """A part that it lacks counts as zeros."""
         for name, lanes in self._lanes.items():
-            lanes += vector[name].values.astype(lanes.dtype)
+            if name in vector:
+                lanes += vector[name].values.astype(lanes.dtype)
 
     def add_mask(self, seed: bytes, sign: int) -> None:
         """ChaCha20's stream. Each seed is for one mask, so the nonce can be fixed."""

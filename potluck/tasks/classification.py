@@ -86,8 +86,10 @@ class Classification(Task):
             cells = np.arange(size * (size + 1))
         else:
             cells = self._cells(np.tile(classes, 2), np.append(classes, np.roll(classes, 1)))
-        ranks = {"ranks": Tally.histogram_grid(size - (size == 2))} if size <= MOST_RANKED else {}
-        return {"confusion": Tally.grid(cells), **ranks}
+        grids = {"confusion": Tally.grid(cells)}
+        if size <= MOST_RANKED:
+            grids["ranks"] = Tally.histogram_grid(size - (size == 2), -float(np.log(max(1, size - 1))))
+        return grids
 
     def _cells(self, actual: NDArray[Any], predicted: NDArray[Any]) -> NDArray[Any]:
         """Of a matrix that is too large to show, a mistake counts in the last column and the last row."""
