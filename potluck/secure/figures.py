@@ -16,7 +16,7 @@ from protos.v1.device_pb2 import Report, Score
 
 REAL, _COUNT = 152, 27  # magnitudes
 _WORK, _SCORE, _TALLY, _METRIC = "work", "score", "score/tally/", "score/metric/"
-_MOST_METRICS, _MOST_TIES = 30, 0.1
+_MOST_METRICS, _MOST_TIES = 30, 0.04
 
 
 def weight_of(report: Report, recipe: AnyRecipe) -> float:
