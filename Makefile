@@ -3,6 +3,7 @@ BIN := .venv/bin
 PROTOS_OUT ?= .
 IMAGES ?= build/images
 FOREIGN ?= build/foreign
+INSTALLER ?= build/installer
 BENCH ?= local_speed round_time time_to_accuracy compression frontier utilisation waits coordinator_memory fleet large_model niid flower_apps
 
 .PHONY: bench bench-quick demo test test-slow test-deploy install lint protos
@@ -20,7 +21,8 @@ test-slow: .venv/.dev
 test-deploy: .venv/.dev
 	tests/deploy/build_images.sh $(IMAGES)
 	tests/deploy/build_foreign.sh $(FOREIGN)
-	IMAGES=$(IMAGES) FOREIGN=$(FOREIGN) $(BIN)/pytest --numprocesses 2 --dist loadfile --deploy -m deploy
+	tests/deploy/build_installer.sh $(INSTALLER)
+	IMAGES=$(IMAGES) FOREIGN=$(FOREIGN) INSTALLER=$(INSTALLER) $(BIN)/pytest --numprocesses 2 --dist loadfile --deploy -m deploy
 
 bench: .venv/.dev
 	@failed=; for name in $(BENCH) plots; do \

@@ -7,6 +7,7 @@ import socket
 import ssl
 import sys
 from pathlib import Path
+from typing import Any
 
 import grpc
 from cryptography import x509
@@ -27,7 +28,8 @@ if hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyIn
 
 options = [("grpc.ssl_target_name_override", "potluck"), ("grpc.enable_http_proxy", 0)]
 with grpc.secure_channel(f"dns:///{address}", grpc.ssl_channel_credentials(certificate), options) as channel:
-    replies = channel.unary_stream("/potluck.v1.Release/DownloadWheel")(bytes.fromhex(request), timeout=900)
+    download: Any = channel.unary_stream("/potluck.v1.Release/DownloadWheel")
+    replies = download(bytes.fromhex(request), timeout=900)
     try:
         content = b"".join(BytesValue.FromString(reply).value for reply in replies)
     except grpc.RpcError:
