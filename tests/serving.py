@@ -24,10 +24,10 @@ class Server(contextlib.AbstractContextManager):
     def __init__(self, path, token=None, largest_request=32_000_000):
         self.newest, listener = NewestModel(Loader(path, ["tests"])), socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.port, self._stop = listener.getsockname()[1], threading.Event()
+        self.port, self.stop = listener.getsockname()[1], threading.Event()
         self.url = f"http://127.0.0.1:{self.port}"
         work = serve(
-            self.newest, listener, token, 32, largest_request, lambda: asyncio.to_thread(self._stop.wait)
+            self.newest, listener, token, 32, largest_request, lambda: asyncio.to_thread(self.stop.wait)
         )
         self._thread = threading.Thread(target=asyncio.run, args=(work,))
         self._thread.start()
@@ -35,7 +35,7 @@ class Server(contextlib.AbstractContextManager):
 
     def __exit__(self, *_):
         self.http.close()
-        self._stop.set()
+        self.stop.set()
         self._thread.join()
 
     def triton(self):

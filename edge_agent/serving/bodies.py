@@ -11,7 +11,7 @@ from typing import Any, AsyncIterator, TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
-from edge_agent.serving.limits import WAITING_BODIES, Capacity, RefusalError
+from edge_agent.serving.limits import MOST_JSON_LISTS, WAITING_BODIES, Capacity, RefusalError
 from potluck.errors import PotluckError, first_line
 from potluck.text import printable
 from potluck.units import format_size
@@ -72,6 +72,10 @@ def parse_json(text: bytes | str, what: str) -> Any:
 
 
 def parse_fields(kind: type[Fields], text: bytes) -> Fields:
+    if text.count(b"[") + text.count(b"{") > MOST_JSON_LISTS:
+        raise RefusalError(
+            413, f"the JSON has over {MOST_JSON_LISTS:,} lists. Send the data flat, or binary."
+        )
     if not isinstance(document := parse_json(text, "the request"), dict):
         raise PotluckError("the request must be a JSON object.")
     try:

@@ -48,8 +48,10 @@ class Exchange:
                 await _while_connected(self._answer(self._service, request, body, noting), receive)
         except ClientDisconnect:
             status = status if ended else _LEFT
-        except Exception as error:
-            if not isinstance(error, PotluckError):
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError):  # which only a stop does, and this task ends here
+                error = RefusalError(503, "the server is stopping. Ask again when it is back.")
+            elif not isinstance(error, PotluckError):
                 log.exception("a request failed")
                 error = RefusalError(500, "the server failed on this request. Its log says why.")
             streaming, status = bool(status), error.status if isinstance(error, RefusalError) else 400

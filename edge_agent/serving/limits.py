@@ -9,6 +9,7 @@ from potluck.errors import PotluckError
 
 MOST_SAMPLES = 256
 MOST_TEXT_BYTES = 1_000_000  # a tokeniser takes about a second for so many
+MOST_JSON_LISTS = 2_000_000  # each takes 3 bytes to send, and some 70 to hold
 MOST_IMAGE_PIXELS, MOST_REQUEST_PIXELS = 64_000_000, 256_000_000
 WAITING_SAMPLES, WAITING_PROMPTS = 1024, 64
 WAITING_BODIES = 8  # of the largest size

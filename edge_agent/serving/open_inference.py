@@ -22,7 +22,8 @@ from potluck.models.writing import Writing
 
 HEALTH = ("/v2/health/live", "/v2/health/ready")
 _VERSION = "1"  # not the round, or a client that names one would fail at each swap
-_QUICK_BYTES = 20_000  # of JSON, which takes less time to parse than to hand to a thread
+# So little takes less time to read than to hand to a thread.
+_QUICK_JSON_BYTES, _QUICK_BINARY_BYTES = 10_000, 1_000_000
 
 
 def routes(service: Service) -> list[Route]:
@@ -51,7 +52,7 @@ def routes(service: Service) -> list[Route]:
 
 async def _infer(service: Service, request: Request, body: bytes, send: Send) -> None:
     model, length = service.newest.model, request.headers.get(tensors.JSON_LENGTH)
-    if len(body) < _QUICK_BYTES or (length and len(length) < 5):
+    if len(body) < _QUICK_JSON_BYTES or (length and len(length) < 5):
         asked, binary = tensors.split_request(body, length)
     else:
         asked, binary = await service.prepare(tensors.split_request, body, length)
@@ -65,7 +66,10 @@ async def _infer(service: Service, request: Request, body: bytes, send: Send) ->
         )
     notices: list[str] = []
     with service.room.holding(given.shape[0]):
-        batches = await service.prepare(_batches, model, given, binary, notices)
+        if given.name == TENSOR and given.data is None and len(body) < _QUICK_BINARY_BYTES:
+            batches = _batches(model, given, binary, notices)
+        else:
+            batches = await service.prepare(_batches, model, given, binary, notices)
         if model.generates:
             answers = [{"text": (await service.write(model, x, Writing())).text} for x in batches]
         else:

@@ -91,6 +91,15 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_gives_up_its_place(job):
         assert sizes == [1, 32, 8]
 
 
+def test_a_request_that_outlasts_a_stop_is_told_so(job, monkeypatch):
+    monkeypatch.setattr("edge_agent.serving.server._STOPPING_SECONDS", 0)
+    with Server(job.export()) as server, ThreadPoolExecutor(2) as pool, held_up(server, pool):
+        asked = pool.submit(server.infer, "x", [[1, 1]], "FP32")
+        until(lambda: server.metric("waiting") == 2)
+        server.stop.set()
+        refused(asked.result(), 503, "the server is stopping")
+
+
 @pytest.mark.slow
 def test_no_request_fails_or_gets_a_mixed_model_while_it_is_swapped(job, tmp_path):
     path, expected, seen, done = tmp_path / "served.safetensors", {}, set(), threading.Event()

@@ -155,6 +155,7 @@ def test_a_bad_envelope_is_named(rows):
     refused(post(head + b"{}", **length), 400, "2 bytes follow")
     refused(post(head, Inference_Header_Content_Length="-1"), 400, "must be the number of bytes")
     refused(post(b"[" * 100_000), 400, "not valid JSON")
+    refused(post(b"[]," * 2_000_001), 413, "Send the data flat")
     refused(post(b"{}"), 400, "inputs: Field required")
     refused(post(gzip.compress(head)[:-9], Content_Encoding="gzip"), 400, "cannot be unpacked")
     refused(post(head, Content_Encoding="br"), 415, "gzip or deflate")
