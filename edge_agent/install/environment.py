@@ -55,7 +55,8 @@ class Environment:
             versions, below = self._look(self._edition.python)
             self._check("torch", versions, "Install NVIDIA's torch for it, or set POTLUCK_PYTHON to another.")
             self._check("numpy", versions, "Install a NumPy that its torch works with, such as 1.24.")
-            kept = [f"numpy=={versions['numpy']}"]  # a torch breaks with another than it was built for
+            # Its torch would break with another NumPy. This very release may be in no index.
+            kept = ["numpy=={}.{}.*".format(*versions["numpy"].split("."))]
         extras = f"[{','.join(self._edition.extras)}]" if self._edition.extras else ""
         setup = self._installation.setup
         wanted = [f"potluck-train{extras} @ {self._wheel.as_uri()}", *kept]

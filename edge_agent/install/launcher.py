@@ -13,7 +13,7 @@ from edge_agent.install.installation import Edition, Installation
 from potluck.files import LEFTOVER, delete_named_like, temporary_beside
 
 _LINE = b'\nexport PATH="$HOME/.local/bin:$PATH" # added by the installer of Potluck\n'
-_PROFILES = {"zsh": ".zshrc", "bash": ".bash_profile" if sys.platform == "darwin" else ".bashrc"}
+_PROFILES = (".zshrc", ".bashrc", ".bash_profile", ".profile")
 
 
 def launcher_of(installation: Installation) -> Path:
@@ -45,7 +45,7 @@ def put_on_path(installation: Installation) -> str:
     link.symlink_to(launcher)
     if str(link.parent) in os.environ.get("PATH", "").split(os.pathsep):
         return f"`edge-agent` is in {link.parent}."
-    profile = Path.home() / _PROFILES.get(Path(os.environ.get("SHELL", "")).name, ".profile")
+    profile = _profile()
     try:
         with profile.open("a+b") as file:
             file.seek(0)
@@ -61,11 +61,21 @@ def take_off_path(installation: Installation) -> None:
         _edit_windows_path(str(launcher.parent), wanted=False)
     elif _is_ours(_link(), launcher):
         _link().unlink()
-        for profile in (Path.home() / name for name in (*_PROFILES.values(), ".profile")):
+        for profile in (Path.home() / name for name in _PROFILES):
             if profile.is_file() and _LINE in (text := profile.read_bytes()):
                 before, _, after = text.partition(_LINE)
                 # In place, since it may be a link into the user's own repository.
                 profile.write_bytes(before + b"\n" * bool(after and not before.endswith(b"\n")) + after)
+                if text == _LINE and not profile.is_symlink():
+                    profile.unlink()
+
+
+def _profile() -> Path:
+    shell, home = Path(os.environ.get("SHELL", "")).name, Path.home()
+    if shell == "zsh" or (shell == "bash" and sys.platform != "darwin"):
+        return home / f".{shell}rc"
+    # A new .bash_profile would keep bash from reading the user's .profile.
+    return home / (".bash_profile" if shell == "bash" and (home / ".bash_profile").exists() else ".profile")
 
 
 def _link() -> Path:

@@ -21,7 +21,7 @@ from edge_agent.install.service_managers import ServiceManagerError, service_man
 from edge_agent.install.supervisor import LOCK, LOG, SETTINGS, STOP, STOPPING_SECONDS
 from potluck.errors import PotluckError
 
-_STARTING_SECONDS = 120
+_MANAGER_SECONDS, _STARTING_SECONDS = 15, 120
 # What decides whether the GPU, the Hub and a package index are found. A service gets none of a shell's.
 _CARRIED = re.compile(
     r"PATH|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|HF_(HOME|HUB_CACHE|ENDPOINT)|SSL_CERT_FILE|REQUESTS_CA_BUNDLE"
@@ -68,6 +68,11 @@ class Service:
                 f"It will NOT start by itself after a restart, since {self._manager.title} cannot be used "
                 f"here ({error}). Run `edge-agent service install` after each."
             )
+        else:
+            # The Task Scheduler, for one, agrees and does nothing while the user is not at the desktop.
+            if not _soon(lambda: self.running, _MANAGER_SECONDS):
+                _start_detached(command, self._home.path)
+                when += f" This time {self._manager.title} did not start it, so check it after a restart."
         if not _soon(self._answers, _STARTING_SECONDS):
             raise PotluckError(f"the service is installed, but its agent has not started. See {self.log}.")
         return when

@@ -89,7 +89,7 @@ try {
     & $uv run --quiet --no-config --no-project --isolated --no-build --cache-dir ([IO.Path]::Combine($setup, 'cache')) `
         --python (Get-Setting POTLUCK_PYTHON $python) `
         --with grpcio --with protobuf --with cryptography --with packaging --with filelock `
-        python -I $program @options
+        python -I -W ignore $program @options
     $status = $LASTEXITCODE
     if ($status -eq 0) {
         Remove-Item -LiteralPath $setup -Recurse -Force -ErrorAction SilentlyContinue

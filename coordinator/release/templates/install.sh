@@ -86,7 +86,7 @@ END_OF_PYTHON
         UV_PYTHON_INSTALL_DIR=$folder/python UV_CREDENTIALS_DIR=${UV_CREDENTIALS_DIR:-$setup} \
         "$setup/uv" run --quiet --no-config --no-project --isolated --no-build --cache-dir "$setup/cache" \
         --python "$python" --with grpcio --with protobuf --with cryptography --with packaging --with filelock \
-        python -I "$setup/fetch.py" "$@" || {
+        python -I -W ignore "$setup/fetch.py" "$@" || {
         printf 'To try again, run this file again. What it has fetched is in %s\n' "$folder" >&2
         exit 1
     }
