@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import shutil
@@ -10,25 +9,25 @@ import sys
 from pathlib import Path
 
 from edge_agent.install.installation import Edition, Installation
-from potluck.files import LEFTOVER, delete_named_like, temporary_beside
+from potluck.files import temporary_beside, write_file
 
 _LINE = b'\nexport PATH="$HOME/.local/bin:$PATH" # added by the installer of Potluck\n'
 _PROFILES = (".zshrc", ".bashrc", ".bash_profile", ".profile")
 
 
 def launcher_of(installation: Installation) -> Path:
-    return installation.path / "bin" / ("edge-agent.exe" if os.name == "nt" else "edge-agent")
+    return installation.path / "bin" / ("edge-agent.cmd" if os.name == "nt" else "edge-agent")
 
 
 def point_at(installation: Installation, edition: Edition) -> None:
     launcher, program = launcher_of(installation), installation.program(edition, "edge-agent")
     launcher.parent.mkdir(exist_ok=True)
-    with contextlib.suppress(OSError):
-        delete_named_like(launcher.parent, LEFTOVER)
-    shutil.copy(program, new := temporary_beside(launcher))  # it names its Python in full
-    if os.name == "nt" and launcher.exists():  # a program that runs can be renamed, but not replaced
-        launcher.rename(temporary_beside(launcher))
-    new.replace(launcher)
+    if os.name == "nt":
+        # A program that runs cannot be replaced, but a batch file can, by one of the same length.
+        write_file(launcher, f'@"%~dp0..\\{program.relative_to(installation.path)}" %*\r\n'.encode())
+    else:
+        shutil.copy(program, new := temporary_beside(launcher))  # it names its Python in full
+        new.replace(launcher)
 
 
 def put_on_path(installation: Installation) -> str:

@@ -177,17 +177,20 @@ class TaskScheduler:
 
 
 def _call(*command: str) -> None:
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=90, check=False
-        )
-    except FileNotFoundError:
-        raise ServiceManagerError(f"there is no {command[0]}") from None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ServiceManagerError(f"{command[0]}: {first_line(error)}") from None
-    if done.returncode:
-        said = (done.stderr.strip() or done.stdout.strip() or f"status {done.returncode}").splitlines()[0]
-        raise ServiceManagerError(f"{command[0]}: {said}")
+    # Not a pipe, which would stay open for as long as anything that the command has started.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        try:
+            status = subprocess.call(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=90
+            )
+        except FileNotFoundError:
+            raise ServiceManagerError(f"there is no {command[0]}") from None
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise ServiceManagerError(f"{command[0]}: {first_line(error)}") from None
+        if status:
+            output.seek(0)
+            said = (output.read().strip() or f"status {status}").splitlines()[0]
+            raise ServiceManagerError(f"{command[0]}: {said}")
 
 
 def _try(*command: str) -> None:
