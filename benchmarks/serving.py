@@ -1,5 +1,6 @@
 """`edge-agent serve` with 16 clients against the bare ResNet-18, and while its model is replaced."""
 
+import copy
 import io
 import itertools
 import tempfile
@@ -68,7 +69,8 @@ def under_load(address: str, name: str, sample: NDArray[Any], meanwhile: Callabl
 
 @torch.no_grad()
 def bare(model: torch.nn.Module, side: int) -> float:
-    x, started = torch.rand(_CLIENTS, 3, side, side), time.monotonic()
+    model(x := torch.rand(_CLIENTS, 3, side, side))
+    started = time.monotonic()
     for batches in itertools.count(1):
         model(x)
         if (passed := time.monotonic() - started) > _SECONDS:
@@ -95,10 +97,12 @@ def measure(running: Federation, side: int, whole: bool) -> dict[str, Any]:
         photo.save(file := io.BytesIO(), "JPEG")
         inputs["image"] = np.array([file.getvalue()], object)
     under_load(address, "x", inputs["x"], lambda: time.sleep(1))
-    model(torch.rand(_CLIENTS, 3, side, side))
+    reordered = copy.deepcopy(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    alike = []  # the bare model with its weights laid out as the server has them
     plain, before, loads = [], batch_totals(address), {name: list[Load]() for name in inputs}
     for _ in range(_RUNS):
         plain.append(bare(model, side))
+        alike.append(bare(reordered, side))
         for name, sample in inputs.items():
             loads[name].append(under_load(address, name, sample, lambda: time.sleep(_SECONDS)))
     samples, batches = batch_totals(address) - before
@@ -107,6 +111,7 @@ def measure(running: Federation, side: int, whole: bool) -> dict[str, Any]:
         figures[name] = {
             "per_second": spread([run.per_second for run in runs]),
             "ratio": spread([run.per_second / speed for run, speed in zip(runs, plain, strict=True)]),
+            "ratio_to_channels_last": spread([r.per_second / s for r, s in zip(runs, alike, strict=True)]),
             "median_seconds": round(float(np.median([s for run in runs for s in run.seconds])), 3),
             "failed": sum(run.failed for run in runs),
         }

@@ -15,6 +15,7 @@ from edge_agent.serving.tensors import datatype_of
 from potluck.errors import PotluckError
 from potluck.inference import Export, read_export
 from potluck.inputs.base import RawForm
+from potluck.models.sources import ModelSource
 from potluck.models.torchscript import cause_of
 from potluck.models.writing import Writing
 
@@ -71,6 +72,10 @@ class Loader(NamedTuple):
     def load(self) -> ServedModel:
         try:
             export = read_export(self.path, self.allow_code, self.device, self.allow_scripts)
+            source = ModelSource(export.about.recipe.model)
+            if self.device.type == "cpu" and not (source.is_own or source.from_hub):
+                # Convolutions gain a tenth or more. Other people's models may rely on the usual layout.
+                export.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             try:
                 return ServedModel(export)
             except PotluckError as error:

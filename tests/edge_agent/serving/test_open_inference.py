@@ -28,7 +28,7 @@ def same(result, predictions):
             assert (list(map(json.loads, texts)) if key == "labels" else texts) == expected
         else:
             np.testing.assert_allclose(
-                found, [[*e.values()] for e in expected] if isinstance(first, dict) else expected, rtol=1e-6
+                found, [[*e.values()] for e in expected] if isinstance(first, dict) else expected, rtol=1e-5
             )
 
 
