@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from edge_agent.install.installation import Edition, Installation
-from potluck.files import temporary_beside, write_file
+from potluck.files import temporary_beside
 
 _LINE = b'\nexport PATH="$HOME/.local/bin:$PATH" # added by the installer of Potluck\n'
 _PROFILES = (".zshrc", ".bashrc", ".bash_profile", ".profile")
@@ -23,8 +23,8 @@ def point_at(installation: Installation, edition: Edition) -> None:
     launcher, program = launcher_of(installation), installation.program(edition, "edge-agent")
     launcher.parent.mkdir(exist_ok=True)
     if os.name == "nt":
-        # A program that runs cannot be replaced, but a batch file can, by one of the same length.
-        write_file(launcher, f'@"%~dp0..\\{program.relative_to(installation.path)}" %*\r\n'.encode())
+        # A program that runs cannot be replaced, but a batch file can be overwritten. Its length stays.
+        launcher.write_bytes(f'@"%~dp0..\\{program.relative_to(installation.path)}" %*\r\n'.encode())
     else:
         shutil.copy(program, new := temporary_beside(launcher))  # it names its Python in full
         new.replace(launcher)
