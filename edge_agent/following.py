@@ -13,8 +13,8 @@ from typing import Iterator
 from edge_agent.home import AgentHome
 from edge_agent.link.backoff import delays
 from edge_agent.link.visits import visiting
+from potluck.client.saving import saving
 from potluck.errors import PotluckError, in_plain_words
-from potluck.export_files import replacing_export
 from potluck.text import printable
 from potluck.transport.pinning import UnreachableError
 from protos.v1.device_pb2 import ModelFound, ModelRequest
@@ -30,8 +30,8 @@ def save_followed(home: AgentHome, job: str, output: Path, best: bool) -> tuple[
     name = printable(found.job_name)
     if best and not found.is_best:
         raise PotluckError(f'no round of "{name}" has been evaluated, so none is best. Take the latest.')
-    with replacing_export(output) as fresh:
-        request = ModelRequest(job=found.job, best=best, format="safetensors")
+    with saving(output, found.model, found.tune, found.own_code) as (fresh, form):
+        request = ModelRequest(job=found.job, best=best, format=form)
         return name, asyncio.run(_fetch(home, request, fresh)).round
 
 

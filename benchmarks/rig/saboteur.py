@@ -5,7 +5,8 @@ from pathlib import Path
 
 from edge_agent.__main__ import main
 from edge_agent.link.transfers import Transfers
-from edge_agent.work.slot import Slot, Work
+from edge_agent.work.progress import Work
+from edge_agent.work.slot import Slot
 from potluck.codecs import raw
 from potluck.codecs.delta import decode_delta, frame_delta
 from potluck.codecs.policy import Encoded

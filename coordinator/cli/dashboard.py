@@ -12,11 +12,11 @@ import typer
 
 from coordinator.cli.options import DatabaseOption, HomeOption, TokenOption, UrlOption
 from coordinator.dashboard_setup import Setup, password_for
-from coordinator.listening import bind
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.terminal import out, when_parent_ends
 from potluck.transport.address import Address
+from potluck.transport.binding import bind
 
 
 def dashboard(

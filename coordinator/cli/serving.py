@@ -15,13 +15,14 @@ from coordinator.cli.options import (
     TokenOption,
     UrlOption,
 )
-from coordinator.listening import Options, Places, bind
+from coordinator.listening import Options, Places
 from potluck.client.http import Client
 from potluck.coordinator_home import CoordinatorHome
 from potluck.errors import PotluckError
 from potluck.garbage import lasting_imports
 from potluck.terminal import LOG_FORMAT, err, out, set_log_format, setting, split_commas
 from potluck.transport.address import DEFAULT_PORT, Address
+from potluck.transport.binding import bind
 from protos.v1.worker_pb2 import Trust
 
 _HTTP_PORT = 7451

@@ -133,6 +133,8 @@ class Visits:
             tune=model.get("tune", ""),
             own_code="code" in job.settings,
         )
+        if request.format not in ("", "safetensors", "torchscript", "onnx"):
+            raise Refusal(StatusCode.INVALID_ARGUMENT, "the coordinator has no such format.")
         if request.format:
             found.blob.CopyFrom(await self._export(job, key := (job.id, found.round, request.format)))
             self._readers[key] += 1
@@ -144,7 +146,10 @@ class Visits:
             if key not in self._exports:
                 path = self._models.scratch / f"export-{secrets.token_hex(8)}"
                 try:
-                    await self._models.export(job, key[1], key[2] == "torchscript", path)
+                    if key[2] == "onnx":
+                        await self._models.export_onnx(job, key[1], path)
+                    else:
+                        await self._models.export(job, key[1], key[2] == "torchscript", path)
                     digest = bytes.fromhex(await asyncio.to_thread(hash_file, path))
                 except BaseException as error:
                     path.unlink(missing_ok=True)

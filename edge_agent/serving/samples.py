@@ -9,7 +9,7 @@ from PIL.Image import DecompressionBombError
 
 from edge_agent.serving.bodies import parse_json
 from edge_agent.serving.limits import MOST_IMAGE_PIXELS, MOST_REQUEST_PIXELS, MOST_TEXT_BYTES, RefusalError
-from potluck.data.images import Picture, _open
+from potluck.data.images import Picture, open_image
 from potluck.errors import PotluckError
 from potluck.inputs.base import RawForm
 from potluck.units import format_size
@@ -49,7 +49,7 @@ def _file(string: str | bytes, name: str) -> bytes:
 def _pixels(picture: Picture) -> int:
     """By its header, since a small file can unpack to gigabytes."""
     try:
-        with _open(picture) as image:
+        with open_image(picture) as image:
             pixels = image.width * image.height
     except DecompressionBombError:
         pixels = MOST_IMAGE_PIXELS + 1

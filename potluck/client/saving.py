@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import safetensors
 
@@ -33,26 +34,31 @@ def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
 
 def save_model(client: Client, status: dict[str, Any], output: Path, **query: Any) -> int:
     """Gives its round."""
-    model, file = status["settings"]["model"], output
-    check_output(output, model.get("name", "").startswith("hf:"), "code" in status["settings"])
+    model, own_code = status["settings"]["model"], "code" in status["settings"]
+    with saving(output, model.get("name", ""), model.get("tune", ""), own_code) as (fresh, form):
+        headers = client.download(job_path(status["id"], "model"), fresh, format=form, **query)
+    return int(headers["X-Potluck-Round"])
+
+
+@contextlib.contextmanager
+def saving(output: Path, model: str, tune: str, own_code: bool) -> Iterator[tuple[Path, str]]:
+    """Gives the file to download to, and the format to ask for."""
+    check_output(file := output, model.startswith("hf:"), own_code)
     if output.suffix.lower() not in _FORMATS:
-        name, other = WEIGHTS_FILES if model.get("tune", "lora") == "lora" else WEIGHTS_FILES[::-1]
+        name, other = WEIGHTS_FILES if tune in ("", "lora") else WEIGHTS_FILES[::-1]
         if (output / other).exists():
             raise PotluckError(f"{output} holds a model that was tuned in another way. Give another folder.")
         output.mkdir(parents=True, exist_ok=True)
         file = output / name
     earlier = _side_files(file) if file != output and file.exists() else {}
     with replacing_export(file) as fresh:
-        headers = client.download(
-            job_path(status["id"], "model"), fresh, format=_FORMATS[file.suffix.lower()], **query
-        )
+        yield fresh, _FORMATS[file.suffix.lower()]
     if file != output:
         files = _side_files(file)
         for name in earlier.keys() - files.keys():  # they would pass for this model's
             (output / name).unlink(missing_ok=True)
         for name, content in files.items():
             write_file(output / name, content)
-    return int(headers["X-Potluck-Round"])
 
 
 def _side_files(weights: Path) -> dict[str, bytes]:

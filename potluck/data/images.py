@@ -38,7 +38,7 @@ def is_image(name: str) -> bool:
 def size_of(picture: Picture) -> tuple[int, int]:
     """Its height and width as it is shown. No pixel is decoded."""
     try:
-        with _open(picture) as image:
+        with open_image(picture) as image:
             turned = image.getexif().get(_ORIENTATION) in _ON_ITS_SIDE and image.format != "TIFF"
             return (image.width, image.height) if turned else (image.height, image.width)
     except Exception as error:
@@ -48,7 +48,7 @@ def size_of(picture: Picture) -> tuple[int, int]:
 def decode(picture: Picture, size: tuple[int, int], grey: bool, bicubic: bool = False) -> NDArray[np.uint8]:
     """With its channels first. It is scaled to cover the size, and what sticks out is cut off."""
     try:
-        with _open(picture) as opened:
+        with open_image(picture) as opened:
             opened.draft(None, (2 * max(size), 2 * max(size)))  # a large JPEG decodes faster when small
             image = _opaque(ImageOps.exif_transpose(opened) or opened).convert("L" if grey else "RGB")
     except MemoryError:
@@ -76,7 +76,7 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _open(picture: Picture) -> Image.Image:
+def open_image(picture: Picture) -> Image.Image:
     if isinstance(picture.content, Image.Image):
         return picture.content.copy()
     content: Any = picture.content

@@ -6,14 +6,17 @@ import os
 import subprocess
 import sys
 
+import httpx
+import numpy as np
 import psutil
 import pytest
+import torch
 
+import potluck
+from benchmarks.rig.federation import AGENT
 from benchmarks.rig.process import until
-from edge_agent.following import followed
 from edge_agent.home import AgentHome
 from edge_agent.settings import Settings
-from potluck.export_files import is_export
 from tests import samples
 from tests.samples import one_error
 
@@ -73,16 +76,34 @@ def test_she_sees_her_credit_and_gets_the_model_that_the_owner_gets(served, agen
     served.finish(job)
     mine = tmp_path / "mine.safetensors"
     one_error(served.agent_cli("hers", "model", "another", "-o", mine), "has not helped")
-    with followed(AgentHome(served.folder / "hers"), settings["name"]) as path:
-        assert path.read_bytes() == served.export(job).read_bytes()
-        served.client.post(f"jobs/{job}/resume")
-        assert served.finish(job)["best_round"] > 1
-        best = served.export(job, best=True).read_bytes()
-        until(lambda: path.read_bytes() == best)
+    server = served.start(
+        *AGENT,
+        "serve",
+        f"job:{settings['name']}",
+        "--listen",
+        "127.0.0.1:0",
+        "--home",
+        served.folder / "hers",
+    )
+    url, pixels = server.expect(r"round 1\) at (\S+)")[1], np.load(samples.TEST)["x"][:3]
+    given = {"name": "x", "datatype": "UINT8", "shape": [*pixels.shape], "data": pixels.tolist()}
+
+    def answer():
+        reply = httpx.post(f"{url}/v2/models/model/infer", json={"inputs": [given]}, trust_env=False)
+        return reply.raise_for_status().json()
+
+    served.client.post(f"jobs/{job}/resume")
+    assert (best := served.finish(job)["best_round"]) > 1
+    until(lambda: answer()["parameters"]["round"] == best)
+    (chances,) = (output["data"] for output in answer()["outputs"] if output["name"] == "probabilities")
+    expected = potluck.load(served.export(job, best=True)).predict(list(pixels))
+    assert chances == pytest.approx([p for one in expected for p in one["probabilities"].values()], abs=1e-5)
+    assert server.stop() == 0
+
     assert json.loads(run(served, "model", job[:8], "-o", mine, "--json").stdout)["round"] == 3
     assert mine.read_bytes() == served.export(job).read_bytes()
     run(served, "model", job[:8], "-o", tmp_path / "mine.pt", "--best")
-    assert is_export(tmp_path / "mine.pt")
+    assert torch.jit.load(tmp_path / "mine.pt")(torch.zeros(1, 1, 28, 28)).shape == (1, 10)
 
     status = served.agent_status("hers")
     (listed,) = (one for one in status["jobs"] if one["id"] == job)
