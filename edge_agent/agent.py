@@ -100,7 +100,8 @@ class Agent:
             for task in done:
                 task.result()
             change = None if stop.is_set() else self._change
-            log.info("starting again, with the new options" if change else "stopping")
+            if self._terms.works:
+                log.info("starting again, with the new options" if change else "stopping")
             return change
         finally:
             for task in tasks:

@@ -43,6 +43,8 @@ class AgentHome(Home):
         "status.asked",
         "status.json",
         TRAFFIC,
+        "service.json",
+        "service.log",
     )
     signs = ("device.key", SETTINGS, "cache/jobs")
 

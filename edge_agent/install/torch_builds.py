@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Sequence
 
-from edge_agent.machine.nvidia import _DRIVER_FOR_13, _NEWEST_FOR_12, _OLDEST_CARD, _OLDEST_FOR_13, Card
+from edge_agent.machine.nvidia import DRIVER_FOR_13, NEWEST_FOR_12, OLDEST_CARD, OLDEST_FOR_13, Card
 
 KEPT = "kept"  # the one that came with the machine's own Python
 _APPLE = "mps"
@@ -17,11 +17,11 @@ def build_for(cards: Sequence[Card], platform: str = sys.platform) -> str:
     if platform == "darwin":
         return _APPLE
     # A driver that does not tell a card's capability is too old to run a new one.
-    known = [(card.capability or _OLDEST_CARD, card.driver) for card in cards]
-    if not (usable := [(capability, driver) for capability, driver in known if capability >= _OLDEST_CARD]):
+    known = [(card.capability or OLDEST_CARD, card.driver) for card in cards]
+    if not (usable := [(capability, driver) for capability, driver in known if capability >= OLDEST_CARD]):
         return "cpu"
     capability, driver = min(usable)
-    takes_13 = capability > _NEWEST_FOR_12 or (capability >= _OLDEST_FOR_13 and driver >= _DRIVER_FOR_13)
+    takes_13 = capability > NEWEST_FOR_12 or (capability >= OLDEST_FOR_13 and driver >= DRIVER_FOR_13)
     return "cu130" if takes_13 else "cu126"
 
 

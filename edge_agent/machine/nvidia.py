@@ -11,8 +11,8 @@ from typing import NamedTuple
 from edge_agent.machine.jetson import find_jetson
 
 # From PyTorch's table of releases, and NVIDIA's of drivers. The builds with CUDA 12.6 end with torch 2.14.
-_OLDEST_CARD, _OLDEST_FOR_13, _NEWEST_FOR_12 = 5.0, 7.5, 9.0
-_DRIVER_FOR_12, _DRIVER_FOR_13 = 528, 580
+OLDEST_CARD, OLDEST_FOR_13, NEWEST_FOR_12 = 5.0, 7.5, 9.0
+DRIVER_FOR_12, DRIVER_FOR_13 = 528, 580
 _PAGE = "with the line from pytorch.org/get-started"
 
 
@@ -57,13 +57,13 @@ def remedy(cuda: str | None) -> str:
     if not (found := cards()):
         return "Install NVIDIA's driver, so that `nvidia-smi` lists the card, and restart the machine."
     card = min(found, key=lambda card: card.capability or 0)
-    capability = card.capability or _OLDEST_CARD
-    if capability < _OLDEST_CARD:
+    capability = card.capability or OLDEST_CARD
+    if capability < OLDEST_CARD:
         return f"No torch that Potluck runs on supports {card}."
-    needs_13 = capability > _NEWEST_FOR_12
-    major = 13 if needs_13 or (capability >= _OLDEST_FOR_13 and card.driver >= _DRIVER_FOR_13) else 12
+    needs_13 = capability > NEWEST_FOR_12
+    major = 13 if needs_13 or (capability >= OLDEST_FOR_13 and card.driver >= DRIVER_FOR_13) else 12
     steps = []
-    if card.driver < (driver := _DRIVER_FOR_13 if major == 13 else _DRIVER_FOR_12):
+    if card.driver < (driver := DRIVER_FOR_13 if major == 13 else DRIVER_FOR_12):
         steps.append(f"driver {driver} or later")
     if not (cuda or "").startswith("13." if major == 13 else "12.6"):
         build = (

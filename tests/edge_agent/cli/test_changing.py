@@ -93,7 +93,8 @@ def test_she_sees_her_credit_and_gets_the_model_that_the_owner_gets(served, agen
         return reply.raise_for_status().json()
 
     served.client.post(f"jobs/{job}/resume")
-    assert (best := served.finish(job)["best_round"]) > 1
+    best = served.finish(job)["best_round"]
+    assert best > 1
     until(lambda: answer()["parameters"]["round"] == best)
     (chances,) = (output["data"] for output in answer()["outputs"] if output["name"] == "probabilities")
     expected = potluck.load(served.export(job, best=True)).predict(list(pixels))
