@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import shutil
@@ -10,25 +9,25 @@ import sys
 from pathlib import Path
 
 from edge_agent.install.installation import Edition, Installation
-from potluck.files import LEFTOVER, delete_named_like, temporary_beside
+from potluck.files import temporary_beside
 
 _LINE = b'\nexport PATH="$HOME/.local/bin:$PATH" # added by the installer of Potluck\n'
-_PROFILES = {"zsh": ".zshrc", "bash": ".bash_profile" if sys.platform == "darwin" else ".bashrc"}
+_PROFILES = (".zshrc", ".bashrc", ".bash_profile", ".profile")
 
 
 def launcher_of(installation: Installation) -> Path:
-    return installation.path / "bin" / ("edge-agent.exe" if os.name == "nt" else "edge-agent")
+    return installation.path / "bin" / ("edge-agent.cmd" if os.name == "nt" else "edge-agent")
 
 
 def point_at(installation: Installation, edition: Edition) -> None:
     launcher, program = launcher_of(installation), installation.program(edition, "edge-agent")
     launcher.parent.mkdir(exist_ok=True)
-    with contextlib.suppress(OSError):
-        delete_named_like(launcher.parent, LEFTOVER)
-    shutil.copy(program, new := temporary_beside(launcher))  # it names its Python in full
-    if os.name == "nt" and launcher.exists():  # a program that runs can be renamed, but not replaced
-        launcher.rename(temporary_beside(launcher))
-    new.replace(launcher)
+    if os.name == "nt":
+        # A program that runs cannot be replaced, but a batch file can be overwritten. Its length stays.
+        launcher.write_bytes(f'@"%~dp0..\\{program.relative_to(installation.path)}" %*\r\n'.encode())
+    else:
+        shutil.copy(program, new := temporary_beside(launcher))  # it names its Python in full
+        new.replace(launcher)
 
 
 def put_on_path(installation: Installation) -> str:
@@ -45,7 +44,7 @@ def put_on_path(installation: Installation) -> str:
     link.symlink_to(launcher)
     if str(link.parent) in os.environ.get("PATH", "").split(os.pathsep):
         return f"`edge-agent` is in {link.parent}."
-    profile = Path.home() / _PROFILES.get(Path(os.environ.get("SHELL", "")).name, ".profile")
+    profile = _profile()
     try:
         with profile.open("a+b") as file:
             file.seek(0)
@@ -61,11 +60,21 @@ def take_off_path(installation: Installation) -> None:
         _edit_windows_path(str(launcher.parent), wanted=False)
     elif _is_ours(_link(), launcher):
         _link().unlink()
-        for profile in (Path.home() / name for name in (*_PROFILES.values(), ".profile")):
+        for profile in (Path.home() / name for name in _PROFILES):
             if profile.is_file() and _LINE in (text := profile.read_bytes()):
                 before, _, after = text.partition(_LINE)
                 # In place, since it may be a link into the user's own repository.
                 profile.write_bytes(before + b"\n" * bool(after and not before.endswith(b"\n")) + after)
+                if text == _LINE and not profile.is_symlink():
+                    profile.unlink()
+
+
+def _profile() -> Path:
+    shell, home = Path(os.environ.get("SHELL", "")).name, Path.home()
+    if shell == "zsh" or (shell == "bash" and sys.platform != "darwin"):
+        return home / f".{shell}rc"
+    # A new .bash_profile would keep bash from reading the user's .profile.
+    return home / (".bash_profile" if shell == "bash" and (home / ".bash_profile").exists() else ".profile")
 
 
 def _link() -> Path:
