@@ -30,6 +30,7 @@ class JobCode(StrEnum):
     APP_WAITING = "app_waiting"  # a Flower app wants more nodes than it has
     MID_ROUND = "mid_round"
     STOPPED_EARLY = "stopped_early"
+    BUDGET_SPENT = "budget_spent"
     SCRIPT_FAILED = "script_failed"
     DIVERGED = "diverged"
     DAMAGED = "damaged"

@@ -12,6 +12,7 @@ from typing import Any, Callable, Coroutine, NamedTuple
 
 import psutil
 
+from edge_agent.budget import Ledger
 from edge_agent.control import Change, Control
 from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData, device_features
@@ -26,12 +27,14 @@ from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.threads import in_daemon_thread
 from edge_agent.traffic.meter import PACKET_BYTES, Meter
 from edge_agent.work.assignments import Assignments
+from edge_agent.work.charges import Charges
 from edge_agent.work.exports import Exports
 from edge_agent.work.outbox import Outbox
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.slot import Slot
 from edge_agent.work.sums import Sums
 from potluck.data.survey import Survey
+from potluck.privacy import accounting
 from potluck.secure.surveys import sums_of
 from potluck.secure.vectors import Vector
 from potluck.text import printable
@@ -224,15 +227,20 @@ class Agent:
         return self._terms.works and self._guest.readings.traffic_spent and not self._assignments.held
 
     def _read_offers(self) -> tuple[LocalData, list[Offer]]:
+        if self._settings.max_epsilon:
+            accounting.library()
         shortcut = self._nearby.file if self._nearby else None
         data = LocalData(self._settings.data, self._home.cache / "fetched", shortcut)
         offers = data.offers((trust := self._settings.trust).owner_code)
         for offer in offers if trust.secure_only or trust.max_epsilon else ():
             offer.ClearField("samples")
+        for offer in offers if trust.max_epsilon else ():
+            offer.ClearField("shape")
         return data, offers
 
     async def _start_slots(self, data: LocalData) -> None:
         scripts = Scripts(self._home, self._cache, data, self._settings.node_config)
+        charges = Charges(Ledger(self._home.ledger, self._settings.max_epsilon), data)
         wanted = parse_accelerators(self._settings.accelerator)
         # By default one core is left for the volunteer.
         threads = self._settings.threads or max(1, (usable_cores() - 1) // len(wanted))
@@ -243,7 +251,7 @@ class Agent:
             gpu_memory = gpu_memory or gpu_share(psutil.virtual_memory().total)
         while wanted:
             request = Probe(accelerator=wanted.pop(0), threads=threads, gpu_memory=gpu_memory)
-            self._slots.append(Slot(request, self._cache, data, scripts, self._settings.trust))
+            self._slots.append(Slot(request, self._cache, data, scripts, self._settings.trust, charges))
             probe = await self._slots[-1].start()
             probes.append(probe)
             wanted.extend(probe.others)

@@ -37,6 +37,7 @@ class AgentHome(Home):
         "cache",
         "outbox",
         "own-code",
+        "ledger.json",
         SETTINGS,
         "paused",
         "stop",
@@ -63,6 +64,11 @@ class AgentHome(Home):
     @property
     def own_code(self) -> Path:
         return self.path / "own-code"
+
+    @property
+    def ledger(self) -> Path:
+        """It outlives `forget`, since the data does."""
+        return self.path / "ledger.json"
 
     def settings(self) -> Settings | None:
         saved = self.read_json(self.SETTINGS)

@@ -17,6 +17,7 @@ from potluck.data.remote import is_url
 from potluck.errors import PotluckError
 from potluck.export_files import check_replaceable
 from potluck.job.flower_app import Config, parse_config
+from potluck.privacy import accounting
 from potluck.text import suggest
 from potluck.transport.protocol import MAX_SLOTS
 from potluck.units import format_size, parse_size
@@ -156,6 +157,19 @@ def parse_rate(text: str, option: str) -> int:
     if (rate := size // (8 if in_bits else 1)) < _SLOWEST_RATE:
         raise PotluckError(f"{option} must be at least {format_size(_SLOWEST_RATE)} a second.")
     return rate
+
+
+def parse_max_epsilon(text: str) -> float:
+    if text.strip().lower() == "none":
+        return 0.0
+    try:
+        epsilon = float(text)
+    except ValueError:
+        epsilon = 0.0
+    if not 0 < epsilon < math.inf:
+        raise PotluckError(f'--max-epsilon takes a number above 0, such as 8, or "none", not "{text}".')
+    accounting.library()
+    return epsilon
 
 
 def parse_monthly_traffic(text: str) -> int:

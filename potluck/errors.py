@@ -29,7 +29,11 @@ class Code(str, enum.Enum):
     # The volunteer's privacy.
     NOT_SECURE = "not_secure"
     NOT_PRIVATE = "not_private"
-    BUDGET_SPENT = "budget_spent"
+    BUDGET_SPENT = "budget_spent"  # the job's
+    OWN_BUDGET_SPENT = "own_budget_spent"
+    LEDGER_DAMAGED = "ledger_damaged"
+    NOT_COVERABLE = "not_coverable"
+    NO_PRIVACY_LIBRARY = "no_privacy_library"
     # The model.
     HUB_UNREACHABLE = "hub_unreachable"
     HUB_REFUSED = "hub_refused"

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, Strategy
 
 from coordinator.aggregation import bridge
-from coordinator.aggregation.noise import add_noise
 from potluck.job.spec import PrivacySpec
 from potluck.models.layout import Weights
+from potluck.privacy.noise import add_noise
 
 
 def private_mean(

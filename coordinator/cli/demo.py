@@ -16,7 +16,7 @@ from coordinator.cli import apps
 from coordinator.cli.children import Children
 from coordinator.cli.partitioning import DirichletOption, share_out
 from coordinator.cli.submitting import JobFile, describe
-from coordinator.cli.tables import traffic_line
+from coordinator.cli.tables import spent_line, traffic_line
 from coordinator.cli.watching import watch
 from coordinator.first_job import SAMPLE
 from coordinator.states import JobCode
@@ -121,6 +121,8 @@ def demo(
         else:
             number = save_model(client, status, output, best=bool(job and status["best_round"]))
             out.print(traffic_line(status["rounds"]))
+            if status["epsilon"] is not None:
+                out.print(spent_line(status["epsilon"]))
             out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
             use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
             use = "Load it with your model's load_state_dict(..., strict=False)." if spec.code else use
@@ -189,7 +191,7 @@ def _arranged(
         raise PotluckError(
             f"{path} trains on the devices' own data. Give some to share out, with --data PATH."
         )
-    served = not spec.data.local and dirichlet is None
+    served = not spec.data.local and dirichlet is None and spec.noise_level != "sample"
     if served and not data:
         return JobFile.of(path, spec, {}), ["none"] * agents
     (downloads := scratch / "downloads").mkdir()
@@ -314,7 +316,8 @@ def _result(status: dict[str, Any], number: int) -> str:
         metric = "accuracy" if last["test_accuracy"] is not None else next(iter(last["metrics"] or {}), None)
         metric = None if metric != "accuracy" and last["test_loss"] is not None else metric
     if last["merit"] is None and last["test_loss"] is None:
-        return f"Training loss: {last['train_loss']:.4g}"
+        loss = last["train_loss"]
+        return "No score: that needs [data] test" if loss is None else f"Training loss: {loss:.4g}"
     if metric == "accuracy":
         return f"Test accuracy: {last['test_accuracy']:.1%}"
     metric = next((name for name in (metric, "rmse") if name in last["metrics"]), "loss")

@@ -11,7 +11,14 @@ from rich.console import Console
 from coordinator.cli.apps import CodecOption, RunConfigOption, print_log, read_job, serving
 from coordinator.cli.options import HomeOption, JobArgument, JsonOption, TokenOption, UrlOption
 from coordinator.cli.submitting import JobFile, describe, describe_estimate, remarks
-from coordinator.cli.tables import ROUND_HEADER, print_classes, print_table, round_line, traffic_line
+from coordinator.cli.tables import (
+    ROUND_HEADER,
+    print_classes,
+    print_table,
+    round_line,
+    spent_line,
+    traffic_line,
+)
 from coordinator.cli.watching import watch
 from coordinator.first_job import FIRST_COMMAND
 from coordinator.jobs.grid import shown_keys
@@ -134,6 +141,8 @@ def status(
         return
     out.print(f"{_headline(found)}: {found['reason']}")
     _print_remarks(found, out)
+    if found["epsilon"] is not None:
+        out.print(spent_line(found["epsilon"]))
     for note in found["left_out"]:
         out.print(f"note: {note}")
     for change in found["changes"]:
@@ -272,7 +281,11 @@ def _follow(
     if is_app(final["settings"]):
         console.print(f"{_headline(final)}. Save its files with: coordinator export {job[:8]} -o FOLDER")
         return
-    if final["code"] == JobCode.STOPPED_EARLY:
+    if final["epsilon"] is not None:
+        console.print(spent_line(final["epsilon"]))
+    if final["code"] == JobCode.BUDGET_SPENT:
+        console.print(f"{final['reason']}.")
+    elif final["code"] == JobCode.STOPPED_EARLY:
         console.print(f"{final['reason']}. `export --best` gives that round.")
     elif final["best_round"] and final["rounds"] and final["rounds"][-1]["short"]:
         console.print(

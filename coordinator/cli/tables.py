@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from coordinator.cover import cover_text
+from potluck.privacy.accounting import shown_epsilon
 from potluck.terminal import out
 from potluck.text import printable
 from potluck.units import format_duration, format_size
@@ -42,6 +43,10 @@ def round_line(round_: dict[str, Any]) -> str:
         format_duration(round_["seconds"]),
     )
     return f"{line}  {'; '.join(filter(None, notes))}".rstrip()
+
+
+def spent_line(epsilon: float) -> str:
+    return f"Epsilon: {shown_epsilon(epsilon)}, on the device that has spent most."
 
 
 def traffic_line(rounds: Sequence[dict[str, Any]]) -> str:

@@ -27,6 +27,8 @@ def check_report(report: Report, recipe: AnyRecipe, assigned: int | None, evalua
         raise DivergedError("its loss is not finite")
     if max(report.samples, report.trained, report.steps, score.samples) > _LARGEST_COUNT:
         raise MalformedError("it claims an impossible number of samples")
+    if not report.epsilon >= 0:
+        raise MalformedError("its report holds impossible figures")
     times = (report.download_seconds, report.train_seconds)
     if not (
         all(0 <= time < 1e9 for time in times) and 0 <= score.terms < 1e30 and least <= score.loss < 1e30

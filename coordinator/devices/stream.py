@@ -12,7 +12,7 @@ from grpc import StatusCode
 from coordinator.devices.links import Link, Refusal
 from coordinator.devices.roster import Roster
 from coordinator.devices.visits import Visits
-from coordinator.driver.failures import blames_job, outcome_of, reason_of, script_reason
+from coordinator.driver.failures import blames_job, has_spent_budget, outcome_of, reason_of, script_reason
 from coordinator.driver.loop import Driver
 from coordinator.jobs.models import Models
 from coordinator.registry import Registry
@@ -116,7 +116,9 @@ class Streams:
             # As under Flower, a node that raises gives an error reply, and stays.
             stays = assignment.message and failure.code == Code.SCRIPT_RAISED
             outcome = Outcome.FAILED if stays else outcome_of(failure)
-            await self._driver.deliver(events.AssignmentFailed(assignment.id, outcome, reason, blames))
+            await self._driver.deliver(
+                events.AssignmentFailed(assignment.id, outcome, reason, blames, has_spent_budget(failure))
+            )
 
     def _on_heartbeat(self, link: Link, heartbeat: device_pb2.Heartbeat) -> None:
         known = heartbeat.HasField("temperature") and math.isfinite(heartbeat.temperature)

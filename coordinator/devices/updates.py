@@ -23,6 +23,7 @@ from coordinator.storage.blobs import Store
 from potluck.errors import Code, DivergedError, MalformedError
 from potluck.files import hash_file, named_like
 from potluck.job.flower_app import LARGEST_MESSAGE
+from potluck.job.recipe import noise_level
 from potluck.memory import memory_limit
 from potluck.transport.worker import WorkerError
 from potluck.units import format_size
@@ -173,8 +174,10 @@ class Updates:
         assigned = sum(run.shards[index].samples for index in assignment.shards) if run.manifest else None
         try:
             recipe = run.at(assignment.round).prepared.recipe
-            hidden = run.rules.secure and not recipe.served
+            hidden = (run.rules.secure or noise_level(recipe) == "device") and not recipe.served
             check_report(report, recipe, assigned, assignment.evaluate_only or hidden)
+            if hidden and not (run.rules.secure or assignment.evaluate_only):
+                report.completed = 1.0  # as it must be, and the weights divide by it
             scores = (
                 await asyncio.to_thread(device_columns, recipe, report.holdout)
                 if report.holdout.samples and not run.rules.secure
@@ -206,6 +209,7 @@ class Updates:
         arrival |= {
             **{column: getattr(report, column) for column in columns},
             **scores,
+            "epsilon": report.epsilon if report.HasField("epsilon") else None,
             "norm": norm,
             "buffer_norm": buffer_norm,
             "replica_hash": report.model_hash.hex(),

@@ -41,6 +41,13 @@ _REASONS: dict[str, str] = {
     Code.WRONG_STEP: f"its GPU cannot take this model's step, nor can its CPU; {_SEE_LOG}",
     Code.KEEPS_FAILING: f"it has failed in the same way again and again; {_SEE_LOG}",
     Code.NOT_SECURE: "its volunteer requires [privacy] secure_aggregation",
+    Code.NOT_PRIVATE: "its volunteer's --max-epsilon requires [privacy] epsilon, a delta of at most 1e-5, "
+    "and no [code]",
+    Code.BUDGET_SPENT: "another round would take it past [privacy] epsilon",
+    Code.OWN_BUDGET_SPENT: "a round would take its data past its volunteer's --max-epsilon",
+    Code.LEDGER_DAMAGED: f"its privacy ledger is damaged; {_SEE_LOG}",
+    Code.NOT_COVERABLE: f"it cannot train this model with DP-SGD; {_SEE_LOG}",
+    Code.NO_PRIVACY_LIBRARY: f"it cannot load Opacus or dp-accounting; {_SEE_LOG}",
     Code.HUB_UNREACHABLE: "it cannot fetch the model from the Hugging Face Hub just now",
     Code.HUB_REFUSED: "the Hugging Face Hub does not give it the model",
     Code.NO_SANDBOX: "no sandbox for TorchScript works on it; see `edge-agent doctor` there",
@@ -90,6 +97,10 @@ def reason_of(failure: Failure, columns: Sequence[str] | None = None) -> str:
 
 def blames_job(failure: Failure) -> bool:
     return failure.code in _SCRIPTS_FAULTS
+
+
+def has_spent_budget(failure: Failure) -> bool:
+    return failure.code in (Code.BUDGET_SPENT, Code.OWN_BUDGET_SPENT)
 
 
 def script_reason(failure: Failure, recipe: CodeRecipe) -> str:

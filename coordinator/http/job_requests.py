@@ -12,6 +12,7 @@ from starlette.background import BackgroundTask
 
 from coordinator.components import Components
 from coordinator.http.views import ChangeView, JobStatus, JobSummary, RoundView, Submitted
+from coordinator.jobs.budget import spent
 from coordinator.jobs.diagnosis import diagnosis
 from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
@@ -53,6 +54,7 @@ async def job_status(components: Components, job: JobRow, since: int = 1) -> Job
     return JobStatus(
         **summary.model_dump(),
         train_loss=await latest_loss(components, job),
+        epsilon=await asyncio.to_thread(spent, job, components.registry),
         best_round=best.number if best else None,
         stalled=summary.state != job.state,
         left_out=components.driver.view.left_out(job.id, time.monotonic()),

@@ -96,6 +96,7 @@ class ChangeView(View):
 
 class JobStatus(JobSummary):
     train_loss: float | None  # the latest, which moves during a round
+    epsilon: float | None  # the most that any device has spent; null with no noise
     best_round: int | None
     stalled: bool  # paused by storage trouble, and goes on by itself
     left_out: list[str]  # devices that are online and cannot take part, with the reason

@@ -10,7 +10,7 @@ from coordinator.aggregation.strategies import min_updates
 from coordinator.jobs.models import FirstModel, Models
 from coordinator.jobs.preparation import Prepared, prepare
 from coordinator.jobs.reader import read_apart
-from coordinator.jobs.recipes import suited_to_strategy
+from coordinator.jobs.recipes import suited_to_job
 from coordinator.registry.tables import JobRow
 from coordinator.storage.blobs import Hold, Store
 from potluck.data.survey import Survey
@@ -60,7 +60,7 @@ class Assembly:
             await models.check(prepared.spec)
             return
         shard = next((split.shards[0][0] for split in prepared.splits.values()), None)
-        recipe = suited_to_strategy(prepared.recipe, prepared.spec)
+        recipe = await asyncio.to_thread(suited_to_job, prepared.recipe, prepared.spec)
         self.first = first = await models.build(row, recipe, hold, shard, only_checking)
         row.recipe, row.layout, row.waiting_files = first.model.recipe_blob.digest, first.layout_digest, []
         row.notices = [*row.notices, *prepared.notices, *first.notices]

@@ -16,6 +16,7 @@ from potluck.job.limits import check_shape, check_values
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import AnyRecipe, CodeRecipe
 from potluck.job.spec import JobSpec
+from potluck.privacy.sampling import check_coverable
 from potluck.text import printable
 
 _AMOUNTS = ("local_epochs", "local_steps", "local_seconds")
@@ -93,6 +94,8 @@ def changed_spec(before: JobSpec, keys: Mapping[str, Any]) -> JobSpec:
     ):
         settings["train"]["head_lr"] = settings["train"]["lr"]  # nothing else is trained
     check_values(after := parse_spec(settings))
+    if after.noise_level == "sample":
+        check_coverable(after.model, after.train, after.task)
     _check_beside(before, after)
     return after
 

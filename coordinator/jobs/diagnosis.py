@@ -11,6 +11,11 @@ def diagnosis(job: JobRow, best: RoundRow | None, registry: Registry) -> str | N
         return None
     if not (best or ends[0]).guessing:
         return None
+    if ends[0].train_loss is None:
+        return (
+            "the model does no better than guessing. The noise of [privacy] may drown what it learns: "
+            "raise epsilon, or use fewer rounds, more data or a smaller model"
+        )
     losses = [point.train_loss or 0.0 for point in registry.progress.curve(job, 20)]
     first, last, test, lr = losses[0], losses[-1], ends[0].test_loss, job.settings["train"].get("lr")
     if last > 1.05 * min(losses) or not last < 1e4:

@@ -322,7 +322,7 @@ async def _adopt(written: dict[str, str], folder: Path, hold: Hold) -> dict[str,
 def _update(row: AssignmentRow, hold: Hold) -> Update:
     hold.keep(str(row.update_blob))
     path = hold.store.path(str(row.update_blob))
-    work = row.samples, row.steps, row.completed, row.train_loss
+    work = row.samples or 1, row.steps or 1, row.completed, row.train_loss  # it may not tell its counts
     return Update(row.id, path, row.round - 1, *work, row.norm, row.buffer_norm, row.device_id)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from coordinator.aggregation.strategies import min_updates
-from coordinator.jobs.recipes import suited_to_strategy
+from coordinator.jobs.recipes import suited_to_job
 from coordinator.storage.blobs import Hold
 from potluck.data.archives import members
 from potluck.errors import PotluckError
@@ -50,7 +50,7 @@ def code_recipe(spec: JobSpec, files: Mapping[str, Sequence[Path]]) -> CodeRecip
         shard_count=max(_SHARDS, spec.round.max_devices or 0, spec.round.min_devices, min_updates(spec))
         * len(data),
     )
-    return suited_to_strategy(recipe, spec)
+    return suited_to_job(recipe, spec)
 
 
 def keep_shipped(

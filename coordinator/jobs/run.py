@@ -13,7 +13,7 @@ from coordinator.states import JobState, Outcome
 from coordinator.storage.blobs import Blob, LostBlobError, Store
 from coordinator.storage.damage import explained
 from potluck.job.parsing import parse_spec
-from potluck.job.recipe import AnyRecipe, CodeRecipe, parse_recipe
+from potluck.job.recipe import AnyRecipe, CodeRecipe, noise_level, parse_recipe
 from potluck.job.spec import JobSpec
 from potluck.models.layout import Layout
 from potluck.models.sources import ModelSource
@@ -92,6 +92,11 @@ class Run:
     def code(self) -> CodeRecipe | None:
         return self.model.recipe if self.model and isinstance(self.model.recipe, CodeRecipe) else None
 
+    @property
+    def hushed(self) -> bool:
+        """Devices send no loss and no scores, since the noise does not cover them."""
+        return bool(self.model and noise_level(self.model.recipe))
+
     @functools.cached_property
     def shard_digests(self) -> frozenset[str]:
         served = [self.code.data.sha256] if self.code and self.code.data else []
@@ -107,10 +112,11 @@ class Run:
     @functools.cached_property
     def rules(self) -> Rules:
         code, script = self.code, bool(self.code) and not self.spec.is_app
+        features = code.code.features if code else ModelSource(self.spec.model).features
         return Rules(
             round=self.spec.round,
             seed=self.spec.seed,
-            features=code.code.features if code else ModelSource(self.spec.model).features,
+            features=features | {"privacy"} if self.spec.noise_level == "sample" else features,
             local=self.spec.data.local,
             shard_samples=(1,) * code.shard_count if code else tuple(shard.samples for shard in self.shards),
             min_updates=strategies.min_updates(self.spec),
@@ -121,7 +127,7 @@ class Run:
             secure=self.spec.secure,
             blind=self.spec.privacy is not None,
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
-            holdout=bool(script or (self.spec.evaluate.holdout and self.spec.data.local)),
+            holdout=bool(script or (self.spec.evaluate.holdout and self.spec.data.local)) and not self.hushed,
             own_code=script,
             app=self.spec.is_app,
         )

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.aggregation.strategies import check_strategy
 from coordinator.jobs.assembly import Assembly
+from coordinator.jobs.budget import outlook, with_noise_settled
 from coordinator.jobs.models import Models
 from coordinator.jobs.own_code import app_notices, code_recipe, keep_shipped
 from coordinator.jobs.uploads import UploadedFile, Uploads
@@ -22,7 +23,7 @@ from coordinator.storage.blobs import Hold, Store
 from coordinator.storage.outages import Storage
 from potluck.errors import OutageError, PotluckError, StorageError
 from potluck.job.flower_app import is_app
-from potluck.job.parsing import parse_new_job
+from potluck.job.parsing import parse_new_job, parse_spec
 from potluck.job.quantities import Count
 from potluck.job.spec import FILE_KEYS, JobSpec
 from potluck.models.sources import ModelSource
@@ -78,12 +79,13 @@ class Submissions:
             raise PotluckError(APP_RUNS_WHOLE)
         if spec.is_app and "seed" not in spec.model_fields_set:
             spec = spec.model_copy(update={"seed": secrets.randbits(63)})
-        target = submission.rounds or spec.rounds
+        target, given = submission.rounds or spec.rounds, spec.model_dump(mode="json", exclude_none=True)
+        spec = await asyncio.to_thread(with_noise_settled, spec, max(spec.rounds, target))
         row = JobRow(
             id=job_id or secrets.token_hex(32),
             name=spec.name,
             state=JobState.QUEUED,
-            settings=(given := spec.model_dump(mode="json", exclude_none=True)),
+            settings=spec.model_dump(mode="json", exclude_none=True),
             given=given,
             choices="",
             notices=[],
@@ -109,6 +111,7 @@ class Submissions:
                 await checked.build(
                     await checked.prepare(files, folder), self._models, hold, submission.check
                 )
+            row.notices += await asyncio.to_thread(outlook, parse_spec(row.settings), row.rounds)
             if not (checked.first or submission.check):
                 await asyncio.to_thread(_keep_test_files, files["test"], checked, hold)
             if not submission.check:

@@ -50,6 +50,19 @@ class Assignments:
     def of_round(self, job: str, number: int) -> list[AssignmentRow]:
         return self._where((AssignmentRow.job_id == job) & (AssignmentRow.round == number))
 
+    def most_spent(self, job: str) -> tuple[int, float]:
+        """The most updates that have come from one device, and the highest epsilon that one has told."""
+        each = (
+            select(func.count().label("updates"), func.max(AssignmentRow.epsilon).label("epsilon"))
+            .where(AssignmentRow.job_id == job, AssignmentRow.received_at.is_not(None))
+            .where(~AssignmentRow.evaluate_only)
+            .group_by(AssignmentRow.device_id)
+            .subquery()
+        )
+        with self._database.reading() as session:
+            most = session.execute(select(func.max(each.c.updates), func.max(each.c.epsilon))).one()
+        return most[0] or 0, most[1] or 0.0
+
     def jobs_of(self, device: str) -> list[JobRow]:
         """Those that have accepted work from it, the newest first."""
         accepted = exists().where(

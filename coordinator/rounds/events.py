@@ -156,6 +156,7 @@ class AssignmentFailed:
     outcome: Outcome
     reason: str
     blames_job: bool = False  # its script has failed
+    spent: bool = False  # its privacy budget
 
 
 @dataclass(frozen=True)

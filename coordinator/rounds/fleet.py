@@ -58,11 +58,12 @@ class Fleet:
         return None
 
     def may_yet_work(self, job: Job) -> bool:
-        """Whether one is reconnecting, or is kept from the job only by its rest or by other work."""
+        return bool(self.expected or self.able(job))
+
+    def able(self, job: Job) -> list[Worker]:
+        """Those that are kept from the job at most by their rest or by other work."""
         unhindered = Fleet({id_: replace(device, resting="") for id_, device in self.devices.items()})
-        return bool(self.expected) or any(
-            not unhindered.obstacle(job, w, math.inf) for w in self.workers(job)
-        )
+        return [w for w in self.workers(job) if not unhindered.obstacle(job, w, math.inf)]
 
     def shortage(self, job: Job, missing: int, usable: int, obstacles: Counter[str]) -> str:
         parts = [f"{usable + obstacles.total()} online"]

@@ -20,6 +20,8 @@ _SHORTEST_EXPIRY = 1800.0
 _MOST_SLOWED = 86400.0
 # A checkpoint is kept until it is evaluated, so training must not run ahead without bound.
 _EVALUATION_BACKLOG = 8
+# A job that only an absent device could keep going, the others having spent their budget, waits so long.
+_LAST_CALL = 300.0
 _CHECK = "`coordinator submit --check` runs it here, and shows what it prints."
 _ELSEWHERE = "waiting for devices to finish their work for another job"
 
@@ -227,6 +229,8 @@ class Planner:
                 shortage = f"waiting for {count(away, 'device')} to reconnect after a restart"
             else:
                 shortage = self._recruit(job, *survey(), asynchronous)
+        if self._finish_if_spent(job, bool(shortage)):
+            return
         if job.round is None:
             if shortage:
                 job.explain(shortage, JobCode.WAITING)
@@ -244,6 +248,35 @@ class Planner:
         job.explain(
             f"{stage}: {shortage or verdict.reason}", JobCode.WAITING if shortage else JobCode.MID_ROUND
         )
+
+    def _finish_if_spent(self, job: Job, short: bool) -> bool:
+        """Before its first round a job waits, since other devices may yet come."""
+        spent = {w for w, r in job.records.items() if r.declined and r.spent} if short else set()
+        if (
+            not (spent and job.committed)
+            or self._fleet.expected
+            or any(not a.received for a in self._live(job))
+        ):
+            job.drained_at = None
+            return False
+        able = self._fleet.able(job)
+        if (missing := job.rules.min_devices - len(able)) <= 0:
+            job.drained_at = None
+            return False
+        job.drained_at = self._now if job.drained_at is None else job.drained_at
+        away = [w for w, r in job.records.items() if not r.declined and w.device not in self._fleet.devices]
+        if len(away) >= missing and self._now < job.drained_at + _LAST_CALL:
+            self._wake_at(job.drained_at + _LAST_CALL)
+            return False
+        if job.unscored and not job.rules.holdout:
+            return False
+        who = f"{count(len(spent), 'device')}, and too few remain for a round" if able else "every device"
+        reason = (
+            f"{job.committed:,} of {count(job.rounds, 'round')} done; the privacy budget is spent on {who}"
+        )
+        job.rounds = job.target = job.committed
+        self._ledger.move(job, JobState.FINISHED, reason, JobCode.BUDGET_SPENT)
+        return True
 
     def _all_diverged(self, job: Job, usable: list[Worker]) -> bool:
         if job.round is None or job.received:

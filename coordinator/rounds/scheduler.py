@@ -50,6 +50,7 @@ class Scheduler:
             else:
                 self._fail(assignment, event.outcome, event.reason, now)
                 (job := self.jobs[assignment.job]).record(assignment.worker).blames_job = event.blames_job
+                job.record(assignment.worker).spent = event.spent
                 if event.outcome != Outcome.CANCELLED and assignment.message and not assignment.evaluate_only:
                     job.fault = f"On {self.fleet.name(assignment.worker)}, {event.reason}"
         self._planner.plan(now)

@@ -137,6 +137,7 @@ class Record:
     trouble: str = ""
     declined: bool = False
     blames_job: bool = False
+    spent: bool = False  # it declined since its privacy budget is used up
 
 
 @dataclass
@@ -175,6 +176,7 @@ class Job:
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
     absurd: int = 0  # likewise: secure sums that were of no use
     struck: dict[str, Worker] = field(default_factory=dict)  # likewise: each device's first worker at fault
+    drained_at: float | None = None  # since then, too few devices have had privacy budget left
 
     # Of a Flower app.
     answered: bool = False  # some device has done its work

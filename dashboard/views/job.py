@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from coordinator.cover import alike, cover_text
+from coordinator.jobs.budget import spent
 from coordinator.jobs.diagnosis import diagnosis
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobCode, JobState
@@ -21,6 +22,7 @@ from dashboard.views.job_curves import learning
 from dashboard.views.job_scores import scores
 from dashboard.views.job_trial import trial
 from potluck.job.flower_app import is_app
+from potluck.privacy.accounting import shown_epsilon
 from potluck.units import count, format_duration, format_number, format_size
 
 _RECENT, _HELD_UP = 6, 3
@@ -154,7 +156,13 @@ def _figures(
         figures.append(_score(metric, scored))
         figures.append(("Best round", f"{best.number:,}", f"{metric.name} {metric.shown(metric.at(best))}"))
     trend = _trend("loss", [(row.number, row.train_loss) for row in recent])
-    figures.append(("Training loss", markup.number(last.train_loss if last else None), trend))
+    epsilon = spent(job, live.registry)
+    if epsilon is None or (last and last.train_loss is not None):
+        figures.append(("Training loss", markup.number(last.train_loss if last else None), trend))
+    if epsilon is not None:
+        limit = job.settings["privacy"].get("epsilon")
+        of = f" / {limit:g}" if limit else ""
+        figures.append(("Epsilon", f"{shown_epsilon(epsilon)}{of}", "the most that a device has spent"))
     short = ", fewer than min_devices" if last and last.short else ""
     online = f"in the last round{short}; {len(live.online):,} online"
     figures.append(("Devices", f"{last.devices:,}" if last else ABSENT, online))

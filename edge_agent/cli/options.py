@@ -15,6 +15,7 @@ from edge_agent.settings import (
     parse_accelerators,
     parse_data,
     parse_exports,
+    parse_max_epsilon,
     parse_monthly_traffic,
     parse_node_config,
     parse_rate,
@@ -122,6 +123,9 @@ def _wishes(
         envvar="POTLUCK_REQUIRE_SECURE_AGGREGATION",
         help="Train on your own data only if the owner cannot see this device's update.",
     ),
+    max_epsilon: Optional[str] = setting(
+        "max-epsilon", None, 'The privacy budget of each of your data sets, over all jobs, or "none".'
+    ),
     node_config: Optional[str] = setting(
         "node-config", None, "For Flower apps: 'KEY=VALUE ...', or none. They may read the paths in it."
     ),
@@ -158,6 +162,7 @@ def _wishes(
         # Withdrawing the lesser consent withdraws the greater.
         "allow_unsandboxed_code": False if allow_owner_code is False else allow_unsandboxed_code,
         "require_secure_aggregation": require_secure_aggregation,
+        "max_epsilon": None if max_epsilon is None else parse_max_epsilon(max_epsilon),
         "node_config": None if node_config is None else parse_node_config([node_config]),
         "data_cache": parse_cache(data_cache) if data_cache else None,
         "ephemeral": ephemeral,

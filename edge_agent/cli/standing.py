@@ -1,11 +1,13 @@
 """The commands that show a volunteer what her device has done, and give her the model."""
 
 import asyncio
+import math
 from pathlib import Path
 from typing import Any, Dict, Iterator, Optional
 
 import typer
 
+from edge_agent.budget import Ledger, Marks
 from edge_agent.cli.options import HOME, JSON
 from edge_agent.control import Control
 from edge_agent.following import save_followed
@@ -13,8 +15,11 @@ from edge_agent.home import AgentHome
 from edge_agent.link.visits import visiting
 from edge_agent.settings import Settings
 from edge_agent.traffic.meter import Meter
-from potluck.errors import PotluckError
-from potluck.terminal import out, print_json
+from potluck.data.locating import named_by
+from potluck.data.remote import is_url
+from potluck.errors import PotluckError, in_plain_words
+from potluck.privacy.accounting import shown_epsilon
+from potluck.terminal import out, print_json, warn
 from potluck.text import printable
 from potluck.units import count, format_duration, format_number, format_size
 from protos.v1.device_pb2 import Credit, Standing
@@ -42,6 +47,7 @@ def status(as_json: bool = JSON, home: Optional[Path] = HOME) -> None:
     found["credit"] = _credit(standing.credit) if standing else None
     found["jobs"] = [_job(job) for job in standing.jobs] if standing else None
     found["options"] = settings.model_dump(exclude={"pin"}) if settings else None
+    found["epsilon"] = _spent(state, settings) if settings else {}
     if as_json:
         print_json(found)
     else:
@@ -77,6 +83,25 @@ def _ask_standing(home: AgentHome) -> Optional[Standing]:
         return None
 
 
+def _spent(home: AgentHome, settings: Settings) -> Dict[str, Optional[float]]:
+    """For each offer; None if that cannot be told."""
+    spent: Dict[str, Optional[float]] = dict.fromkeys(settings.data, 0.0)
+    for name, source in settings.data.items() if home.ledger.exists() else ():
+        try:
+            data = Marks.of(source, [] if is_url(source) else named_by(source, Path()))
+            spent[name] = epsilon if math.isfinite(epsilon := Ledger(home.ledger).spent(data)) else None
+        except (PotluckError, OSError) as error:
+            warn(f'what "{name}" has spent is not known: {in_plain_words(error)}')
+            spent[name] = None
+    return spent
+
+
+def _budget(spent: Optional[float], limit: float) -> str:
+    if spent is None or not (spent or limit):
+        return ""
+    return f"; has spent an epsilon of {shown_epsilon(spent)}" + f", of at most {limit:g}" * bool(limit)
+
+
 def _credit(credit: Credit) -> Dict[str, Any]:
     return {field.name: getattr(credit, field.name) for field in credit.DESCRIPTOR.fields}
 
@@ -102,7 +127,8 @@ def _lines(found: Dict[str, Any], settings: Optional[Settings]) -> Iterator[str]
     used = f"{format_size(traffic['up'])} up and {format_size(traffic['down'])} down this month"
     yield f"Traffic  {'; '.join([used, *(_limits(settings) if settings else ())])}"
     for name, source in settings.data.items() if settings else ():
-        yield f"Offer    {name}={source}"
+        budget = _budget(found["epsilon"][name], found["options"]["max_epsilon"])
+        yield f"Offer    {name}={source}{budget}"
     for job in found["jobs"] or ():
         parts = [f"{job['state']}, {job['rounds_done']:,} of {count(job['rounds'], 'round')} done"]
         parts += [f"best {name} {format_number(value)}" for name, value in job["best"].items()]

@@ -7,7 +7,8 @@ import logging
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
-from edge_agent.disclosure import not_secure
+from edge_agent.budget import Marks
+from edge_agent.disclosure import not_private, not_secure
 from edge_agent.home import CONTENTS
 from edge_agent.settings import Settings
 from potluck.data.archives import files_in
@@ -80,6 +81,10 @@ class LocalData:
     def paths(self, name: str) -> list[Path]:
         return of_known_format(self.named(name))
 
+    def marks(self, name: str) -> Marks:
+        paths = self.named(name)
+        return Marks.of(self.sources[name], paths)
+
     def offers(self, for_scripts: bool = False) -> list[Offer]:
         """A script reads its data by itself, so for one any files will do."""
         offers = []
@@ -103,6 +108,8 @@ class LocalData:
         try:
             if trust.secure_only and not question.masked:
                 raise not_secure()
+            if trust.max_epsilon:
+                raise not_private("asks what the data holds, with no noise")
             options = Options.model_validate_json(question.options)
             found = survey_files(self.paths(question.offer), options)
             told = found.for_others(question.wants_classes, question.wants_counts, options.classes or ())

@@ -18,13 +18,13 @@ from edge_agent.machine.nvidia import cards
 from potluck.errors import PotluckError, in_plain_words
 from potluck.files import hash_file
 
-_EXTRAS = ("hf", "s3", "vision")
+_EXTRAS = ("hf", "privacy", "s3", "vision")
 
 
 def chosen_extras(before: Edition | None) -> tuple[str, ...]:
-    """With hf unless told otherwise, or the device would be of no use to jobs on text."""
+    """With hf and privacy unless told otherwise, or the device would be left out of many jobs."""
     if not (text := os.environ.get("POTLUCK_EXTRAS")):
-        return before.extras if before else ("hf",)
+        return before.extras if before else ("hf", "privacy")
     names = {name.strip() for name in text.split(",")} - {"none"}
     if not names <= set(_EXTRAS):
         raise PotluckError(f'POTLUCK_EXTRAS takes none, or some of {",".join(_EXTRAS)}, not "{text}".')

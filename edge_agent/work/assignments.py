@@ -15,6 +15,7 @@ from edge_agent.work.progress import Work
 from edge_agent.work.slot import Slot
 from edge_agent.work.sums import Sums
 from potluck.errors import Code, PotluckError, in_plain_words
+from potluck.privacy.accounting import shown_epsilon
 from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.vectors import Residues, form_of
 from potluck.text import printable
@@ -142,10 +143,13 @@ class Assignments:
                 "%s: scored the model on %s", work.title, count(report.holdout.samples, "held-out sample")
             )
         else:
+            result = f"loss {report.train_loss:.4g}"
+            if report.HasField("epsilon"):
+                result = f"epsilon {shown_epsilon(report.epsilon)} so far"
             log.info(
-                "%s: trained on %s in %s, loss %.4g; the update is %s",
+                "%s: trained on %s in %s, %s; the update is %s",
                 *(work.title, count(report.trained, "sample"), format_duration(report.train_seconds)),
-                *(report.train_loss, format_size(size)),
+                *(result, format_size(size)),
             )
         if (values := work.values) is None:
             await self._upload(header, work, resume=False)

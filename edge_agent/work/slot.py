@@ -16,13 +16,14 @@ from edge_agent.disclosure import admit
 from edge_agent.link.connection import GoneError
 from edge_agent.link.transfers import Transfers
 from edge_agent.threads import in_daemon_thread
+from edge_agent.work.charges import Charges
 from edge_agent.work.progress import Work
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.setbacks import Setbacks
 from potluck.errors import Code, PassingError, PotluckError
 from potluck.export_files import replacing_export
 from potluck.files import write_file
-from potluck.job.recipe import AnyRecipe, CodeRecipe, is_secure, parse_recipe
+from potluck.job.recipe import AnyRecipe, CodeRecipe, is_secure, noise_level, parse_recipe
 from potluck.own_code.consent import sandbox_for
 from potluck.secure.vectors import form_of, form_to_wire, load_vector
 from potluck.transport.worker import WorkerError, WorkerProcess
@@ -40,6 +41,7 @@ from protos.v1.worker_pb2 import (
     Train,
     Trust,
     Unload,
+    WorkerReply,
     WorkerRequest,
 )
 
@@ -50,9 +52,11 @@ _MOST_KILLS = 3  # in a row, outside training, where smaller batches would not h
 
 
 class Slot:
-    def __init__(self, probe: Probe, cache: Cache, data: LocalData, scripts: Scripts, trust: Trust) -> None:
+    def __init__(
+        self, probe: Probe, cache: Cache, data: LocalData, scripts: Scripts, trust: Trust, charges: Charges
+    ) -> None:
         self._probe, self._cache, self._data = WorkerRequest(probe=probe), cache, data
-        self._scripts, self._trust = scripts, trust
+        self._scripts, self._trust, self._charges = scripts, trust, charges
         self.worker = WorkerProcess("edge_agent.worker", greeting=self._probe)
         self._unloading: set[asyncio.Future[None]] = set()
         self._vacating: asyncio.Future[None] | None = None
@@ -180,9 +184,14 @@ class Slot:
             if unmasked and assignment.HasField("guide"):
                 await transfers.download(assignment.guide, folder / "guide")
                 task.guide = str(folder / "guide")
+            if pays := noise_level(recipe) and not assignment.evaluate_only:
+                quoted = noise_level(recipe) == "sample" and await self.worker.call(WorkerRequest(quote=task))
+                await self._charges.check(task.assignment, recipe, quoted.price if quoted else "")
             work.begun, waited = True, time.monotonic() - work.started
             work.begin("evaluating" if assignment.evaluate_only else "training", 1.0)
-            report = await self._run(task, work)
+            report = (reply := await self._run(task, work)).report
+            if pays:  # until then, nothing sends the update: it has no header in the outbox
+                await self._charges.pay(assignment, recipe, reply.price, report)
             report.download_seconds = waited
             if unmasked:
                 work.values = await in_daemon_thread(lambda: load_vector(unmasked.read_bytes())[0])
@@ -214,7 +223,7 @@ class Slot:
         await _together(self._cache.fetch(blob, transfers) for blob in blobs)
         task.content, task.links[:] = str(paths[0]), [*map(str, paths[1:])]
 
-    async def _run(self, task: Train, work: Work) -> Report:
+    async def _run(self, task: Train, work: Work) -> WorkerReply:
         def on_progress(progress: Progress) -> None:
             work.done = progress.completed
             work.loss = None if work.recipe and work.recipe.privacy else progress.loss
@@ -230,7 +239,7 @@ class Slot:
             raise
         for notice in reply.notices:
             log.warning("%s: %s", work.title, notice)
-        return reply.report
+        return reply
 
     async def _shards(self, assignment: Assignment, transfers: Transfers) -> list[Manifest.Shard]:
         if not assignment.HasField("manifest"):

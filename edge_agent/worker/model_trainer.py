@@ -11,9 +11,11 @@ from edge_agent.worker.residuals import Carried
 from edge_agent.worker.samples import Samples
 from edge_agent.worker.trainer import Trainer
 from potluck.files import write_file
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import Recipe, noise_level
 from potluck.memory import spare_memory
 from potluck.models.layout import Weights
+from potluck.privacy.accounting import Steps
+from potluck.privacy.sampling import noise_on, round_of
 from potluck.training.engine import Engine
 from potluck.training.exports import About
 from potluck.training.loop import GoOn, Plan
@@ -32,11 +34,23 @@ class ModelTrainer(Trainer):
         super().__init__(recipe, engine.layout, folder, engine.first_weights)
         self._recipe, self._engine, self._folder = recipe, engine, folder
         self._checked = folder in _PASSED
+        self.price: Steps | None = None  # of its last round, with DP-SGD
         self._samples, self._optimizer = Samples(recipe, folder, self.notices), Carried(folder, "optimizer")
         try:
             self._fit = Fit.model_validate_json((folder / "fit.json").read_bytes())
         except (FileNotFoundError, ValidationError):
             self._fit = Fit()
+
+    def quote(self, task: Train) -> Steps:
+        return self._price(task.assignment, len(self._samples.for_task(task)[0]))
+
+    def _price(self, assignment: Assignment, samples: int) -> Steps:
+        """A round that is cut short costs as much, since the time that steps take hangs on the data."""
+        assert self._recipe.privacy
+        spec = self._plan(assignment).spec
+        return round_of(
+            spec, samples, noise_on(self._recipe.privacy, spec, samples, max(1, assignment.rounds))
+        )
 
     def _work(self, task: Train, residual: Weights, go_on: GoOn) -> tuple[Report, Weights]:
         assignment, recipe, layout = task.assignment, self._recipe, self._engine.layout
@@ -61,6 +75,7 @@ class ModelTrainer(Trainer):
         if assignment.evaluate_only:
             return report, {}
 
+        self.price = self._price(assignment, len(data)) if noise_level(recipe) == "sample" else None
         state, started = self._optimizer.take(assignment.residual_from), time.monotonic()
         trained, changes, state = self._engine.train(
             self.replica.weights, data, self._plan(assignment), state, go_on, residual
@@ -89,6 +104,7 @@ class ModelTrainer(Trainer):
             progress=(max(0, assignment.round - 1) / rounds, assignment.round / rounds),
             fit=self._fit,
             offsets=self._samples.offsets,
+            noise_multiplier=self.price.noise if self.price else None,
         )
 
     def _remember(self, fit: Fit) -> None:

@@ -60,9 +60,13 @@ class Requests:
             if request.HasField("train"):
                 return WorkerReply(report=self._trainer.run(request.train))
             return WorkerReply(replica=self._trainer.described)
+        if request.HasField("quote") and isinstance(self._trainer, ModelTrainer):
+            return WorkerReply(price=self._trainer.quote(request.quote).model_dump_json())
         if request.HasField("train"):
             claim(self._engines.device, self._engines.memory_limit)  # what is free changes with time
             reply = WorkerReply(report=self._trainer.run(request.train, self._go_on))
+            if isinstance(self._trainer, ModelTrainer) and self._trainer.price:
+                reply.price = self._trainer.price.model_dump_json()
             reply.notices.extend(self._trainer.notices)
             self._trainer.notices.clear()
             return reply

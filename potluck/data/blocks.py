@@ -15,8 +15,11 @@ from potluck.data.shards import read_shard
 class Blocks:
     """Each block is a fair sample of the whole, so shuffling within blocks is enough."""
 
-    def __init__(self, sizes: Sequence[int], load: Callable[[int], Dataset]) -> None:
-        self.sizes, self._load = list(sizes), load
+    def __init__(
+        self, sizes: Sequence[int], load: Callable[[int], Dataset], whole: Dataset | None = None
+    ) -> None:
+        """`whole` is there if any rows can be read at once."""
+        self.sizes, self._load, self.whole = list(sizes), load, whole
         self._loaded: tuple[int, Dataset] | None = None
 
     def __len__(self) -> int:
@@ -32,7 +35,9 @@ class Blocks:
     def of(cls, data: Dataset) -> Blocks:
         number = min(len(data), math.ceil(data.nbytes / BLOCK_BYTES))
         deal = Deal(data, max(1, number), seed=0)
-        return cls([len(deal.rows(hand)) for hand in range(number)], lambda hand: data.take(deal.rows(hand)))
+        return cls(
+            [len(deal.rows(hand)) for hand in range(number)], lambda hand: data.take(deal.rows(hand)), data
+        )
 
     @classmethod
     def of_shards(

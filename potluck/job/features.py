@@ -10,7 +10,11 @@ from typing import Collection
 from potluck.job.model_names import is_within
 
 PARTITION = "partition-id:"  # before the one that a volunteer has chosen, so that no other device gets it
-_LIBRARIES = {"torchvision": ("torchvision",), "hf": ("transformers", "peft")}
+_LIBRARIES = {
+    "torchvision": ("torchvision",),
+    "hf": ("transformers", "peft"),
+    "privacy": ("opacus", "dp_accounting"),
+}
 _LACKS = {
     "owner-code": "not started with `--allow-owner-code`",
     "owner-code-sandbox": "without a sandbox for scripts, and not started with `--allow-unsandboxed-code`",
@@ -19,6 +23,7 @@ _LACKS = {
     "torchscript": "without a sandbox for TorchScript (see `edge-agent doctor` there)",
     "torchvision": "without torchvision (pip install 'potluck-train[vision]' there)",
     "hf": "without transformers and peft (pip install 'potluck-train[hf]' there)",
+    "privacy": "without Opacus and dp-accounting (pip install 'potluck-train[privacy]' there)",
 }
 
 

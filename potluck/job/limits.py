@@ -28,6 +28,7 @@ _MOST = {
     "evaluate.every": 10**7,
     "evaluate.patience": 10**7,
     "privacy.noise_multiplier": 1000,
+    "privacy.epsilon": 10**6,
     "privacy.clipping_norm": 10**6,
 }
 _LARGEST_STRATEGY_ARGUMENT = 10**6

@@ -43,6 +43,7 @@ class Recipe(Frozen):
     guessing_loss: Optional[float] = None  # a training loss no lower than this shows no skill
     exact_buffers: bool = True  # float64 ones stay so
     privacy: Optional[PrivacySpec] = None
+    most_updates: Optional[int] = None  # of one device, for the epsilon of the level "device"
 
     @property
     def task(self) -> Task:
@@ -82,6 +83,7 @@ class CodeRecipe(Frozen):
     outline: Optional[Outline] = None  # once a device has sent the first model
     app: Optional[App] = None
     privacy: Optional[PrivacySpec] = None
+    most_updates: Optional[int] = None
 
     @property
     def served(self) -> bool:
@@ -101,6 +103,10 @@ _Kind = TypeVar("_Kind", Recipe, CodeRecipe)
 
 def is_secure(recipe: AnyRecipe) -> bool:
     return bool(recipe.privacy and recipe.privacy.secure_aggregation)
+
+
+def noise_level(recipe: AnyRecipe) -> Literal["device", "sample"] | None:
+    return recipe.privacy.noise_level if recipe.privacy else None
 
 
 def parse_recipe(text: str) -> AnyRecipe:

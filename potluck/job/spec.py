@@ -32,6 +32,7 @@ FILE_KEYS = {
     "code": "[code] run",
 }
 DEFAULT_ROUNDS = 10
+USUAL_DELTA = 1e-5
 _ONE_MODEL = 'give exactly one of "name" and "file" (TorchScript).'
 _ONE_DATA = 'give exactly one of "train" (served to the devices) and "local" (their own).'
 # A script does its own reading, training and scoring, so of these tables it takes only these keys.
@@ -281,6 +282,10 @@ class PrivacySpec(Frozen):
     @property
     def clip(self) -> float:
         return self.clipping_norm or 1.0
+
+    @property
+    def risk(self) -> float:
+        return self.delta or USUAL_DELTA
 
 
 class JobSpec(Frozen):

@@ -23,11 +23,12 @@ def training_for(
 ) -> Training:
     """`samples` is what one device has, if that is known."""
     given = spec.train.model_dump(exclude_none=True, exclude={"class_weights"})
-    usual = (
-        _for_pretrained(spec, task, pretrained)
-        if pretrained
-        else _from_scratch(spec, task, inputs, samples or _SMALL_DATA)
-    )
+    if spec.noise_level == "sample":
+        usual = _with_noise(spec, pretrained)
+    elif pretrained:
+        usual = _for_pretrained(spec, task, pretrained)
+    else:
+        usual = _from_scratch(spec, task, inputs, samples or _SMALL_DATA)
     chosen = {"loss": task.losses[0], "momentum": 0.9, "batch_size": 64, "schedule": "constant", **usual}
     if spec.data.local and task.form == "classes":
         # The classes' shares are sums over the devices, which a private job must not depend on.
@@ -53,6 +54,14 @@ def training_for(
     else:
         chosen.setdefault("local_epochs", 1.0)
     return Training(**chosen)
+
+
+def _with_noise(spec: JobSpec, pretrained: Pretrained | None) -> dict[str, Any]:
+    """Large batches drown the noise. Clipping gives all gradients one length, so one rate suits most data."""
+    usual = {"batch_size": 256, "schedule": "linear"}
+    if pretrained:
+        return {**usual, "optimizer": "adamw", "lr": 0.02 if spec.model.tune == "head" else 0.003}
+    return {**usual, "optimizer": "sgd", "lr": 0.3}
 
 
 def _nlms_rate(task: type[Task]) -> float:

@@ -11,7 +11,7 @@ import torch
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import Code, PotluckError
-from potluck.job.recipe import Recipe
+from potluck.job.recipe import Recipe, noise_level
 from potluck.models.building import build
 from potluck.models.builtin import FASTER_CHANNELS_LAST
 from potluck.models.layout import Layout, Weights, dtype_name
@@ -23,6 +23,7 @@ from potluck.training.exports import About, export_safetensors, export_torchscri
 from potluck.training.loop import GoOn, Plan, Trained, train
 from potluck.training.memory import DoesNotFitError, Fit, is_out_of_memory, smallest_batch
 from potluck.training.objective import Objective
+from potluck.training.private_loop import train_privately
 from protos.v1.device_pb2 import Score
 
 Result = TypeVar("Result")
@@ -141,10 +142,12 @@ class LocalEngine:
             rounded = any(parameter.dtype != torch.float32 for parameter in model.parameters())
             layout.write(model, weights, None if rounded else residual)
             start = layout.read(model) if rounded else weights
+            work = data, plan.model_copy(update={"fit": fit}), state, go_on
             try:
-                trained, kept = train(
-                    model, self.objective, data, plan.model_copy(update={"fit": fit}), state, go_on
-                )
+                if noise_level(self._recipe) == "sample":
+                    trained, kept = train_privately(model, self.objective, self._recipe, *work)
+                else:
+                    trained, kept = train(model, self.objective, *work)
             finally:
                 model.zero_grad()
             changes = layout.changes_in(model, start)

@@ -64,6 +64,8 @@ class Fitter:
 
     def needs_sums(self, survey: Survey) -> bool:
         """Whether a test set with this survey is too little to fit a job on local data."""
+        if self.spec.noise_level:  # the devices' sums would not be paid for
+            return False
         return (
             survey.kind == "table" and not self._reads_text
         ) or self.spec.train.class_weights == "balanced"
@@ -75,9 +77,8 @@ class Fitter:
         kind = task_named(name)
         check_task(spec, name, self._writes_text)
         inputs = self._inputs.fit(name, kind, survey, notices)
-        model = spec.model.model_copy(
-            update={"tune": spec.model.tune or ("lora" if kind.generates else "all")}
-        )
+        adapts = kind.generates or (self._source.from_hub and spec.noise_level == "sample")
+        model = spec.model.model_copy(update={"tune": spec.model.tune or ("lora" if adapts else "all")})
         spec = spec.model_copy(update={"task": name, "model": model})
         targets, each = self._targets(kind, survey), max(1, survey.samples // devices) if devices else None
         if self._earlier:

@@ -33,7 +33,8 @@ def trial_step(
     notices = overlay(weights, start, recipe) if start else engine.notices
     if check and (fallback := engine.check(weights, data, spare_memory())):
         notices = [*notices, fallback]
-    step = engine.train(weights, data, Plan(spec=recipe.train.in_steps(1), seed=0), {}, lambda *_: True)
+    plan = Plan(spec=recipe.train.in_steps(1), seed=0, noise_multiplier=1.0)
+    step = engine.train(weights, data, plan, {}, lambda *_: True)
     return weights, step.changes, notices
 
 

@@ -39,6 +39,7 @@ class Plan(BaseModel, frozen=True):
     progress: Tuple[float, float] = (0.0, 1.0)
     fit: Fit = Fit()
     offsets: Optional[List[float]] = None  # see `Task.offsets`
+    noise_multiplier: Optional[float] = None  # DP-SGD cannot do without it
 
 
 class Trained(BaseModel, frozen=True):

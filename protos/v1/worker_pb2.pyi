@@ -7,13 +7,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class WorkerRequest(_message.Message):
-    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "self_test", "initialise", "evaluate", "check_model", "check_script", "predict", "export_onnx", "aggregate", "export", "prepare", "convert")
+    __slots__ = ("interrupt", "probe", "load", "sync", "train", "unload", "quote", "self_test", "initialise", "evaluate", "check_model", "check_script", "predict", "export_onnx", "aggregate", "export", "prepare", "convert")
     INTERRUPT_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     SYNC_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     UNLOAD_FIELD_NUMBER: _ClassVar[int]
+    QUOTE_FIELD_NUMBER: _ClassVar[int]
     SELF_TEST_FIELD_NUMBER: _ClassVar[int]
     INITIALISE_FIELD_NUMBER: _ClassVar[int]
     EVALUATE_FIELD_NUMBER: _ClassVar[int]
@@ -31,6 +32,7 @@ class WorkerRequest(_message.Message):
     sync: Sync
     train: Train
     unload: Unload
+    quote: Train
     self_test: str
     initialise: Initialise
     evaluate: Evaluate
@@ -42,10 +44,10 @@ class WorkerRequest(_message.Message):
     export: Export
     prepare: Prepare
     convert: Convert
-    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., export_onnx: _Optional[_Union[Export, _Mapping]] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
+    def __init__(self, interrupt: _Optional[_Union[Interrupt, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., sync: _Optional[_Union[Sync, _Mapping]] = ..., train: _Optional[_Union[Train, _Mapping]] = ..., unload: _Optional[_Union[Unload, _Mapping]] = ..., quote: _Optional[_Union[Train, _Mapping]] = ..., self_test: _Optional[str] = ..., initialise: _Optional[_Union[Initialise, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., check_model: _Optional[str] = ..., check_script: _Optional[str] = ..., predict: _Optional[_Union[Predict, _Mapping]] = ..., export_onnx: _Optional[_Union[Export, _Mapping]] = ..., aggregate: _Optional[str] = ..., export: _Optional[_Union[Export, _Mapping]] = ..., prepare: _Optional[_Union[Prepare, _Mapping]] = ..., convert: _Optional[_Union[Convert, _Mapping]] = ...) -> None: ...
 
 class WorkerReply(_message.Message):
-    __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices")
+    __slots__ = ("progress", "failure", "probed", "replica", "report", "initialised", "score", "text", "message", "error_number", "error_path", "notices", "price")
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROBED_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +60,7 @@ class WorkerReply(_message.Message):
     ERROR_NUMBER_FIELD_NUMBER: _ClassVar[int]
     ERROR_PATH_FIELD_NUMBER: _ClassVar[int]
     NOTICES_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
     progress: Progress
     failure: _device_pb2.Failure
     probed: Probed
@@ -70,7 +73,8 @@ class WorkerReply(_message.Message):
     error_number: int
     error_path: bytes
     notices: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[str] = ..., error_number: _Optional[int] = ..., error_path: _Optional[bytes] = ..., notices: _Optional[_Iterable[str]] = ...) -> None: ...
+    price: str
+    def __init__(self, progress: _Optional[_Union[Progress, _Mapping]] = ..., failure: _Optional[_Union[_device_pb2.Failure, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., replica: _Optional[_Union[Replica, _Mapping]] = ..., report: _Optional[_Union[_device_pb2.Report, _Mapping]] = ..., initialised: _Optional[_Union[Initialised, _Mapping]] = ..., score: _Optional[_Union[_device_pb2.Score, _Mapping]] = ..., text: _Optional[str] = ..., message: _Optional[str] = ..., error_number: _Optional[int] = ..., error_path: _Optional[bytes] = ..., notices: _Optional[_Iterable[str]] = ..., price: _Optional[str] = ...) -> None: ...
 
 class Interrupt(_message.Message):
     __slots__ = ("abandon",)

@@ -1,0 +1,1 @@
+"""Differential privacy: its noise, its accounting, and what it can cover."""
