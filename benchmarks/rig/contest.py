@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +43,8 @@ class Contest:
     parts: list[Path]
     link: Link | None
     target: float = 2.0  # an accuracy that ends the run early
+    counted: bool = False  # the devices get proxies, even with no link
+    proxies: list[Proxy] = field(default_factory=list)
 
     def potluck(self) -> list[Mark]:
         with self._running() as (running, addresses):
@@ -84,11 +86,11 @@ class Contest:
             assert running.processes[0].output.count(" and 0 failures") >= len(marks) - 2
             return marks
 
-    def superlink(self) -> list[Mark]:
+    def superlink(self, module: str = "superlink") -> list[Mark]:
         with self._running() as (running, addresses):
             variables, started = self._prepare(running.folder), time.time()
             configs = [f'part="{part}"' for part in self.parts]
-            run_on_superlink(running, addresses, _write_app(running.folder), configs, variables)
+            run_on_superlink(running, addresses, _write_app(running.folder, module), configs, variables)
             marks = self._follow(running, started)
             assert not any("attempt failed" in node.output for node in running.processes[1:-1]), (
                 "it had to resend"
@@ -108,10 +110,10 @@ class Contest:
 
             def addresses(target: str) -> list[str]:
                 """Each device has a link of its own."""
-                link = self.link
-                return [
-                    stack.enter_context(Proxy(target, link)).address if link else target for _ in self.parts
-                ]
+                if not (self.link or self.counted):
+                    return [target] * len(self.parts)
+                self.proxies = [stack.enter_context(Proxy(target, self.link)) for _ in self.parts]
+                return [proxy.address for proxy in self.proxies]
 
             yield running, addresses
 
@@ -169,10 +171,10 @@ def run_on_superlink(
     return running.start(_BIN / "flwr", "run", app, "--stream", *options, variables=variables)
 
 
-def _write_app(folder: Path) -> Path:
+def _write_app(folder: Path, module: str) -> Path:
     (folder / "app").mkdir()
     (folder / "app" / "contest.py").write_text(
-        "from benchmarks.rig.flower.superlink import client, server\n__all__ = ['client', 'server']\n"
+        f"from benchmarks.rig.flower.{module} import client, server\n__all__ = ['client', 'server']\n"
     )
     app = {
         "publisher": "potluck",

@@ -53,7 +53,8 @@ class Updates:
 class LightDevice:
     def __init__(self, name: str, address: str, invite: Token, updates: Updates) -> None:
         self._name, self._invite, self._updates = name, invite, updates
-        self._connection = Connection(Address.parse(address), invite.pin, Ed25519PrivateKey.generate(), self)
+        self._key = Ed25519PrivateKey.generate()
+        self._connection = Connection(Address.parse(address), invite.pin, self._key, self)
         self._running: asyncio.Task[None] | None = None
         self._work: dict[int, asyncio.Task[None]] = {}
         self._version = 0  # an agent builds that from the seed
@@ -106,13 +107,17 @@ class LightDevice:
                     self._connection.heard()
             self._version = assignment.model_version
 
+        with contextlib.suppress(AssignmentEndedError, GoneError):
+            await self._connection.call(download, lambda _: None)
+            await self._upload(assignment, self._updates.make(assignment.model_version))
+
+    async def _upload(self, assignment: pb.Assignment, update: bytes) -> None:
         async def chunks() -> AsyncIterator[pb.UploadRequest]:
             for start in range(0, len(update), CHUNK_BYTES):
                 yield pb.UploadRequest(
                     header=None if start else header, chunk=update[start : start + CHUNK_BYTES]
                 )
 
-        update = self._updates.make(assignment.model_version)
         header = pb.UploadHeader(
             assignment=assignment.id,
             update=pb.Blob(sha256=hashlib.sha256(update).digest(), size=len(update)),
@@ -124,9 +129,7 @@ class LightDevice:
         async def upload(session: Session) -> None:
             await session.stub.Upload(chunks(), metadata=session.metadata)
 
-        with contextlib.suppress(AssignmentEndedError, GoneError):
-            for request in (download, upload):
-                await self._connection.call(request, lambda _: None)
+        await self._connection.call(upload, lambda _: None)
 
 
 async def start_all(devices: Sequence[LightDevice]) -> None:
