@@ -9,7 +9,7 @@ import torch
 from benchmarks.rig.rival_codecs import PowerSgd, eight_bits
 from potluck.codecs import guide
 from potluck.codecs.delta import add_changes, apply_delta, encode_delta, frame_delta, read_delta, residual_of
-from potluck.codecs.projection import Projection
+from potluck.codecs.projection import Projection, half_of
 from potluck.codecs.replica import Replica
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
@@ -98,7 +98,8 @@ class Simulation:
         shared = guide.Guide.load(layout, self._guide) if self._guide else guide.Guide.first(layout, plan)
         projection, total = Projection(layout, shared), None
         for device, part in enumerate(self.parts):
-            changes = self._train(device, number, published, self._residuals[device])
+            changes = self._train(device, number, published, half := half_of(self._residuals[device]))
+            add_changes(changes, half.items(), 1.0)
             vector = projection.encode(changes, published, len(part))
             self._residuals[device] = {name: changes[name] for name in layout.names("parameter")}
             (total := total or Residues(form_of(vector), devices)).add(vector)

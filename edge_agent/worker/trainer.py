@@ -9,8 +9,8 @@ from typing import Callable
 
 from edge_agent.worker.replica import KeptReplica
 from edge_agent.worker.residuals import Carried
-from potluck.codecs.delta import encode_delta, frame_delta, residual_of
-from potluck.codecs.projection import projection_for
+from potluck.codecs.delta import add_changes, encode_delta, frame_delta, residual_of
+from potluck.codecs.projection import half_of, projection_for
 from potluck.errors import DivergedError
 from potluck.files import write_file
 from potluck.job.recipe import AnyRecipe, is_secure
@@ -40,9 +40,11 @@ class Trainer:
             # If a round came again with the same updates but for one, the two sums would give that one away.
             assignment.seed = secrets.randbits(32)
         residual = {} if assignment.evaluate_only else self._residuals.take(assignment.residual_from)
+        residual = half_of(residual) if is_secure(self._terms) else residual
         report, changes = self._work(task, residual, go_on)
         report.model_hash, version = self.replica.described.hash, assignment.model_version
         if is_secure(self._terms):
+            add_changes(changes, residual.items(), 1.0)
             update = dump_vector(self._values(task, report, changes))
         elif assignment.evaluate_only:
             update = frame_delta(version, [])

@@ -22,7 +22,7 @@ DEFAULT_RATIO = 100.0
 _SMALLEST_BUDGET = 8000  # as for the other codecs
 _HEAD = struct.Struct("<4sH?")
 _MAGIC = b"PLG1"
-_COARSENESS = 1.2  # of a basis: its rounding step, over its typical value
+_COARSENESS = 0.8  # of a basis: its rounding step, over its typical value
 
 
 class Plan(NamedTuple):

@@ -33,7 +33,7 @@ class _Rounding(NamedTuple):
 
 
 _ROUNDINGS = {
-    "projected": _Rounding(4, 4.0),
+    "projected": _Rounding(5, 6.0),
     "whole": _Rounding(7, 8.0),
     "buffers": _Rounding(15, 64.0),
     "exact": _Rounding(28, 256.0),
@@ -191,6 +191,14 @@ class Projection:
         while (squares := int(np.square(values).sum())) > most:
             values = np.trunc(values * math.sqrt(most / squares)).astype(np.int64)
         return {"whole": Part(_CLIPPED.magnitude, values)}
+
+
+def half_of(residual: Weights) -> Weights:
+    """A device trains from the replica plus this, and adds the other half afterwards.
+
+    Shared bases never turn to what is peculiar to one device, and a start from all of that leads it astray.
+    """
+    return {name: tensor / 2 for name, tensor in residual.items()}
 
 
 def projection_for(layout: Layout, recipe: AnyRecipe, guide: Path | None) -> Projection:
