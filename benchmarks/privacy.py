@@ -60,10 +60,9 @@ def recipe_for(seed: int, epsilon: float | None, **train: Any) -> Recipe:
     return recipe.model_copy(update={"privacy": privacy and PrivacySpec.model_validate(privacy)})
 
 
-def federated(recipe: Recipe, alpha: float | None) -> float:
+def federated(recipe: Recipe) -> float:
     (train, test), random = data(), np.random.default_rng(recipe.seed)
-    task = train.y, DEVICES, random
-    owners = partitions.dirichlet(*task, alpha) if alpha else partitions.iid(*task)
+    owners = partitions.dirichlet(train.y, DEVICES, random, 0.5)
     parts = [train.take(np.flatnonzero(owners == device)) for device in range(DEVICES)]
     run = (PrivateSimulation if recipe.privacy else Simulation)(recipe, parts, test, ROUNDS, Codec("auto"))
     list(run.run())
@@ -105,7 +104,7 @@ def summary(accuracies: list[float]) -> dict[str, Any]:
 def measure(epsilon: float | None, seeds: range) -> dict[str, Any]:
     recipes = [recipe_for(seed, epsilon) for seed in seeds]
     return {
-        "dirichlet_0.5": summary([federated(recipe, 0.5) for recipe in recipes]),
+        "dirichlet_0.5": summary([federated(recipe) for recipe in recipes]),
         **({"central_opacus": summary([*map(central, recipes)])} if epsilon else {}),
     }
 

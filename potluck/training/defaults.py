@@ -61,7 +61,7 @@ def _with_noise(spec: JobSpec, pretrained: Pretrained | None) -> dict[str, Any]:
     usual = {"batch_size": 256, "schedule": "linear"}
     if pretrained:
         return {**usual, "optimizer": "adamw", "lr": 0.02 if spec.model.tune == "head" else 0.003}
-    return {**usual, "optimizer": "sgd", "lr": 0.3}
+    return {**usual, "optimizer": "sgd", "lr": 0.5}
 
 
 def _nlms_rate(task: type[Task]) -> float:

@@ -1,4 +1,4 @@
-"""One round of DP-SGD (Abadi et al., 2016) on one device, with each sample's gradient from Opacus.
+"""One round of DP-SGD (Abadi et al., 2016) on one device, with each sample's gradient norm from Opacus.
 
 The data reaches the model only through sums of clipped gradients with noise on them. So there is no mixed
 precision, whose loss scale follows the data, and a sample that overflows counts as zero and stops nothing.
@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
@@ -26,8 +25,6 @@ from potluck.training.loop import GoOn, Plan, Trained, set_training
 from potluck.training.objective import Objective
 from potluck.training.optimizers import Optimizer, learning_rate
 
-# The most values of samples' gradients at a time. A CPU is fastest while they stay near its cache.
-_VALUES_ON_CPU, _VALUES_ON_GPU = 1 << 21, 1 << 26
 _OTHER_MODEL = 'Use a model such as mlp or lenet, or [model] tune = "head"'
 
 
@@ -50,17 +47,23 @@ def train_privately(
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     anchors = [(p, p.detach().clone()) for p in parameters] if plan.proximal_mu else []
     optimizer, sizes = Optimizer(parameters, spec, state, objective.head), [p.numel() for p in parameters]
-    room = _VALUES_ON_CPU if objective.device.type == "cpu" else _VALUES_ON_GPU
-    at_once = min(plan.fit.micro_batch or spec.batch_size, max(2, room // sum(sizes)))
-    with _with_sample_gradients(model):
+    # Only a built-in model is sure to be so small that a whole batch fits in memory.
+    built_in = recipe.model.kind == "built-in"
+    at_once = min(
+        plan.fit.micro_batch or len(whole), len(whole) if built_in else 8 if recipe.task.generates else 32
+    )
+    with _with_sample_norms(model, ghost=built_in) as hooked:
         for steps in range(1, planned.count + 1):
             total = torch.zeros(sum(sizes), device=objective.device)
             parts, rows = total.split(sizes), poisson_sample(len(whole), planned.rate)
             for start in range(0, len(rows), at_once):
-                gradients = _gradients(
-                    model, objective, parameters, whole.take(rows[start : start + at_once])
+                _clipped_backward(
+                    hooked, objective, parameters, whole.take(rows[start : start + at_once]), clip
                 )
-                _add_clipped(parts, gradients, clip)
+                for parameter, part in zip(parameters, parts):
+                    if parameter.grad is not None:
+                        part += parameter.grad.reshape(-1)
+                optimizer.zero_grad()
             add_noise([total], planned.noise * clip)
             total /= planned.rate * len(whole)
             for parameter, part in zip(parameters, parts):
@@ -86,38 +89,41 @@ def train_privately(
     return trained, optimizer.state if spec.keep_optimizer else {}
 
 
-def _gradients(
-    model: nn.Module, objective: Objective, parameters: Sequence[nn.Parameter], batch: Dataset
-) -> list[Tensor | None]:
-    """For each parameter that is used, a row for each sample."""
-    wanted = objective.layer.chances
-    output, target = objective.run(model, batch, torch.rand(len(batch), wanted) if wanted else None)
-    # Of the summed loss, since a mean's divisor would tie each sample's gradient to the others.
-    (objective.loss(output, target) * objective.terms(batch)).backward()
-    gradients = []
+def _clipped_backward(
+    hooked: Any, objective: Objective, parameters: Sequence[nn.Parameter], batch: Dataset, clip: float
+) -> None:
+    """Leaves the sum of the samples' clipped gradients in `grad`.
+
+    One pass back finds each sample's norm, and a second scales it, so no sample's whole gradient is kept.
+    """
     for parameter in parameters:
-        rows = vars(parameter)["grad_sample"]
-        if parameter.grad is not None and not (isinstance(rows, Tensor) and len(rows) == len(batch)):
-            raise uncoverable(f"needs each sample's gradient, which this model does not give. {_OTHER_MODEL}")
-        gradients.append(None if parameter.grad is None else rows.reshape(len(batch), -1).float())
-        vars(parameter)["grad_sample"] = parameter.grad = None
-    return gradients
-
-
-def _add_clipped(sums: Sequence[Tensor], gradients: Sequence[Tensor | None], clip: float) -> None:
-    used = [(total, rows) for total, rows in zip(sums, gradients) if rows is not None]
-    norms = torch.stack([rows.norm(dim=1) for _, rows in used]).norm(dim=0)
-    if not norms.isfinite().all():
-        used = [(total, rows.nan_to_num_(0.0, 0.0, 0.0)) for total, rows in used]
-    factors = (clip / (norms.nan_to_num(np.inf, np.inf) + 1e-6)).clamp(max=1.0)
-    for total, rows in used:
-        total += factors @ rows
+        vars(parameter).update(grad_sample=None, _norm_sample=None)
+    wanted = objective.layer.chances
+    output, target = objective.run(hooked, batch, torch.rand(len(batch), wanted) if wanted else None)
+    # Of the summed loss, since a mean's divisor would tie each sample's gradient to the others.
+    (slopes,) = torch.autograd.grad(objective.loss(output, target) * objective.terms(batch), output)
+    output.backward(slopes, retain_graph=True)
+    each = [vars(parameter)["_norm_sample"] for parameter in parameters if parameter.grad is not None]
+    if any(norms is None or len(norms) != len(batch) for norms in each):
+        raise uncoverable(f"needs each sample's gradient, which this model does not give. {_OTHER_MODEL}")
+    for parameter in parameters:
+        parameter.grad = None
+    norms = torch.stack(each).norm(dim=0)
+    if not (finite := norms.isfinite()).all():
+        if finite.any():
+            _clipped_backward(hooked, objective, parameters, batch.take(finite.cpu().numpy()), clip)
+        return
+    factors = (clip / (norms + 1e-6)).clamp(max=1.0)
+    hooked.disable_hooks()
+    output.backward(slopes * factors.view(-1, *[1] * (slopes.dim() - 1)))
+    hooked.enable_hooks()
 
 
 @contextlib.contextmanager
-def _with_sample_gradients(model: nn.Module) -> Iterator[None]:
+def _with_sample_norms(model: nn.Module, ghost: bool) -> Iterator[Any]:
+    """`ghost` finds a dense layer's norms with no gradients. It suits flat inputs, not sequences."""
     try:
-        from opacus import GradSampleModule
+        from opacus.grad_sample import GradSampleModuleFastGradientClipping
     except (ImportError, AttributeError) as error:  # the latter if it is too new for this torch
         raise PotluckError(
             f"Opacus cannot be loaded ({first_line(error)}). Run: {INSTALL}. With a torch before 2.4, "
@@ -128,7 +134,7 @@ def _with_sample_gradients(model: nn.Module) -> Iterator[None]:
         if module.training and hasattr(module, "running_mean"):
             raise uncoverable(f"cannot cover BatchNorm, which mixes the samples of a batch. {_OTHER_MODEL}")
     try:
-        hooked = GradSampleModule(model, loss_reduction="sum")
+        hooked = GradSampleModuleFastGradientClipping(model, loss_reduction="sum", use_ghost_clipping=ghost)
     except NotImplementedError:
         raise uncoverable(f"cannot train a layer that has buffers. {_OTHER_MODEL}") from None
     try:
@@ -137,10 +143,10 @@ def _with_sample_gradients(model: nn.Module) -> Iterator[None]:
             for layer in (module for module in model.modules() if isinstance(module, nn.Conv2d)):
                 hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: x[0].contiguous()))
             warnings.filterwarnings("ignore", "Full backward hook")
-            yield
+            yield hooked
     finally:
         hooked.to_standard_module()
         # What a pass that ran out of memory left behind would be added to the first sample of the next.
         for part in (*model.modules(), *model.parameters()):
-            for name in ("activations", "max_batch_len", "_current_grad_sample"):
+            for name in ("activations", "max_batch_len", "_current_grad_sample", "_norm_sample"):
                 vars(part).pop(name, None)

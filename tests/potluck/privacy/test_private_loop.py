@@ -78,7 +78,8 @@ def test_it_is_so_for_models_from_the_hub_too(hub, tmp_path, name, tune):
     else:
         np.savez(path := tmp_path / "a.npz", x=data_of(4).x.clip(0, 1), y=[0, 1, 0, 1])
     plain = {"optimizer": "sgd", "lr": 1.0, "momentum": 0.0, "local_steps": 1, "clip_grad_norm": 0.0}
-    job = Job(path, model={"name": name, "tune": tune}, train=plain)
+    uncropped = {"transform": {"resize": 16}} if name == VIEWER else {}
+    job = Job(path, model={"name": name, "tune": tune}, train={**plain, "schedule": "constant"}, **uncropped)
     recipe = job.recipe.model_copy(update={"privacy": engine_for()[1].privacy})
     engine = LocalEngine(recipe, torch.device("cpu"))
     for module in engine.model.modules():
