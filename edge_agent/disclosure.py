@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from potluck.errors import Code, PotluckError
+from potluck.errors import Code, MalformedError, PotluckError
 from potluck.job.recipe import AnyRecipe, CodeRecipe, is_secure, noise_level
 from potluck.job.spec import USUAL_DELTA
 from potluck.privacy.sampling import uncoverable
@@ -25,9 +25,11 @@ def reads_own_data(recipe: AnyRecipe) -> bool:
     return bool(recipe.local or (isinstance(recipe, CodeRecipe) and recipe.app))
 
 
-def admit(recipe: AnyRecipe, trust: Trust) -> None:
+def admit(recipe: AnyRecipe, number: int, trust: Trust) -> None:
     """By the recipe, since that is what the worker goes by, whatever the coordinator says elsewhere."""
     is_app = isinstance(recipe, CodeRecipe) and recipe.app
+    if not (number or isinstance(recipe, CodeRecipe)):  # what round 0 gives is sent as it is
+        raise MalformedError("the coordinator has asked for a first model, and the job has no script")
     if trust.secure_only and reads_own_data(recipe) and (is_app or not is_secure(recipe)):
         raise not_secure()
     if noise_level(recipe) == "sample" and (isinstance(recipe, CodeRecipe) or not recipe.local):

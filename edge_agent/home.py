@@ -24,6 +24,8 @@ CONTENTS = {
     "own-code": r"[0-9a-f]{16}",
     "outbox": r"[0-9]+\.(update|header)",
 }
+# In a job's folder: what holds something of the data that it has trained on.
+CARRIED = r"(residual|optimizer)-[0-9]+|values"
 
 
 class AgentHome(Home):
@@ -94,7 +96,7 @@ class AgentHome(Home):
         if not after.allows_all_of(before):
             delete_named_like(self.outbox, CONTENTS["outbox"])
             for folder in named_like(self.cache / "jobs", CONTENTS["cache/jobs"]):
-                delete_named_like(folder, r"(residual|optimizer)-[0-9]+|values")
+                delete_named_like(folder, CARRIED)
 
     def forget(self) -> None:
         """Deletes only what the agent put here, and not a script's local tensors, which nobody else has."""

@@ -13,10 +13,11 @@ from coordinator.registry import Registry
 from coordinator.registry.tables import AssignmentRow, CheckpointRow, JobRow
 from coordinator.rounds import events
 from coordinator.storage.blobs import Hold
-from potluck.data.merging import merge
+from potluck.data import merging
 from potluck.data.survey import Survey
 from potluck.errors import MalformedError, PotluckError
 from potluck.secure import surveys
+from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.collector import TooFewError
 from potluck.secure.figures import common_form, has_scores, report_of
 from potluck.secure.vectors import form_from_wire, form_of
@@ -36,14 +37,22 @@ class SecureRounds:
         self, outlines: Mapping[str, Survey], subject: int, job: JobRow
     ) -> tuple[list[Survey], int]:
         """One, with the number of devices that it is of; or none, if too few of them remain."""
-        template = merge(list(outlines.values()), notices := list[str]())
+        template = merging.merge(list(outlines.values()), notices := list[str]())
         if len((text := template.model_dump_json(exclude_defaults=True)).encode()) > MESSAGE_BYTES - 1000:
             raise PotluckError(
                 "the devices' data has too many columns or categories. Name some in [data] ignore."
             )
+        alike = [
+            device for device, one in outlines.items() if merging.form_of(one) == merging.form_of(template)
+        ]
+        if len(alike) < FEWEST_MACHINES:
+            raise PotluckError(
+                f"the devices' data differs in kind, shape or labels, and no {FEWEST_MACHINES} are alike. "
+                "Ask the volunteers what `edge-agent inspect` shows."
+            )
         form = form_of(await asyncio.to_thread(surveys.sums_of, template, template))
         try:
-            total, devices = await self._sums.run(form, dict.fromkeys(outlines, subject), Traffic(), text)
+            total, devices = await self._sums.run(form, dict.fromkeys(alike, subject), Traffic(), text)
             survey = surveys.filled(template, total, len(devices))
         except (TooFewError, MalformedError) as error:
             log.warning("%s: the devices are asked again what their data holds: %s", job.name, error)

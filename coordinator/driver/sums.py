@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from coordinator.rounds.closing import step_closes_at
 from potluck.errors import MalformedError
+from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.collector import Collector
 from potluck.secure.member import STEPS
 from potluck.secure.vectors import Form, Vector
@@ -140,7 +141,7 @@ class Sums:
         masked_bytes = collector.largest_answer * collector.cohort.circle_size * (step.name == "envelopes")
         while any(self._devices.line(device) == line for device, line in step.awaited.items()):
             now = time.monotonic()
-            if step.enough_at is None and 2 * step.answers > asked:
+            if step.enough_at is None and step.answers >= max(FEWEST_MACHINES, asked // 2 + 1):
                 step.enough_at = now
             closes_at = step_closes_at(step.started, step.heard_at, step.enough_at, masked_bytes)
             if now >= closes_at or collector.has_all_it_needs:

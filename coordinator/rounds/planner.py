@@ -47,6 +47,9 @@ class Planner:
         for job in sorted(self._ledger.jobs.values(), key=self._rank):
             if job.state.active and not job.rules.app:
                 self._advance(job)
+            elif job.rules.secure and job.prepared and not job.aggregating:
+                # Devices would hold their values, and stay at work, for as long as the pause lasts.
+                self._ledger.cancel_assignments(job, "the job is paused")
 
     def _run_app(self, job: Job) -> None:
         """It claims no devices. Its messages take their turn on each, beside other jobs' work."""
@@ -229,7 +232,7 @@ class Planner:
                 shortage = f"waiting for {count(away, 'device')} to reconnect after a restart"
             else:
                 shortage = self._recruit(job, *survey(), asynchronous)
-        if self._finish_if_spent(job, bool(shortage)):
+        if self._finish_if_spent(job, bool(shortage)) or self._stop_unscored(job, bool(shortage)):
             return
         if job.round is None:
             if shortage:
@@ -276,6 +279,20 @@ class Planner:
         )
         job.rounds = job.target = job.committed
         self._ledger.move(job, JobState.FINISHED, reason, JobCode.BUDGET_SPENT)
+        return True
+
+    def _stop_unscored(self, job: Job, short: bool) -> bool:
+        """A secure job's last score takes several devices, and is not worth waiting for them for ever."""
+        if not (short and job.rules.secure and job.at_target):
+            job.unscorable_at = None
+            return False
+        job.unscorable_at = self._now if job.unscorable_at is None else job.unscorable_at
+        if self._now < job.unscorable_at + _LAST_CALL:
+            self._wake_at(job.unscorable_at + _LAST_CALL)
+            return False
+        self._ledger.cancel_assignments(job, "too few devices remain to score the last round")
+        job.unscored.clear()
+        self._stop(job)
         return True
 
     def _all_diverged(self, job: Job, usable: list[Worker]) -> bool:

@@ -12,7 +12,7 @@ from coordinator.rounds.view import View
 from coordinator.states import JobCode, JobState, Outcome
 
 _LONGEST_RETRY = 300.0
-_MOST_ABSURD = 3
+_MOST_ABSURD, _MOST_GIVEN_UP = 3, 6
 
 
 class Scheduler:
@@ -233,7 +233,7 @@ class Scheduler:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "it was damaged on the coordinator's disk")
             return
         if event.given_up:
-            self._give_up_sum(job, event)
+            self._give_up_sum(job, taken, event, now)
             return
         for assignment in (assignment for assignment in taken if assignment.id in event.dropped):
             self._ledger.settle(assignment, Outcome.LOST, "it dropped out of the secure sum")
@@ -282,14 +282,17 @@ class Scheduler:
             if full and job.rules.round.mode == "sync" and assignment.id in job.round.cohort:
                 self._ledger.settle(assignment, Outcome.CANCELLED, "the round was full")
         job.durations.append(seconds)
-        job.committed, job.round, job.diverged, job.struck, job.absurd = number, None, {}, {}, 0
+        job.committed, job.round, job.diverged, job.struck = number, None, {}, {}
+        job.given_up = job.absurd = 0
         self._drop_outdated(job)
 
-    def _give_up_sum(self, job: Job, event: events.Aggregated) -> None:
+    def _give_up_sum(self, job: Job, taken: list[Assignment], event: events.Aggregated, now: float) -> None:
         """The round starts again. Nobody can be blamed, since nobody's part of the sum can be seen."""
         what = "the sum is absurd" if event.absurd else "the secure sum is given up"
         self._ledger.cancel_assignments(job, f"{what}: {event.given_up}")
-        job.absurd += event.absurd
+        for record in (job.record(assignment.worker) for assignment in taken):
+            record.trouble, record.retry_at = what, now + 2.0**job.given_up - 1
+        job.given_up, job.absurd = job.given_up + 1, job.absurd + event.absurd
         if job.absurd >= _MOST_ABSURD:
             reason = (
                 f"the sum of round {job.committed + 1} was absurd {job.absurd} times in a row "
@@ -297,6 +300,13 @@ class Scheduler:
                 "revoke the device that you suspect, and resume the job."
             )
             self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
+        elif job.given_up >= _MOST_GIVEN_UP:  # each costs the volunteers a round's work, and perhaps budget
+            reason = (
+                f"the secure sum of round {job.committed + 1} was given up {job.given_up} times in a row "
+                f"({event.given_up}). See who drops out in `coordinator devices`, and resume the job"
+            )
+            job.given_up = 0
+            self._ledger.move(job, JobState.PAUSED, reason)
 
     def _drop_outdated(self, job: Job) -> None:
         scoring = job.at_target and job.rules.holdout and bool(job.unscored)

@@ -174,9 +174,12 @@ class Job:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=REMEMBERED_ROUNDS))
     records: dict[Worker, Record] = field(default_factory=dict)
     diverged: dict[Worker, str] = field(default_factory=dict)  # since the last commit
-    absurd: int = 0  # likewise: secure sums that were of no use
+    # Likewise: secure sums that were given up, and how many of those were absurd.
+    given_up: int = 0
+    absurd: int = 0
     struck: dict[str, Worker] = field(default_factory=dict)  # likewise: each device's first worker at fault
     drained_at: float | None = None  # since then, too few devices have had privacy budget left
+    unscorable_at: float | None = None  # since then, too few have been there for the last secure score
 
     # Of a Flower app.
     answered: bool = False  # some device has done its work

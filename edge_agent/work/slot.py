@@ -148,7 +148,7 @@ class Slot:
         self, assignment: Assignment, work: Work, transfers: Transfers, folder: Path, output: Path
     ) -> Report:
         recipe, load = await self._job(assignment, transfers, folder)
-        admit(recipe, self._trust)
+        admit(recipe, assignment.round, self._trust)
         # Values that have no mask yet never lie in the outbox.
         work.recipe, unmasked = recipe, folder / "values" if is_secure(recipe) and assignment.round else None
         task = Train(assignment=assignment, output=str(unmasked or output))

@@ -14,6 +14,7 @@ import torch
 from edge_agent.worker.accelerator import choose_accelerator
 from edge_agent.worker.app_trainer import AppTrainer
 from edge_agent.worker.model_trainer import ModelTrainer
+from edge_agent.worker.residuals import same_terms, start_afresh
 from edge_agent.worker.script_trainer import ScriptTrainer, start_code
 from edge_agent.worker.self_tests import SELF_TESTS
 from edge_agent.worker.trainer import Trainer
@@ -90,6 +91,9 @@ class Requests:
 
     def _load(self, load: Load) -> None:
         self._trainer = None
+        if not same_terms(folder := Path(load.folder), terms := parse_recipe(load.model.recipe)):
+            self._unload([load.folder])
+            start_afresh(folder, terms)
         before, kept = self._jobs.get(load.folder, (None, None))
         if isinstance(kept, (ScriptTrainer, AppTrainer)) and isinstance(
             recipe := parse_recipe(load.model.recipe), CodeRecipe

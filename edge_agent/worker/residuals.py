@@ -14,13 +14,16 @@ from typing import Literal
 
 import torch
 
+from edge_agent.home import CARRIED
 from potluck.errors import MalformedError
+from potluck.files import delete_named_like, write_file
+from potluck.job.recipe import AnyRecipe
 from potluck.models.layout import Weights
 from potluck.models.weights import cache_weights, load_weights
 from potluck.tensor_bytes import bytes_of
 
 Kind = Literal["residual", "optimizer"]
-_CHECKSUM = "/crc32"
+_CHECKSUM, _TERMS = "/crc32", "terms"
 _WRITTEN_A_SECOND = 1_000_000
 
 
@@ -51,6 +54,22 @@ class Carried:
             if tensors and not (path := self._folder / f"{self._kind}-{assignment}").exists():
                 cache_weights(path, {**tensors, _CHECKSUM: _checksum(tensors)})
         self._saved_at = time.monotonic()
+
+
+def same_terms(folder: Path, recipe: AnyRecipe) -> bool:
+    """Or what was learnt from private data could be asked for in a round that hides nothing."""
+    if not (path := folder / _TERMS).exists():
+        write_file(path, _terms(recipe))
+    return path.read_bytes() == _terms(recipe)
+
+
+def start_afresh(folder: Path, recipe: AnyRecipe) -> None:
+    delete_named_like(folder, CARRIED)
+    write_file(folder / _TERMS, _terms(recipe))
+
+
+def _terms(recipe: AnyRecipe) -> bytes:
+    return repr((recipe.local, recipe.privacy and recipe.privacy.model_dump_json())).encode()
 
 
 def _read(path: Path) -> Weights:

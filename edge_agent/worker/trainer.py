@@ -56,11 +56,11 @@ class Trainer:
         return report
 
     def _values(self, task: Train, report: Report, changes: Weights) -> Vector:
+        if not math.isfinite(report.train_loss + report.holdout.loss):  # the coordinator could not tell
+            raise DivergedError("its loss is not finite")
         figures = figures_of(report, self._terms)
         if task.assignment.evaluate_only:
             return figures
-        if not math.isfinite(report.train_loss + report.holdout.loss):  # the coordinator could not tell
-            raise DivergedError("its loss is not finite")
         projection = projection_for(self.layout, self._terms, Path(task.guide) if task.guide else None)
         vector = projection.encode(changes, self.replica.weights, weight_of(report, self._terms))
         if self._terms.keep_residual:

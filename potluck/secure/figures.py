@@ -35,7 +35,8 @@ def figures_of(report: Report, recipe: AnyRecipe) -> Vector:
         terms = score.terms or score.samples
         vector[_SCORE] = Part.of_reals([score.samples, terms, terms * score.loss], REAL)
         for name, value in sorted(score.metrics.items())[:_MOST_METRICS]:
-            vector[_METRIC + name[:40]] = Part.of_reals([score.samples * value], REAL)
+            if abs(score.samples * value) < 1e25:
+                vector[_METRIC + name[:40]] = Part.of_reals([score.samples * value], REAL)
         grids = _grids(recipe)
         for name, tally in unpack_counts(score.counts).items():
             vector[_TALLY + name] = (

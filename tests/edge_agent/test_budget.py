@@ -104,9 +104,9 @@ def test_a_residual_carries_over_only_from_a_round_that_was_paid_for(tmp_path):
     "privacy", [{}, {"secure_aggregation": True}, {"noise_multiplier": 0}, {"epsilon": 1, "delta": 0.01}]
 )
 def test_a_volunteers_limit_declines_less_for_her_own_data_alone(privacy):
-    assert code_of(admit, recipe(**privacy), Trust(max_epsilon=3)) == Code.NOT_PRIVATE
-    admit(recipe(None, **privacy), Trust(max_epsilon=3))
-    admit(recipe(**privacy), Trust())
+    assert code_of(admit, recipe(**privacy), 1, Trust(max_epsilon=3)) == Code.NOT_PRIVATE
+    admit(recipe(None, **privacy), 1, Trust(max_epsilon=3))
+    admit(recipe(**privacy), 1, Trust())
 
 
 def test_with_a_limit_the_data_is_not_described(tmp_path):

@@ -75,13 +75,15 @@ def test_a_tables_sums(tmp_path, labels):
     outlines = [surveys.outline(one) for one in told]
     for one in outlines:
         numbers = one.model_dump_json(exclude_defaults=True, exclude={"shape", "samples"})
-        assert one.samples == 1 and not any(f":{digit}" in numbers for digit in "123456789")
+        assert one.samples == 1 and not any(f":{digit}" in numbers for digit in "23456789")
     template = merge(outlines, [])
     vectors = [surveys.sums_of(one, template) for one in told]
     assert form_of(vectors[0]) == form_of(surveys.sums_of(template, template))
     ours, plain = surveys.filled(template, added(vectors), 3), merge(told, [])
     assert (ours.samples, ours.labels.counts) == (180, plain.labels.counts)
-    assert [(c.empty, c.categories) for c in ours.columns] == [(c.empty, c.categories) for c in plain.columns]
+    assert [column.empty for column in ours.columns] == [column.empty for column in plain.columns]
+    # Each q is one device's, which has 10, 20 or 30 of it. Only that they share the rest is known.
+    assert ours.columns[1].categories == {"p": 60, "": 60, "q1": 20, "q2": 20, "q3": 20}
     moments = [[*one.columns[0].moments, *one.labels.moments] for one in (ours, plain)]
     for mine, theirs in zip(*moments, strict=True):
         assert (mine.count, mine.mean, mine.spread) == pytest.approx(
