@@ -23,7 +23,7 @@ from edge_agent.machine.hardware import check_machine, describe_hardware, usable
 from edge_agent.machine.jetson import find_jetson, gpu_share
 from edge_agent.settings import Settings, parse_accelerators
 from edge_agent.threads import in_daemon_thread
-from edge_agent.traffic.meter import PACKET_BYTES, Meter
+from edge_agent.traffic.meter import PACKET_BYTES, SIGN_IN_BYTES, Meter
 from edge_agent.work.assignments import Assignments
 from edge_agent.work.exports import Exports
 from edge_agent.work.outbox import Outbox
@@ -40,7 +40,6 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
 _PROGRESS_SECONDS = 1.0
-_SIGN_IN_BYTES = 6000
 
 
 class Terms(NamedTuple):
@@ -143,7 +142,7 @@ class Agent:
         self._settings.pin = pin.hex()
         if self._settings != self._home.settings():
             self._home.save(self._settings)
-        self._meter.count("down", _SIGN_IN_BYTES)
+        self._meter.count("down", SIGN_IN_BYTES)
 
     def on_reply(self, reply: ConnectReply) -> None:
         self._answered.set()

@@ -13,6 +13,8 @@ from typing import Iterator
 from edge_agent.home import AgentHome
 from edge_agent.link.backoff import delays
 from edge_agent.link.visits import visiting
+from edge_agent.traffic.meter import Meter
+from edge_agent.traffic.relay import relaying
 from potluck.client.saving import saving
 from potluck.errors import PotluckError, in_plain_words
 from potluck.text import printable
@@ -22,6 +24,7 @@ from protos.v1.device_pb2 import ModelFound, ModelRequest
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 5.0
+_REFUSED_SECONDS = 60.0  # each try costs traffic, and may have the coordinator write an export
 
 
 def save_followed(home: AgentHome, job: str, output: Path, best: bool) -> tuple[str, int]:
@@ -37,23 +40,33 @@ def save_followed(home: AgentHome, job: str, output: Path, best: bool) -> tuple[
 
 @contextlib.contextmanager
 def followed(home: AgentHome, job: str) -> Iterator[Path]:
-    """A file that holds the job's best model, or its latest while none is scored, until the block ends."""
+    """A file that holds the job's best model, or its latest while none is scored, until the block ends.
+
+    Meanwhile the volunteer's limits also hold for the Hub, from which an adapter's base model comes.
+    """
+    meter = Meter(home, home.joined())
     with tempfile.TemporaryDirectory(prefix="potluck-") as folder:
         path, ended = Path(folder) / "model.safetensors", threading.Event()
         found = asyncio.run(_fetch(home, ModelRequest(job=job, best=True, format="safetensors"), path))
         log.info("following %s, from round %d", printable(found.job_name), found.round)
-        threading.Thread(target=asyncio.run, args=(_follow(home, found, path, ended),), daemon=True).start()
+        following = _follow(home, meter, found, path, ended)
+        threading.Thread(target=asyncio.run, args=(following,), daemon=True).start()
         try:
-            yield path
+            with relaying(meter) if meter.settings.limits_traffic else contextlib.nullcontext():
+                yield path
         finally:
             ended.set()
+            meter.save()
 
 
-async def _follow(home: AgentHome, have: ModelFound, path: Path, ended: threading.Event) -> None:
+async def _follow(
+    home: AgentHome, meter: Meter, have: ModelFound, path: Path, ended: threading.Event
+) -> None:
     """By its id, since another job of the same name may have other classes."""
     trouble, fresh, waits = "", path.with_suffix(".part"), delays()
     while not ended.is_set():
         try:
+            _check_allowance(home, meter)
             async with visiting(home) as visit:
                 while not ended.is_set():
                     if (await visit.find(ModelRequest(job=have.job, best=True))).round != have.round:
@@ -65,10 +78,22 @@ async def _follow(home: AgentHome, have: ModelFound, path: Path, ended: threadin
                         log.info("fetched round %d of %s", have.round, printable(have.job_name))
                     trouble, waits = "", delays()
                     await asyncio.sleep(_POLL_SECONDS)
+                    _check_allowance(home, meter)
         except (PotluckError, OSError) as error:
             if not ended.is_set() and trouble != (trouble := in_plain_words(error)):
                 log.warning("round %d stays in use: %s", have.round, trouble)
-            await asyncio.sleep(_POLL_SECONDS + next(waits))
+            passing = isinstance(error, (UnreachableError, OSError))
+            await asyncio.sleep((_POLL_SECONDS if passing else _REFUSED_SECONDS) + next(waits))
+
+
+def _check_allowance(home: AgentHome, meter: Meter) -> None:
+    """Asking for news alone comes to 200 MB a month."""
+    meter.settings = home.joined()
+    meter.save()  # and so it learns what the other processes have counted
+    if meter.spent:
+        raise PotluckError(
+            "this month's traffic is used up. `edge-agent set --monthly-traffic SIZE` allows more."
+        )
 
 
 async def _describe(home: AgentHome, request: ModelRequest) -> ModelFound:

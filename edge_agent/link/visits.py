@@ -9,7 +9,7 @@ from typing import AsyncIterator
 
 from edge_agent.home import AgentHome
 from edge_agent.link.session import RefusedError, Session, open_session
-from edge_agent.traffic.meter import PACKET_BYTES, Meter
+from edge_agent.traffic.meter import PACKET_BYTES, SIGN_IN_BYTES, Meter
 from potluck.errors import PotluckError
 from potluck.files import hash_file, naming
 from potluck.transport.address import Address
@@ -77,9 +77,10 @@ async def visiting(home: AgentHome) -> AsyncIterator[Visit]:
     async with open_session(
         address, settings.pinned_key, home.key(), lambda: Hello(purpose=Hello.PURPOSE_VISIT)
     ) as session:
-        if (await _reply(session, SILENCE_SECONDS)).HasField("pending"):
-            raise RefusedError("the owner has yet to approve this device.")
+        meter.count("down", SIGN_IN_BYTES)
         try:
+            if (await _reply(session, SILENCE_SECONDS)).HasField("pending"):
+                raise RefusedError("the owner has yet to approve this device.")
             yield Visit(session, meter)
         finally:
             meter.save()

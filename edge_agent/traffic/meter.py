@@ -18,6 +18,7 @@ from potluck.errors import PotluckError
 Direction = Literal["up", "down"]
 
 PACKET_BYTES = 150  # what TCP, TLS and HTTP/2 add to a small message, with its acknowledgement
+SIGN_IN_BYTES = 6000
 _PIECE_SECONDS = 0.2
 # After a pause longer than a slow round trip, a transfer starts afresh, with nothing saved up.
 _SLACK_SECONDS = 0.5
