@@ -85,6 +85,8 @@ class Transfers:
                 file.write(reply.chunk)
                 self._connection.heard()  # on a slow link, the pulse queues behind these chunks
                 self._on_bytes(len(reply.chunk))
+                if not limited and self._meter.rate("down"):  # a limit has just been set
+                    break
         finally:
             call.cancel()
             self._meter.count("up", 2 * PACKET_BYTES)
