@@ -120,7 +120,8 @@ class Launchd:
         write_file(self._file, self.definition(command))
         self._file.chmod(0o644)  # it refuses one that others may write
         _try("launchctl", "enable", f"gui/{os.getuid()}/{self._label}")
-        _call("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self._file))
+        # This fails while the user is not at the desktop, as over SSH. The next login still reads the file.
+        _try("launchctl", "bootstrap", f"gui/{os.getuid()}", str(self._file))
         return "when you log in"
 
     def remove(self) -> None:

@@ -70,6 +70,12 @@ def test_launchd_gets_a_list_that_restarts_only_after_a_failure(calls, tmp_path)
     assert calls()[-1] == f"launchctl bootout gui/{os.getuid()}/local.a" and not file.exists()
 
 
+def test_a_list_that_launchd_cannot_load_now_stays_for_the_next_login(calls, tmp_path):
+    (tmp_path / "launchctl").write_text("#!/bin/sh\nexit 125\n")
+    assert Launchd("a").start(COMMAND) == "when you log in"
+    assert (tmp_path / "Library/LaunchAgents/local.a.plist").exists()
+
+
 def test_the_task_is_the_users_own_and_is_not_ended_after_three_days(calls):
     command = [r"C:\Users\Zoë & Al\pythonw.exe", "-m", "x", r"C:\my home"]
     task = ElementTree.fromstring(TaskScheduler.definition(command, r"PC\Zoë & Al"))
