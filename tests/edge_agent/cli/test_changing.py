@@ -106,7 +106,8 @@ def test_she_sees_her_credit_and_gets_the_model_that_the_owner_gets(served, agen
     run(served, "model", job[:8], "-o", tmp_path / "mine.pt", "--best")
     assert torch.jit.load(tmp_path / "mine.pt")(torch.zeros(1, 1, 28, 28)).shape == (1, 10)
 
-    status = served.agent_status("hers")
+    # On a busy machine, `status` may give up on the coordinator.
+    status = until(lambda: (found := served.agent_status("hers"))["jobs"] and found)
     (listed,) = (one for one in status["jobs"] if one["id"] == job)
     assert (listed["state"], listed["rounds_done"], listed["credit"]["updates"]) == ("finished", 3, 3)
     assert listed["best"] == {"accuracy": max(r["test_accuracy"] for r in served.status(job)["rounds"])}
@@ -135,8 +136,9 @@ def test_other_work_ends_the_worker_and_no_option_is_needed_to_start_it_again(se
             others.callback(other.kill)
         run(served, "set", "--when-idle")
         until(lambda: not psutil.Process(agent.popen.pid).children())
-    assert served.agent_status("hers")["reason"].startswith("idle: in use")
-    assert outcomes(served, job)[0] in ("accepted", "cancelled")
+        # Its update may still be on its way.
+        until(lambda: served.agent_status("hers")["reason"].startswith("idle: in use"))
+    until(lambda: outcomes(served, job)[0] in ("accepted", "cancelled"))
     if outcomes(served, job)[0] == "cancelled":  # it was too slow to hand in what it had
         served.client.post(f"jobs/{job}/cancel")
     run(served, "set", "--not-when-idle")
