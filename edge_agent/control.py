@@ -72,7 +72,7 @@ class Control:
         request = self._home.path / f"change-{secrets.token_hex(4)}.asked"
         try:
             while not (answer := self._home.read_json(request.with_suffix(".json").name)):
-                if not self._home.in_use:
+                if not (self._home.in_use or request.with_suffix(".json").exists()):
                     return False
                 if not request.exists():  # an agent that is just starting discards what it finds
                     self._home.write_json(request.name, wishes.model_dump())

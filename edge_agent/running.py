@@ -34,6 +34,9 @@ async def keep_running(home: AgentHome, settings: Settings, terms: Terms) -> Non
         except (PotluckError, OSError) as error:
             if change is None or agent.started:
                 raise
+            if isinstance(error, OfferError) and settings.data.get(error.name) == trying.data[error.name]:
+                control.grant(change)  # an earlier offer has gone bad, which must not undo a withdrawal
+                raise
             refusal = error.cause if isinstance(error, OfferError) else in_plain_words(error)
             log.warning("the options stay as they were: %s", refusal)
             control.refuse(change, refusal)

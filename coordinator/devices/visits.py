@@ -165,8 +165,13 @@ class Visits:
 
     def _let_go(self, reading: list[_Key]) -> None:
         self._readers -= Counter(reading)
+        if reading:  # its job may be deleted, and must then leave nothing behind
+            asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop_unread, 0)
         reading.clear()
-        for key in [key for key in self._exports if key not in self._readers][:-_EXPORTS_KEPT]:
+        self._drop_unread(_EXPORTS_KEPT)
+
+    def _drop_unread(self, but_for: int) -> None:
+        for key in [key for key in reversed(self._exports) if key not in self._readers][but_for:]:
             self._exports.pop(key).path.unlink(missing_ok=True)
 
 

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 class OfferError(PotluckError):
     def __init__(self, name: str, error: PotluckError) -> None:
         super().__init__(f"--data {name}: {error} This option is saved; `--data {name}=none` withdraws it.")
-        self.cause = f'the data "{name}": {error}'
+        self.name, self.cause = name, f'the data "{name}": {error}'
 
 
 def device_features(settings: Settings) -> list[str]:

@@ -23,7 +23,8 @@ _PIECE_SECONDS = 0.2
 # After a pause longer than a slow round trip, a transfer starts afresh, with nothing saved up.
 _SLACK_SECONDS = 0.5
 _LONGEST_QUEUE = 60.0  # a turn that is further away is from before the clock was set
-_SAVE_SECONDS, _SAVE_BYTES = 60.0, 10_000_000
+_SAVE_SECONDS, _SAVE_BYTES = 600.0, 10_000_000
+_CLOCK_IS_SET = "2025-01"
 _TURNS = struct.Struct("<dd")
 
 
@@ -116,5 +117,5 @@ class Meter:
 
 
 def _current(usage: Usage) -> Usage:
-    """A Jetson boots with its clock in the past, and that begins no new month."""
-    return usage if usage.month >= this_month() else Usage(this_month())
+    """A Jetson boots with its clock far in the past, and that begins no new month."""
+    return usage if (month := this_month()) == usage.month or month < _CLOCK_IS_SET else Usage(month)

@@ -66,9 +66,10 @@ def test_a_month_adds_up_over_processes_and_restarts(tmp_path):
     assert later.spent
 
 
-@pytest.mark.parametrize(("month", "spent"), [("2001-12", False), ("2999-01", True)])
-def test_a_new_month_starts_from_nothing_but_a_clock_in_the_past_does_not(tmp_path, month, spent):
-    AgentHome(tmp_path).write_json("traffic.json", {"month": month, "up": 9000, "down": 0})
+@pytest.mark.parametrize(("now", "spent"), [("2031-01", False), ("2030-11", False), ("1970-01", True)])
+def test_another_month_starts_from_nothing_but_an_unset_clock_does_not(tmp_path, monkeypatch, now, spent):
+    monkeypatch.setattr("edge_agent.traffic.meter.this_month", lambda: now)
+    AgentHome(tmp_path).write_json("traffic.json", {"month": "2030-12", "up": 9000, "down": 0})
     assert meter_in(tmp_path, monthly_traffic=1000).spent == spent
 
 
