@@ -12,12 +12,14 @@ import psutil
 import torch
 
 from benchmarks.rig.fashion import recipe_for
+from edge_agent.budget import Ledger
 from edge_agent.data.cache import Cache
 from edge_agent.data.offers import LocalData
 from edge_agent.home import AgentHome
 from edge_agent.link.transfers import Transfers
 from edge_agent.settings import Settings
 from edge_agent.traffic.meter import Meter
+from edge_agent.work.charges import Charges
 from edge_agent.work.progress import Work
 from edge_agent.work.scripts import Scripts
 from edge_agent.work.slot import Slot
@@ -137,7 +139,8 @@ def test_whatever_happens_an_update_is_right_or_its_failure_has_a_cause(tmp_path
     async def story():
         offers = LocalData({"x": samples.TEST}, tmp_path / "fetched")
         scripts = Scripts(AgentHome(tmp_path), cache := Cache(tmp_path, 10**9), offers, {})
-        slot = Slot(Probe(accelerator="cpu", threads=1), cache, offers, scripts, Trust())
+        charges = Charges(Ledger(tmp_path / "ledger.json"), offers)
+        slot = Slot(Probe(accelerator="cpu", threads=1), cache, offers, scripts, Trust(), charges)
         jobs, rare = [Coordinator(digit * 64) for digit in "12"], {40: "kill", 80: "no room"}
         for number in range(1, 150):
             far = draw.choice(jobs)
