@@ -84,6 +84,7 @@ def central(recipe: Recipe) -> float:
             target_delta=USUAL_DELTA,
             epochs=ROUNDS,
             max_grad_norm=recipe.privacy.clip,
+            criterion=torch.nn.CrossEntropyLoss(),  # Opacus spoils its default one for the next run
             grad_sample_mode="ghost",
         )
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, ROUNDS * len(loader))

@@ -82,6 +82,13 @@ def _first(limit: int, holds: Callable[[int], bool]) -> int:
     return low
 
 
+def _of_gaussian(spread: float, delta: float) -> float:
+    """The library's release for Python 3.8 gives only delta from epsilon."""
+    delta_at = library().pld.privacy_loss_mechanism.GaussianPrivacyLoss(spread).get_delta_for_epsilon
+    high = 2.0 ** _first(100, lambda power: delta_at(2.0**power) <= delta)
+    return high * _first(2**30, lambda part: delta_at(high * part / 2**30) <= delta) / 2**30
+
+
 @functools.lru_cache(maxsize=512)
 def _epsilon(spent: tuple[Steps, ...], delta: float) -> float:
     if not spent:
@@ -97,7 +104,7 @@ def _epsilon(spent: tuple[Steps, ...], delta: float) -> float:
         # Gaussians with no sampling add up to one Gaussian, whose epsilon is known exactly.
         spread = sum(steps.count / steps.noise**2 for steps in whole) ** -0.5
         if not sampled:
-            return float(dp.get_epsilon_gaussian(spread, delta))
+            return _of_gaussian(spread, delta)
         events.append(dp.GaussianDpEvent(spread))
     event = dp.ComposedDpEvent(events)
     bound = float(dp.rdp.RdpAccountant(_ORDERS).compose(event).get_epsilon(delta))
