@@ -85,9 +85,9 @@ class Tally(NamedTuple):
             bins, counts = self.keys[rows] & (2**_BITS - 1), self.values[rows]
             if counts[positive].sum() > 0 < counts[~positive].sum():
                 below = np.concatenate([[0], np.cumsum(counts[~positive])])
-                beaten = sum(
-                    share * below[np.searchsorted(bins[~positive], bins[positive], side)]
-                    for side, share in (("left", 1 - tie), ("right", tie))
+                lower = below[np.searchsorted(bins[~positive], bins[positive], "left")]
+                beaten = lower + tie * (
+                    below[np.searchsorted(bins[~positive], bins[positive], "right")] - lower
                 )
                 areas.append((beaten * counts[positive]).sum() / (below[-1] * counts[positive].sum()))
         return float(np.mean(areas)) if areas else None

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from potluck.errors import PotluckError
 from potluck.job.model_names import check_allowed
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.job.spec import JobSpec
 from potluck.memory import memory_limit
-from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.text import printable, suggest
 from potluck.units import format_size
 

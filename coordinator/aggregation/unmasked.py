@@ -1,13 +1,13 @@
 """Turns a secure round's sum into one ordinary update, and into the next round's guide."""
 
 from coordinator.aggregation import messages
-from coordinator.aggregation.noise import add_noise
 from potluck.codecs.delta import frame_delta
 from potluck.codecs.guide import Plan
 from potluck.codecs.projection import projection_for
 from potluck.errors import MalformedError
 from potluck.job.recipe import AnyRecipe
 from potluck.models.layout import Layout, Weights
+from potluck.privacy.noise import add_noise
 from potluck.secure.vectors import load_vector
 
 

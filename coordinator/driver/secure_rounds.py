@@ -16,8 +16,8 @@ from coordinator.storage.blobs import Hold
 from potluck.data import merging
 from potluck.data.survey import Survey
 from potluck.errors import MalformedError, PotluckError
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.secure import surveys
-from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.collector import TooFewError
 from potluck.secure.figures import common_form, has_scores, report_of
 from potluck.secure.vectors import form_from_wire, form_of

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from coordinator.rounds.closing import step_closes_at
 from potluck.errors import MalformedError
-from potluck.secure.cohort import FEWEST_MACHINES
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.secure.collector import Collector
 from potluck.secure.member import STEPS
 from potluck.secure.vectors import Form, Vector

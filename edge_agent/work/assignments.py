@@ -15,8 +15,8 @@ from edge_agent.work.progress import Work
 from edge_agent.work.slot import Slot
 from edge_agent.work.sums import Sums
 from potluck.errors import Code, PotluckError, in_plain_words
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.privacy.accounting import shown_epsilon
-from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.vectors import Residues, form_of
 from potluck.text import printable
 from potluck.transport.failures import failure_of

@@ -19,3 +19,5 @@ def _seconds(value: object) -> object:
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=1e9)]
 Count = Annotated[int, Field(gt=0, le=1_000_000_000)]
 Positive = Annotated[float, Field(gt=0)]
+
+FEWEST_MACHINES = 3  # in a secure sum: of two, either could take its own values from it

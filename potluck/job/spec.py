@@ -18,8 +18,7 @@ from potluck.frozen import Frozen
 from potluck.inputs.transform import Transform
 from potluck.job.code import CodeSpec
 from potluck.job.model_names import name_problem
-from potluck.job.quantities import Count, Duration, Positive
-from potluck.secure.cohort import FEWEST_MACHINES
+from potluck.job.quantities import FEWEST_MACHINES, Count, Duration, Positive
 from potluck.text import printable, suggest
 
 CodecName = Literal["auto", "none", "int8", "lowrank", "topk"]

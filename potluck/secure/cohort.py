@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-FEWEST_MACHINES = 3  # of two, either could take its own values from the sum
+from potluck.job.quantities import FEWEST_MACHINES
+
 LARGEST_COHORT = 100_000
 # For each doubling of the cohort. With 30% gone at random, some circle falls short in about 1 sum of 100.
 _NEIGHBOURS_EACH_SIDE = 4.8

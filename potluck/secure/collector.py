@@ -11,8 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from google.protobuf.message import DecodeError, Message
 
 from potluck.errors import MalformedError, PotluckError
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.secure import shamir
-from potluck.secure.cohort import FEWEST_MACHINES, Cohort
+from potluck.secure.cohort import Cohort
 from potluck.secure.keys import ID_BYTES, agreed_key, are_genuine, public_key
 from potluck.secure.vectors import Form, Residues, Vector, form_to_wire
 from protos.v1.device_pb2 import SumBegin, SumKeys, SumQuestion, SumRoster, SumShares, SumSurvivors

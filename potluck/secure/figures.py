@@ -9,8 +9,8 @@ import numpy as np
 
 from potluck.counts import Counts, Tally, pack_counts, unpack_counts
 from potluck.errors import MalformedError
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.job.recipe import AnyRecipe, Recipe
-from potluck.secure.cohort import FEWEST_MACHINES
 from potluck.secure.vectors import Form, Part, Vector
 from protos.v1.device_pb2 import Report, Score
 

@@ -14,8 +14,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from potluck.errors import PotluckError
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.secure import shamir
-from potluck.secure.cohort import FEWEST_MACHINES, LARGEST_COHORT, Cohort
+from potluck.secure.cohort import LARGEST_COHORT, Cohort
 from potluck.secure.keys import ID_BYTES, agreed_key, are_genuine, signed_keys
 from potluck.secure.vectors import Form, Part, Residues, form_from_wire, form_of
 from protos.v1.device_pb2 import SumBegin, SumKeys, SumQuestion, SumRoster, SumShares, SumSurvivors

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from potluck.data.names import name_key, value_key
 from potluck.data.survey import Column, LabelSurvey, Moments, Survey
 from potluck.errors import MalformedError
-from potluck.secure.cohort import FEWEST_MACHINES
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.secure.vectors import Part, Vector
 
 _MAGNITUDE = 250

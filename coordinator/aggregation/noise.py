@@ -1,1 +1,0 @@
-from potluck.privacy.noise import add_noise as add_noise
