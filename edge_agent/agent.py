@@ -199,7 +199,7 @@ class Agent:
         ]
         doing = "; ".join(filter(None, parts)) or f"idle: {idle}"
         accepted = self._assignments.accepted
-        return f"{doing} ({count(accepted, 'update')} accepted)" if accepted else doing
+        return f"{doing} ({count(accepted, 'update')} accepted in this run)" if accepted else doing
 
     async def _work(self, on_started: Callable[[], None] | None) -> None:
         check_machine(parse_accelerators(self._settings.accelerator))

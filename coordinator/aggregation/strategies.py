@@ -74,7 +74,7 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
     if spec.clips_centrally and spec.round.min_devices < 2:
         raise PotluckError(
             "[privacy] hides each device among [round] min_devices others, and the noise shrinks as that "
-            "grows. Set it to the number of devices in a round."
+            'grows. Set it to the number of devices in a round. With few, use level = "sample".'
         )
     if feed_of(spec) != Feed.MEAN:
         subject = "[privacy]" if spec.clips_centrally else name

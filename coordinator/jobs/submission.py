@@ -31,6 +31,7 @@ from potluck.own_code.consent import shortfall_for
 from potluck.text import printable
 
 APP_RUNS_WHOLE = "a Flower app decides its own rounds, and runs once. Start it with `coordinator submit`."
+_SECURE = "secure aggregation is on: the coordinator sees only sums, of 3 machines or more"
 _WITH_ROUND = re.compile(r"(.*)@(best|[0-9]{1,9})")
 
 
@@ -112,6 +113,7 @@ class Submissions:
                     await checked.prepare(files, folder), self._models, hold, submission.check
                 )
             row.notices += await asyncio.to_thread(outlook, parse_spec(row.settings), row.rounds)
+            row.notices += [_SECURE] * spec.secure
             if not (checked.first or submission.check):
                 await asyncio.to_thread(_keep_test_files, files["test"], checked, hold)
             if not submission.check:

@@ -47,7 +47,7 @@ class History:
 
     @property
     def samples_per_second(self) -> float | None:
-        return self.samples / self.train_seconds if self.train_seconds else None
+        return self.samples / self.train_seconds if self.samples and self.train_seconds else None
 
 
 class Devices:

@@ -129,6 +129,8 @@ def _lines(found: Dict[str, Any], settings: Optional[Settings]) -> Iterator[str]
     for name, source in settings.data.items() if settings else ():
         budget = _budget(found["epsilon"][name], found["options"]["max_epsilon"])
         yield f"Offer    {name}={source}{budget}"
+    if settings and settings.require_secure_aggregation:
+        yield "Terms    your own data goes only to jobs with secure aggregation"
     for job in found["jobs"] or ():
         parts = [f"{job['state']}, {job['rounds_done']:,} of {count(job['rounds'], 'round')} done"]
         parts += [f"best {name} {format_number(value)}" for name, value in job["best"].items()]
@@ -140,7 +142,9 @@ def _earned(credit: Dict[str, Any]) -> str:
     scored = f"scored a model {count(credit['scoring_passes'], 'time')}" if credit["scoring_passes"] else ""
     if not credit["updates"]:
         return scored or "nothing yet"
-    work = f"{count(credit['updates'], 'update')} on {count(credit['samples'], 'sample')}"
+    work = count(credit["updates"], "update")
+    if credit["samples"]:  # a private job hides them
+        work += f" on {count(credit['samples'], 'sample')}"
     return f"{work}, in {format_duration(credit['train_seconds'])} of training"
 
 
