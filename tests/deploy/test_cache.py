@@ -100,6 +100,7 @@ def test_a_wrong_copy_or_a_dead_cache_is_passed_by_and_no_other_host_is_reached(
     assert not asyncio.run(DataCache(cache.url).shard(blob, target)) and not target.exists()
 
 
+@pytest.mark.slow
 def test_shards_are_shared_only_if_the_owner_says_so(served):
     served.submit(samples.job())
     for blob in (served.home / "blobs").glob("?" * 64):

@@ -22,6 +22,7 @@ def join(home, *options, **variables):
     return run(*AGENT, "join", "--home", home, *options, variables=variables)
 
 
+@pytest.mark.slow
 def test_a_join_with_no_invite_shows_the_code_and_a_bare_join_comes_back(served, tmp_path):
     # A proxy that nothing serves must not capture the connection.
     proxies = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), f"http://127.0.0.1:{free_port()}")

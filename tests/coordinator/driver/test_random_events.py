@@ -226,6 +226,7 @@ async def disturb(world, disk, draw):
         await world.upload(device, again=event == "repeat")
 
 
+@pytest.mark.slow
 def test_random_events_count_each_accepted_update_once(tmp_path, disk):
     async def story(world):
         for seed in range(6):
@@ -244,6 +245,7 @@ def test_random_events_count_each_accepted_update_once(tmp_path, disk):
     in_a_world(tmp_path, story)
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_each_write_of_a_round_loses_nothing(tmp_path, disk):
     async def story(world):
         await world.submit(rounds=1000)

@@ -9,6 +9,7 @@ import resource
 import types
 
 import psutil
+import pytest
 import torch
 
 from benchmarks.rig.fashion import recipe_for
@@ -106,6 +107,7 @@ def worker():
     return next((p for p in psutil.Process().children() if "edge_agent.worker" in p.cmdline()), None)
 
 
+@pytest.mark.slow
 def test_whatever_happens_an_update_is_right_or_its_failure_has_a_cause(tmp_path, monkeypatch):
     disk, draw, output, endings = Disk(monkeypatch), random.Random(0), tmp_path / "out", collections.Counter()
     data = Blocks.of(read_files([samples.SAMPLE / "test.npz"], RECIPE).data)
