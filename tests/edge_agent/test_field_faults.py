@@ -161,7 +161,7 @@ def test_nothing_piles_up(served, agent):
 
     def files():
         kept = (served.folder / "far" / "cache" / "jobs").glob(f"{job[:16]}-0/*")
-        return sum(path.name != "needs" for path in kept)  # that one only lists the job's blobs
+        return sum(path.name not in ("needs", "terms") for path in kept)  # those only describe the job
 
     descriptors = open_descriptors()
     blobs = len(list((served.home / "blobs").iterdir()))
