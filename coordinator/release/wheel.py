@@ -13,6 +13,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 import potluck
+from potluck.job.features import AGENT_EXTRAS
 
 NO_WHEEL = (
     "the coordinator runs from files that pip has not installed, so it cannot tell what an agent needs. "
@@ -21,7 +22,6 @@ NO_WHEEL = (
 _PACKAGES = ("edge_agent", "potluck", "protos")
 # By kind, so that nothing else that lies in an owner's clone is handed out.
 _SUFFIXES = (".py", ".pyi", ".proto", ".typed", ".html", ".css", ".js")
-_EXTRAS = ("hf", "s3", "vision")
 _COORDINATORS_OWN = Marker("python_version >= '3.11'")  # how pyproject.toml marks them
 
 
@@ -73,8 +73,8 @@ def _metadata(installed: importlib.metadata.Distribution) -> Iterator[str]:
     yield from ("Metadata-Version: 2.1", "Name: potluck-train", f"Version: {potluck.__version__}")
     yield "Summary: Potluck's agent, without the coordinator and the dashboard"
     yield f"Requires-Python: {installed.metadata['Requires-Python']}"
-    yield from (f"Provides-Extra: {extra}" for extra in _EXTRAS)
-    others = set(installed.metadata.get_all("Provides-Extra") or ()) - set(_EXTRAS)
+    yield from (f"Provides-Extra: {extra}" for extra in AGENT_EXTRAS)
+    others = set(installed.metadata.get_all("Provides-Extra") or ()) - set(AGENT_EXTRAS)
     for need in sorted(map(Requirement, installed.requires or ()), key=str):
         of_another_extra = any(f'extra == "{extra}"' in str(need.marker) for extra in others)
         if need.marker != _COORDINATORS_OWN and not of_another_extra:

@@ -17,8 +17,7 @@ from edge_agent.install.torch_builds import KEPT, build_for
 from edge_agent.machine.nvidia import cards
 from potluck.errors import PotluckError, in_plain_words
 from potluck.files import hash_file
-
-_EXTRAS = ("hf", "privacy", "s3", "vision")
+from potluck.job.features import AGENT_EXTRAS
 
 
 def chosen_extras(before: Edition | None) -> tuple[str, ...]:
@@ -26,8 +25,8 @@ def chosen_extras(before: Edition | None) -> tuple[str, ...]:
     if not (text := os.environ.get("POTLUCK_EXTRAS")):
         return before.extras if before else ("hf", "privacy")
     names = {name.strip() for name in text.split(",")} - {"none"}
-    if not names <= set(_EXTRAS):
-        raise PotluckError(f'POTLUCK_EXTRAS takes none, or some of {",".join(_EXTRAS)}, not "{text}".')
+    if not names <= set(AGENT_EXTRAS):
+        raise PotluckError(f'POTLUCK_EXTRAS takes none, or some of {",".join(AGENT_EXTRAS)}, not "{text}".')
     return tuple(sorted(names))
 
 

@@ -10,6 +10,7 @@ from typing import Collection
 from potluck.job.model_names import is_within
 
 PARTITION = "partition-id:"  # before the one that a volunteer has chosen, so that no other device gets it
+AGENT_EXTRAS = ("hf", "privacy", "s3", "vision")  # those of pyproject.toml that an agent can use
 _LIBRARIES = {
     "torchvision": ("torchvision",),
     "hf": ("transformers", "peft"),

@@ -125,6 +125,9 @@ def test_the_sh_file_takes_a_bare_debian_through_training_an_upgrade_and_removal
     assert "torch in its cpu build" in said and "will NOT start by itself" in said
     owner.train_a_round()
     assert list(owner.devices()["Ada's $PC"]["data"]) == ["mine"]
+    data = {"local": "mine", "test": str(SAMPLE / "test.npz")}
+    noisy = owner.finish(owner.submit(JOB | {"data": data, "privacy": {"level": "sample", "epsilon": 3}}))
+    assert len(noisy["rounds"]) == 1 and 0 < noisy["epsilon"] <= 3
     passes(ada(f"{agent} doctor"))
     assert "online at" in passes(ada(f"{agent} service logs"))
     packages = {path.name for path in installed.glob("**/site-packages/*")}

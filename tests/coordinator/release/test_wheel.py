@@ -39,5 +39,6 @@ def test_the_wheel_asks_for_the_agents_packages_only(archive):
     needs = list(map(Requirement, email.message_from_bytes(archive.read(name)).get_all("Requires-Dist")))
     always = {need for need in needs if "extra" not in str(need.marker)}
     assert always == {Requirement(line) for line in project["dependencies"] if ">= '3.11'" not in line}
-    assert {need.name for need in set(needs) - always} == {"peft", "transformers", "s3fs", "torchvision"}
+    optional = {"peft", "transformers", "opacus", "dp-accounting", "s3fs", "torchvision"}
+    assert {need.name for need in set(needs) - always} == optional
     assert not {need.name for need in needs} & {"flwr", "streamlit", "sqlalchemy", "fastapi"}
