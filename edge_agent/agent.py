@@ -78,9 +78,9 @@ class Agent:
         self._control, self._answered = Control(home), asyncio.Event()
         self._change: Change | None = None
         pin = terms.invite.pin if terms.invite else settings.pinned_key
-        self._connection = Connection(Address.parse(settings.coordinator), pin, home.key(), self)
+        self._connection = Connection(Address.parse(settings.coordinator), pin, key := home.key(), self)
         self._outbox = Outbox(home.outbox)
-        self._sums = Sums(home.key(), self._connection, meter)
+        self._sums = Sums(key, self._connection, meter)
         self._assignments = Assignments(self._slots, self._outbox, self._connection, meter, self._sums)
         self._exports = Exports(settings.export, self._connection, meter)
         self._guest = Guest(settings, self._control, meter, self._assignments, self._slots)

@@ -9,7 +9,7 @@ import json
 import re
 import zipfile
 from pathlib import Path
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Literal, Mapping
 
 import safetensors
 import zstandard
@@ -20,6 +20,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from potluck.errors import PotluckError
 from potluck.files import move_aside, move_durably, read_chunks, temporary_beside
 
+ExportFormat = Literal["safetensors", "torchscript", "onnx"]
+FORMATS: dict[str, ExportFormat] = {".safetensors": "safetensors", ".pt": "torchscript", ".onnx": "onnx"}
 # Where an export describes itself: in safetensors' and ONNX's metadata, and among TorchScript's extra files.
 ABOUT_KEY, ABOUT_FILE = "potluck", "potluck.json"
 _FILE_KEY = "potluck.file."
@@ -44,7 +46,7 @@ def files_in_metadata(metadata: Mapping[str, str]) -> dict[str, bytes]:
 
 
 def is_export(path: Path) -> bool:
-    return path.suffix.lower() in (".safetensors", ".pt", ".onnx") and _about(path) is not None
+    return path.suffix.lower() in FORMATS and _about(path) is not None
 
 
 def check_replaceable(path: Path) -> None:

@@ -18,6 +18,7 @@ from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import Admission, JobState
 from coordinator.storage.blobs import LostBlobError
 from potluck.errors import PotluckError
+from potluck.export_files import FORMATS, ExportFormat
 from potluck.files import hash_file
 from potluck.job.flower_app import is_app
 from potluck.text import printable, suggest
@@ -43,7 +44,7 @@ class _Export(NamedTuple):
     blob: Blob
 
 
-_Key = tuple[str, int, str]  # a job, a round and a format
+_Key = tuple[str, int, ExportFormat]  # a job, a round and a format
 
 
 class Visits:
@@ -133,10 +134,10 @@ class Visits:
             tune=model.get("tune", ""),
             own_code="code" in job.settings,
         )
-        if request.format not in ("", "safetensors", "torchscript", "onnx"):
-            raise Refusal(StatusCode.INVALID_ARGUMENT, "the coordinator has no such format.")
         if request.format:
-            found.blob.CopyFrom(await self._export(job, key := (job.id, found.round, request.format)))
+            if not (form := next((f for f in FORMATS.values() if f == request.format), None)):
+                raise Refusal(StatusCode.INVALID_ARGUMENT, "the coordinator has no such format.")
+            found.blob.CopyFrom(await self._export(job, key := (job.id, found.round, form)))
             self._readers[key] += 1
             reading.append(key)
         return found
@@ -146,10 +147,7 @@ class Visits:
             if key not in self._exports:
                 path = self._models.scratch / f"export-{secrets.token_hex(8)}"
                 try:
-                    if key[2] == "onnx":
-                        await self._models.export_onnx(job, key[1], path)
-                    else:
-                        await self._models.export(job, key[1], key[2] == "torchscript", path)
+                    await self._models.export(job, key[1], key[2], path)
                     digest = bytes.fromhex(await asyncio.to_thread(hash_file, path))
                 except BaseException as error:
                     path.unlink(missing_ok=True)

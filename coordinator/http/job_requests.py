@@ -19,6 +19,7 @@ from coordinator.registry.tables import JobRow
 from coordinator.storage.blobs import LostBlobError
 from coordinator.storage.damage import explained
 from potluck.errors import PotluckError
+from potluck.export_files import ExportFormat
 from potluck.job.flower_app import is_app
 
 
@@ -77,18 +78,12 @@ async def chosen_round(components: Components, job: JobRow, number: int | None, 
     raise PotluckError(f'no round of "{job.name}" has been evaluated, so none is best. Take the latest.')
 
 
-async def model_file(components: Components, job: JobRow, number: int, torchscript: bool) -> FileResponse:
+async def model_file(components: Components, job: JobRow, number: int, form: ExportFormat) -> FileResponse:
     if is_app(job.settings):
         raise PotluckError(
             "a Flower app saves its own model. `coordinator export -o FOLDER` gives its files."
         )
-    return await _export(
-        components, job, number, lambda to: components.models.export(job, number, torchscript, to)
-    )
-
-
-async def onnx_file(components: Components, job: JobRow, number: int) -> FileResponse:
-    return await _export(components, job, number, lambda to: components.models.export_onnx(job, number, to))
+    return await _export(components, job, number, lambda to: components.models.export(job, number, form, to))
 
 
 async def app_files(components: Components, job: JobRow) -> FileResponse:

@@ -1,21 +1,14 @@
 """/v1/jobs and /v1/uploads."""
 
 import asyncio
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse, PlainTextResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from coordinator.components import Components
-from coordinator.http.job_requests import (
-    app_files,
-    chosen_round,
-    job_status,
-    model_file,
-    onnx_file,
-    submit_job,
-)
+from coordinator.http.job_requests import app_files, chosen_round, job_status, model_file, submit_job
 from coordinator.http.views import (
     AssignmentView,
     Deleted,
@@ -29,6 +22,7 @@ from coordinator.jobs.submission import Submission
 from coordinator.registry.tables import JobRow
 from coordinator.storage.usage import disk_by_job
 from potluck.errors import PotluckError
+from potluck.export_files import ExportFormat
 from potluck.job.flower_app import is_app
 from potluck.job.quantities import Count
 
@@ -131,15 +125,13 @@ def job_routes(components: Components) -> APIRouter:
     @router.get("/jobs/{job}/model", response_class=FileResponse)
     async def model(
         job: Job,
-        format: Literal["safetensors", "torchscript", "onnx"] = "safetensors",
+        format: ExportFormat = "safetensors",
         round: Annotated[int | None, Query(ge=0)] = None,
         best: bool = False,
     ) -> FileResponse:
         """The master model. The header X-Potluck-Round says of which round."""
         number = await chosen_round(components, job, round, best)
-        if format == "onnx":
-            return await onnx_file(components, job, number)
-        return await model_file(components, job, number, format == "torchscript")
+        return await model_file(components, job, number, format)
 
     @router.get("/jobs/{job}/files", response_class=FileResponse)
     async def files(job: App) -> FileResponse:

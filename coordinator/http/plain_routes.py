@@ -78,6 +78,6 @@ def plain_routes(components: Components) -> APIRouter:
     @router.get("/model/{job}", response_class=FileResponse)
     async def model(job: Job) -> FileResponse:
         """The current model as TorchScript."""
-        return await model_file(components, job, job.committed, torchscript=True)
+        return await model_file(components, job, job.committed, "torchscript")
 
     return router

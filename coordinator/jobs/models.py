@@ -16,6 +16,7 @@ from coordinator.registry import Registry
 from coordinator.registry.tables import CheckpointRow, JobRow
 from coordinator.storage.blobs import Hold, Store
 from potluck.errors import PotluckError
+from potluck.export_files import ExportFormat
 from potluck.files import hash_file
 from potluck.job.parsing import parse_spec
 from potluck.job.recipe import AnyRecipe, Recipe, parse_recipe
@@ -114,21 +115,19 @@ class Models:
             )
             return Recipe.parse(recipe), (await self.worker.call(WorkerRequest(evaluate=task))).score
 
-    async def export(self, job: JobRow, number: int, torchscript: bool, output: Path) -> None:
-        async with self._export(job, number, output) as task:
-            task.torchscript = torchscript
-            await self.worker.call(WorkerRequest(export=task))
-
-    async def export_onnx(self, job: JobRow, number: int, output: Path) -> None:
-        if "code" in job.settings:
+    async def export(self, job: JobRow, number: int, form: ExportFormat, output: Path) -> None:
+        if form == "onnx" and "code" in job.settings:
             raise PotluckError("only the job's own code can build its model. Export it as .safetensors.")
-        if "model" in job.sources and not self.trust.unsandboxed_models:
+        if form == "onnx" and "model" in job.sources and not self.trust.unsandboxed_models:
             raise PotluckError(
                 "turning TorchScript into ONNX runs it with no sandbox. If you trust it, start the "
                 "coordinator with --allow-unsandboxed-models. Or export it as .pt."
             )
         async with self._export(job, number, output) as task:
-            await self.worker.call(WorkerRequest(export_onnx=task))
+            task.torchscript = form == "torchscript"
+            await self.worker.call(
+                WorkerRequest(export_onnx=task) if form == "onnx" else WorkerRequest(export=task)
+            )
 
     async def recipe_to_try(self, job: JobRow) -> Recipe:
         if "code" in job.settings:

@@ -139,7 +139,9 @@ class Submissions:
                     raise PotluckError(f'no round of "{job.name}" has been evaluated. Remove "@best".')
                 number = best.number
             with tempfile.TemporaryDirectory(dir=self._uploads.folder) as folder:
-                await self._models.export(job, number, False, path := Path(folder, "start.safetensors"))
+                await self._models.export(
+                    job, number, "safetensors", path := Path(folder, "start.safetensors")
+                )
                 return await asyncio.to_thread(self._uploads.adopt, path)
         except StorageError:
             raise

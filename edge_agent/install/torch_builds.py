@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Sequence
 
-from edge_agent.machine.nvidia import DRIVER_FOR_13, NEWEST_FOR_12, OLDEST_CARD, OLDEST_FOR_13, Card
+from edge_agent.machine.nvidia import OLDEST_CARD, Card, cuda_for
 
 KEPT = "kept"  # the one that came with the machine's own Python
 _APPLE = "mps"
@@ -20,9 +20,7 @@ def build_for(cards: Sequence[Card], platform: str = sys.platform) -> str:
     known = [(card.capability or OLDEST_CARD, card.driver) for card in cards]
     if not (usable := [(capability, driver) for capability, driver in known if capability >= OLDEST_CARD]):
         return "cpu"
-    capability, driver = min(usable)
-    takes_13 = capability > NEWEST_FOR_12 or (capability >= OLDEST_FOR_13 and driver >= DRIVER_FOR_13)
-    return "cu130" if takes_13 else "cu126"
+    return "cu130" if cuda_for(*min(usable)) == 13 else "cu126"
 
 
 def source_of(build: str) -> list[str]:

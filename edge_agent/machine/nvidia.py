@@ -50,6 +50,13 @@ def nvidia_is_present() -> bool:
     return bool(shutil.which("nvidia-smi") or find_jetson()) or Path("/dev/nvidia0").exists()
 
 
+def cuda_for(capability: float, driver: int) -> int:
+    """The major version that such a card is to run on."""
+    return (
+        13 if capability > NEWEST_FOR_12 or (capability >= OLDEST_FOR_13 and driver >= DRIVER_FOR_13) else 12
+    )
+
+
 def remedy(cuda: str | None) -> str:
     """For a GPU that torch cannot use. `cuda` is the version that torch was built with."""
     if find_jetson():
@@ -60,8 +67,7 @@ def remedy(cuda: str | None) -> str:
     capability = card.capability or OLDEST_CARD
     if capability < OLDEST_CARD:
         return f"No torch that Potluck runs on supports {card}."
-    needs_13 = capability > NEWEST_FOR_12
-    major = 13 if needs_13 or (capability >= OLDEST_FOR_13 and card.driver >= DRIVER_FOR_13) else 12
+    major = cuda_for(capability, card.driver)
     steps = []
     if card.driver < (driver := DRIVER_FOR_13 if major == 13 else DRIVER_FOR_12):
         steps.append(f"driver {driver} or later")

@@ -10,16 +10,20 @@ import safetensors
 
 from potluck.client.http import Client, job_path
 from potluck.errors import PotluckError
-from potluck.export_files import WEIGHTS_FILES, check_replaceable, files_in_metadata, replacing_export
+from potluck.export_files import (
+    FORMATS,
+    WEIGHTS_FILES,
+    check_replaceable,
+    files_in_metadata,
+    replacing_export,
+)
 from potluck.files import write_file
-
-_FORMATS = {".safetensors": "safetensors", ".pt": "torchscript", ".onnx": "onnx"}
 
 
 def check_output(output: Path, from_hub: bool, own_code: bool) -> None:
     if own_code and output.suffix.lower() != ".safetensors":
         raise PotluckError("a script's model is exported as weights. Give a name that ends in .safetensors.")
-    if output.suffix.lower() in _FORMATS:
+    if output.suffix.lower() in FORMATS:
         check_replaceable(output)
     elif not from_hub:
         raise PotluckError(f"cannot tell the format of {output}. End its name in .safetensors, .pt or .onnx.")
@@ -44,7 +48,7 @@ def save_model(client: Client, status: dict[str, Any], output: Path, **query: An
 def saving(output: Path, model: str, tune: str, own_code: bool) -> Iterator[tuple[Path, str]]:
     """Gives the file to download to, and the format to ask for."""
     check_output(file := output, model.startswith("hf:"), own_code)
-    if output.suffix.lower() not in _FORMATS:
+    if output.suffix.lower() not in FORMATS:
         name, other = WEIGHTS_FILES if tune in ("", "lora") else WEIGHTS_FILES[::-1]
         if (output / other).exists():
             raise PotluckError(f"{output} holds a model that was tuned in another way. Give another folder.")
@@ -52,7 +56,7 @@ def saving(output: Path, model: str, tune: str, own_code: bool) -> Iterator[tupl
         file = output / name
     earlier = _side_files(file) if file != output and file.exists() else {}
     with replacing_export(file) as fresh:
-        yield fresh, _FORMATS[file.suffix.lower()]
+        yield fresh, FORMATS[file.suffix.lower()]
     if file != output:
         files = _side_files(file)
         for name in earlier.keys() - files.keys():  # they would pass for this model's
