@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import heapq
 import math
+import operator
 import threading
 from pathlib import Path
 from typing import List, Literal, Sequence
@@ -117,7 +119,12 @@ class Ledger:
 
 
 def _on(data: Marks, entries: Sequence[_Entry]) -> list[Steps]:
-    return [steps for entry in entries if entry.data.overlap(data) for steps in entry.steps]
+    """Data that was moved and then changed has no mark of its first jobs, but those in between link them."""
+    while True:
+        linked = [entry for entry in entries if entry.data.overlap(data)]
+        if (wider := functools.reduce(operator.or_, (entry.data for entry in linked), data)) == data:
+            return [steps for entry in linked for steps in entry.steps]
+        data = wider
 
 
 def _with(entries: Sequence[_Entry], job: str, data: Marks, price: Steps) -> list[_Entry]:

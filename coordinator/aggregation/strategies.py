@@ -93,7 +93,7 @@ def check_strategy(spec: JobSpec, allowed_code: Collection[str]) -> None:
 def min_updates(spec: JobSpec) -> int:
     name, args = spec.strategy.name, spec.strategy.args
     if spec.secure:
-        return FEWEST_MACHINES
+        return max(FEWEST_MACHINES, spec.round.min_devices // 2 + 1)
     if spec.clips_centrally:
         return spec.round.min_devices
     malicious, selected = (

@@ -248,6 +248,8 @@ class Driver:
                 elif run.rules.holdout:
                     self._background.heed_patience(run.id, run.spec)
                 self._tell(action.settled)
+            case actions.Evaluate(job, number):
+                self._background.evaluate(job, number)
             case actions.RecordScores():
                 step = letter.enclosure if isinstance(letter.event, events.Aggregated) else None
                 await insist(lambda: self._recorder.scores(self._runs[action.job], action, step))

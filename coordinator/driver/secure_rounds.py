@@ -66,8 +66,9 @@ class SecureRounds:
     ) -> tuple[events.Aggregated, Step | None]:
         """Of a round, or of the scoring after the last."""
         recipe = run.at(last.version + 1).prepared.recipe
+        fewest = run.rules.fewest_scorers if rows[0].evaluate_only else run.rules.min_updates
         try:
-            summed, scorers = await self._sum(rows, hold)
+            summed, scorers = await self._sum(rows, fewest, hold)
             counted = [row for row in rows if row.device_id in summed.devices]
             report, weight = report_of(summed.total, len(counted), recipe)
             scoring = [row for row in counted if row.device_id in scorers]
@@ -86,7 +87,7 @@ class SecureRounds:
             step, trained=report.trained, scores=scores
         )
 
-    async def _sum(self, rows: Sequence[AssignmentRow], hold: Hold) -> tuple[Summed, set[str]]:
+    async def _sum(self, rows: Sequence[AssignmentRow], fewest: int, hold: Hold) -> tuple[Summed, set[str]]:
         """With the devices that have scores for it."""
 
         def read() -> list[SumForm]:
@@ -99,7 +100,7 @@ class SecureRounds:
             if form.items() <= own.items() or (own.items() <= form.items() and not has_scores(own)):
                 subjects[row.device_id] = row.id
                 scorers.update([row.device_id] * (has_scores(form) and has_scores(own)))
-        summed = await self._sums.run(form, subjects, traffic, scorers=scorers)
+        summed = await self._sums.run(form, subjects, traffic, scorers=scorers, fewest=fewest)
         moved = [
             {
                 "id": row.id,

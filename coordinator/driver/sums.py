@@ -77,6 +77,7 @@ class Sums:
         traffic: Traffic,
         template: str = "",
         scorers: Collection[str] = (),
+        fewest: int = FEWEST_MACHINES,
     ) -> Summed:
         """Raises `TooFewError`, or `MalformedError` if a device has given false shares."""
         by_key = {line.public_key: device for device in subjects if (line := self._devices.line(device))}
@@ -85,6 +86,7 @@ class Sums:
             {key: subjects[device] for key, device in by_key.items()},
             template,
             [key for key in by_key if by_key[key] in scorers],
+            fewest,
         )
         for name in STEPS:
             questions = await asyncio.to_thread(collector.questions)

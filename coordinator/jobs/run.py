@@ -168,6 +168,7 @@ def restore_job(row: JobRow, run: Run, registry: Registry, now: float) -> Job:
     job.durations.extend(round_.seconds for round_ in recent)
     for last in recent[-1:]:
         job.last_started = now - (max(0.0, time.time() - last.committed_at) + last.seconds)
+        job.last_due = last.number if last.score_due or last.test_loss is not None else 0
         scores = any(round_.scored_devices for round_ in recent) or not run.code or len(recent) == 1
         if job.rules.holdout and scores and last.test_loss is None and not last.scored_devices:
             job.unscored = {last.number}

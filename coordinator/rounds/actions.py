@@ -94,6 +94,14 @@ class Commit:
 
 
 @dataclass(frozen=True)
+class Evaluate:
+    """Score a round that was committed with no score due; answer `Evaluated`."""
+
+    job: str
+    round: int
+
+
+@dataclass(frozen=True)
 class RecordScores:
     job: str
     settled: tuple[Settle, ...]
@@ -135,6 +143,7 @@ Action = (
     | Settle
     | Aggregate
     | Commit
+    | Evaluate
     | RecordScores
     | SaveChange
     | SaveJob

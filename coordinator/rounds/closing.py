@@ -30,21 +30,24 @@ def time_allowed(job: Job) -> float:
     return max(_SHORTEST_DEADLINE, 4 * max(job.durations)) if job.durations else FIRST_DEADLINE
 
 
-def quorum_reached(job: Job, current: Round) -> bool:
+def quorum_reached(job: Job, current: Round, fleet: Fleet) -> bool:
     # Closing early would favour whoever answers first, which is not what a robust strategy is for.
     share, size = job.rules.round.quorum or (1.0 if job.rules.equal_work else None), len(current.cohort)
     # The default rounds down, so that a small cohort is not held by its one slow device.
     needed = math.ceil(share * size - 1e-9) if share else max(1, math.floor(DEFAULT_QUORUM * size))
     gone = sum(number not in job.assignments for number in current.cohort)
-    done = sum(assignment.id in current.cohort for assignment in job.received)
-    return done >= max(1, needed - gone) and len(job.received) >= job.rules.min_updates
+    in_hand = fleet.in_hand(job)
+    done = sum(assignment.id in current.cohort for assignment in in_hand)
+    return done >= max(1, needed - gone) and len(in_hand) >= job.rules.min_updates
 
 
 def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
-    done = sum(assignment.id in current.cohort for assignment in job.received)
+    in_hand = fleet.in_hand(job)
+    done = sum(assignment.id in current.cohort for assignment in in_hand)
     # A closed connection is not waited for. If the device returns with its work, that counts late.
     awaited = [a for a in job.working if a.id in current.cohort and fleet.awaits(a.worker.device)]
-    enough = len(job.received) >= (job.rules.fewest_scorers if job.at_target else job.rules.min_updates)
+    awaited += [a for a in job.received if a.worker.device in fleet.expected and job.is_only_ready(a)]
+    enough = len(in_hand) >= (job.rules.fewest_scorers if job.at_target else job.rules.min_updates)
 
     hurry_at, close_at = current.deadline - 0.2 * (current.deadline - current.started), current.deadline
     if current.quorum_at is not None:
@@ -71,7 +74,7 @@ def judge_sync(job: Job, current: Round, fleet: Fleet, now: float) -> Verdict:
         clock += " of the quorum" if current.quorum_at is not None else " of its start"
     else:
         clock = ""
-    short = len(job.received) + len(awaited) < job.rules.min_updates
+    short = len(in_hand) + len(awaited) < job.rules.min_updates
     return Verdict(
         recruit=not enough and (short or now >= close_at),
         hurry=now >= hurry_at,

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from coordinator.rounds.state import Device, Job, Standing, Worker
+from coordinator.rounds.state import Assignment, Device, Job, Standing, Worker
 from coordinator.states import Outcome
 from potluck.job.features import lack
 from potluck.units import count
@@ -24,6 +24,10 @@ class Fleet:
 
     def awaits(self, device: str) -> bool:
         return device in self.devices or device in self.expected
+
+    def in_hand(self, job: Job) -> list[Assignment]:
+        """The updates that the job could use now."""
+        return [a for a in job.received if a.worker.device in self.devices or not job.is_only_ready(a)]
 
     def name(self, worker: Worker) -> str:
         return (

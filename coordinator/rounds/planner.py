@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from coordinator.rounds import apps, closing
-from coordinator.rounds.actions import Adopt, Aggregate, Assign, Prepare
+from coordinator.rounds.actions import Adopt, Aggregate, Assign, Evaluate, Prepare
 from coordinator.rounds.ledger import Ledger
 from coordinator.rounds.selection import cohort_size, select
 from coordinator.rounds.shares import divide
@@ -70,14 +70,20 @@ class Planner:
 
     def _expire(self, job: Job) -> None:
         limit = max(_SHORTEST_EXPIRY, 5 * closing.time_allowed(job))
-        for assignment in job.working:
+        for assignment in [a for a in job.assignments.values() if not a.received or job.is_only_ready(a)]:
             expiry = max(assignment.issued, job.excused) + limit + min(assignment.slowed, _MOST_SLOWED)
-            if self._now >= expiry:
-                self._ledger.settle(assignment, Outcome.EXPIRED, f"no update after {format_duration(limit)}")
-            else:
+            if self._now < expiry:
                 self._wake_at(expiry)
+            elif assignment.received:
+                self._ledger.settle(
+                    assignment, Outcome.CANCELLED, "too few others were ready for a secure sum"
+                )
+            else:
+                self._ledger.settle(assignment, Outcome.EXPIRED, f"no update after {format_duration(limit)}")
 
     def _advance(self, job: Job) -> None:
+        if job.at_target:
+            self._score_last(job)
         if job.at_target and not job.unscored:
             self._stop(job)
             return
@@ -99,8 +105,17 @@ class Planner:
         if job.state.active and sum(other.state.active for other in self._ledger.jobs.values()) > 1:
             self._claim(job, survey()[0])
 
+    def _score_last(self, job: Job) -> None:
+        """A job may end sooner than planned, on a round that was not to be scored."""
+        if job.rules.evaluate_every and job.last_due < job.committed:
+            job.last_due = job.committed
+            job.unscored.add(job.committed)
+            self._ledger.actions.append(Evaluate(job.id, job.committed))
+
     def _claim(self, job: Job, usable: list[Worker]) -> None:
         """Other jobs get the workers that are left."""
+        if self._in_round(job) and all(assignment.received for assignment in self._live(job)):
+            return  # it waits for one more device, which may never come
         if self._in_round(job) or (self._live(job) and not job.prepared):
             self._claims.update(dict.fromkeys((a.worker for a in self._live(job)), job.name))
         elif self._live(job) or len(usable) + self._coming_free(job) >= job.rules.min_devices:
@@ -135,7 +150,11 @@ class Planner:
         return any(not self._fleet.obstacle(job, worker, self._now) for worker in taken)
 
     def _live(self, job: Job) -> list[Assignment]:
-        return [a for a in job.assignments.values() if a.received or a.worker.device in self._fleet.devices]
+        return [
+            a
+            for a in job.assignments.values()
+            if a.worker.device in self._fleet.devices or (a.received and not job.is_only_ready(a))
+        ]
 
     def _stop(self, job: Job) -> None:
         if job.committed >= job.rounds:
@@ -238,7 +257,7 @@ class Planner:
             if shortage:
                 job.explain(shortage, JobCode.WAITING)
             return
-        if job.round.quorum_at is None and closing.quorum_reached(job, job.round):
+        if job.round.quorum_at is None and closing.quorum_reached(job, job.round, self._fleet):
             job.round.quorum_at = self._now
         verdict = judge(job, job.round, self._fleet, self._now)
         if verdict.close:
@@ -271,6 +290,7 @@ class Planner:
         if len(away) >= missing and self._now < job.drained_at + _LAST_CALL:
             self._wake_at(job.drained_at + _LAST_CALL)
             return False
+        self._score_last(job)
         if job.unscored and not job.rules.holdout:
             return False
         who = f"{count(len(spent), 'device')}, and too few remain for a round" if able else "every device"

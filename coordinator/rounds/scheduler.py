@@ -41,7 +41,10 @@ class Scheduler:
             if event.job in self.jobs:
                 apps.on_event(self._ledger, self.jobs[event.job], event, self._ids, now)
         elif not isinstance(event, events.Tick) and (assignment := self.find(event.assignment)):
-            if assignment.received:
+            withdrawn = isinstance(event, events.AssignmentFailed)
+            if assignment.received and not (
+                withdrawn and self.jobs[assignment.job].is_only_ready(assignment)
+            ):
                 pass  # a repeated upload, or a failure that came after the update
             elif isinstance(event, events.UpdateArrived):
                 self._receive(assignment, event, now)
@@ -100,6 +103,8 @@ class Scheduler:
                 record.declined = False
         for assignment in self._ledger.of_device(device.id):
             if assignment.received:
+                if self.jobs[assignment.job].is_only_ready(assignment) and assignment.id not in event.held:
+                    self._ledger.settle(assignment, Outcome.LOST, "the device came back without it")
                 continue
             current = self.jobs[assignment.job].round
             if assignment.id in event.held:
@@ -270,6 +275,7 @@ class Scheduler:
             job.unscored = {number} if any(assignment.scored for assignment in taken) else set()
         elif score_due:
             job.unscored.add(number)
+        job.last_due = number if score_due else job.last_due
 
         # Diverging is held against a device only now that others have trained the same model well.
         rejected = {a.worker: event.rejected[a.id] for a in taken if a.id in event.rejected}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from coordinator.states import JobCode, JobState
+from potluck.job.quantities import FEWEST_MACHINES
 from potluck.job.spec import RoundSpec
 
 REMEMBERED_ROUNDS = 8  # the deadline is learnt from so many
@@ -69,7 +70,7 @@ class Rules:
 
     @property
     def fewest_scorers(self) -> int:
-        return self.min_updates if self.secure else 1
+        return FEWEST_MACHINES if self.secure else 1
 
     @property
     def max_staleness(self) -> int:
@@ -163,6 +164,7 @@ class Job:
     prepared: bool = True
     committed: int = 0
     unscored: set[int] = field(default_factory=set)  # rounds whose evaluation is owed
+    last_due: int = 0  # the latest round that the coordinator was to score
     assignments: dict[int, Assignment] = field(default_factory=dict)  # those with no outcome yet
     round: Round | None = None
     preparing: bool = False
@@ -197,6 +199,15 @@ class Job:
     @property
     def working(self) -> list[Assignment]:
         return [assignment for assignment in self.assignments.values() if not assignment.received]
+
+    def is_only_ready(self, assignment: Assignment) -> bool:
+        """Its values wait in its device's memory for a secure sum, so it counts only while that is there."""
+        return bool(
+            self.rules.secure
+            and assignment.received
+            and assignment.round
+            and assignment.id not in self.aggregating
+        )
 
     def explain(self, reason: str, code: JobCode = JobCode.NONE) -> None:
         self.reason, self.code = reason, code

@@ -125,7 +125,7 @@ class Assignments:
         report = await self._slots[assignment.slot].train(assignment, work, transfers, output)
         assert work.recipe
         header = await asyncio.get_running_loop().run_in_executor(
-            None, self._outbox.seal, assignment.id, told_openly(report, work.recipe)
+            None, self._outbox.seal, assignment.id, told_openly(report, work.recipe), work.values is None
         )
         size = (
             Residues.packed_size(form_of(work.values), FEWEST_MACHINES) if work.values else header.update.size

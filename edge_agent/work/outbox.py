@@ -23,12 +23,13 @@ class Outbox:
     def update(self, assignment: int) -> Path:
         return self._folder / f"{assignment}.update"
 
-    def seal(self, assignment: int, report: Report) -> UploadHeader:
+    def seal(self, assignment: int, report: Report, lasting: bool) -> UploadHeader:
         """The header is written last, with the update's hash. So neither waits for the disk."""
         update = self.update(assignment)
         blob = Blob(sha256=bytes.fromhex(hash_file(update)), size=update.stat().st_size)
         header = UploadHeader(assignment=assignment, update=blob, report=report)
-        write_file(update.with_suffix(".header"), header.SerializeToString(), durable=False)
+        if lasting:  # a secure round's values end with the process, so the next must not say that it is ready
+            write_file(update.with_suffix(".header"), header.SerializeToString(), durable=False)
         return header
 
     def recover(self) -> list[UploadHeader]:

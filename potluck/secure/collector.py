@@ -31,10 +31,15 @@ class Collector:
     """Members go by their public keys. For each step: `questions`, then `take` for each answer."""
 
     def __init__(
-        self, form: Form, subjects: Mapping[bytes, int], template: str = "", scorers: Collection[bytes] = ()
+        self,
+        form: Form,
+        subjects: Mapping[bytes, int],
+        template: str = "",
+        scorers: Collection[bytes] = (),
+        fewest: int = FEWEST_MACHINES,
     ) -> None:
         """If there are `scorers`, only they have some of the parts, so enough of them must remain too."""
-        self._scorers = scorers
+        self._scorers, self._fewest = scorers, fewest
         self.id, self._form, self._subjects, self._template = (
             secrets.token_bytes(ID_BYTES),
             form,
@@ -117,7 +122,7 @@ class Collector:
         return self._total.signed()
 
     def _begin(self) -> dict[bytes, SumQuestion]:
-        _require(len(self._subjects), FEWEST_MACHINES)
+        _require(len(self._subjects), self._fewest)
         form = form_to_wire(self._form)
         return {
             member: SumQuestion(
@@ -127,7 +132,7 @@ class Collector:
         }
 
     def _rosters(self) -> dict[bytes, SumQuestion]:
-        _require(len(self._keys), FEWEST_MACHINES)
+        _require(len(self._keys), self._fewest)
         self._members = random.SystemRandom().sample(list(self._keys), len(self._keys))
         self._places = {member: place for place, member in enumerate(self._members)}
         cohort, keys = self.cohort, [self._keys[member] for member in self._members]
@@ -166,6 +171,7 @@ class Collector:
         return {peer for peer in self.cohort.circle(place) if peer in self._envelopes}
 
     def _require_in_each_circle(self, remaining: set[int]) -> None:
+        _require(len(remaining), self._fewest)
         circles = (len(remaining.intersection(self.cohort.circle(place))) for place in self._envelopes)
         _require(min(circles, default=0), self.cohort.fewest)
 

@@ -77,6 +77,19 @@ def test_data_is_known_again_when_it_is_copied_edited_or_offered_with_its_folder
     assert spent == [epsilon_of([ROUND], 1e-5)] * 3 + [0]
 
 
+@pytest.mark.parametrize("grows_first", [False, True])
+def test_data_keeps_its_total_when_it_is_moved_and_grows_between_jobs(tmp_path, grows_first):
+    ledger, path = Ledger(tmp_path / "ledger"), tmp_path / "0.csv"
+    path.write_text("x,y\n1,2\n")
+    for number in range(1, 5):
+        ledger.charge(f"job {number}", NOISY, Marks.of(str(path), [path]), ROUND)
+        if number % 2 == grows_first:
+            path.write_text(path.read_text() + "3,4\n")
+        else:
+            path = path.rename(tmp_path / f"{number}.csv")
+        assert ledger.spent(Marks.of(str(path), [path])) == epsilon_of([ROUND] * number, 1e-5)
+
+
 @pytest.mark.parametrize(
     "content", [b"", b'{"format":1,"entr', b"{}", b"\xff\x00", b'{"format":2,"entries":[]}']
 )

@@ -28,13 +28,14 @@ class Machine:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, secure=False):
         self.random = draw = random.Random(seed)
+        fewest = 3 if secure else 1
         self.machines = {
-            f"d{i}": Machine(f"d{i}", draw.choice([0.5, 1, 3, 40])) for i in range(draw.randint(1, 6))
+            f"d{i}": Machine(f"d{i}", draw.choice([0.5, 1, 3, 40])) for i in range(draw.randint(fewest, 6))
         }
-        least, equal_work = draw.randint(1, len(self.machines)), draw.random() < 0.2
-        mode = "sync" if equal_work else draw.choice(["sync", "sync", "async"])
+        least, equal_work = draw.randint(fewest, len(self.machines)), not secure and draw.random() < 0.2
+        mode = "sync" if equal_work or secure else draw.choice(["sync", "sync", "async"])
         spec = RoundSpec(
             mode=mode,
             buffer=draw.choice([None, 1, 3]) if mode == "async" else None,
@@ -48,6 +49,8 @@ class World:
         self.rules = Rules(
             spec, seed, shard_samples=draw.choice([(), (10,) * 12]), equal_work=equal_work, **scoring
         )
+        if secure:
+            self.rules = dataclasses.replace(self.rules, secure=True, min_updates=max(3, least // 2 + 1))
         if equal_work:
             size = draw.randint(1, least)
             self.rules = dataclasses.replace(
@@ -63,7 +66,7 @@ class World:
             set(),
         )
         self.target, self.issued, self.acknowledged = ROUNDS, 0, set()
-        self.epoch, self.crash_in, self.crashes = 0, None, 0
+        self.epoch, self.crash_in, self.crashes, self.last_due = 0, None, 0, 0
         self.boot()
 
     # -- time
@@ -102,7 +105,7 @@ class World:
             if fault < 0.3:  # killed, with only its finished work on disk
                 machine.life, machine.held = (
                     machine.life + 1,
-                    {n: True for n, done in machine.held.items() if done},
+                    {n: True for n, done in machine.held.items() if done and not self.rules.secure},
                 )
             self.later(self.random.choice([0.1, 5, 60]), self.connect, machine)
             if machine.online:
@@ -133,7 +136,7 @@ class World:
             self.machines[name].online = False
             self.later(self.random.uniform(0, 10), self.connect, self.machines[name])
         self.job = Job("job", "job", self.rules, ROUNDS, self.target, self.state, committed=len(self.rounds))
-        self.job.unscored = set(self.unscored)
+        self.job.unscored, self.job.last_due = set(self.unscored), self.last_due
         for number, (was, outcome) in self.rows.items():
             if outcome in (Outcome.WORKING, Outcome.RECEIVED):
                 fresh = Assignment(
@@ -191,6 +194,8 @@ class World:
             case actions.Settle():
                 self.settle(action)
             case actions.Aggregate():
+                if self.rules.secure:
+                    assert len(self.summable(action)) >= self.needed(action), "a sum that must fail is begun"
                 self.later(self.random.choice([0.01, 2]), self.aggregated, self.epoch, action)
             case actions.Commit():
                 assert action.round == len(self.rounds) + 1, "a round commits twice, or is skipped"
@@ -203,6 +208,7 @@ class World:
                 self.rounds.append([assignment.id for assignment in counted])
                 self.unscored = {action.round} if self.rules.holdout else self.unscored
                 if action.score_due:
+                    self.last_due = action.round
                     self.unscored.add(action.round)
                     self.later(1, self.evaluated, self.epoch, action.round)
                 for settled in action.settled:
@@ -229,14 +235,27 @@ class World:
             # The only ways for a stored update to go unused are those that the rules name.
             stale = len(self.rounds) + 1 - assignment.round > self.rules.max_staleness
             full = action.reason == "the round was full" and self.rules.round.max_devices
-            assert stale or full or len(self.rounds) >= ROUNDS, f"an acknowledged update is lost: {action}"
+            excused = stale or full or self.rules.secure or len(self.rounds) >= ROUNDS
+            assert excused, f"an acknowledged update is lost: {action}"
         self.rows[assignment.id] = assignment, action.outcome
         machine = self.machines[assignment.worker.device]
         if machine.online:
             machine.held.pop(assignment.id, None)
 
+    def summable(self, action):
+        machines = {n: self.machines[self.rows[n][0].worker.device] for n in action.assignments}
+        return {n for n, machine in machines.items() if machine.online and machine.held.get(n)}
+
+    def needed(self, action):
+        return 3 if self.rows[action.assignments[0]][0].evaluate_only else self.rules.min_updates
+
     def aggregated(self, epoch, action):
-        if epoch == self.epoch:
+        if epoch == self.epoch and self.rules.secure:
+            if len(there := self.summable(action)) < self.needed(action):
+                self.send(events.Aggregated("job", stepped=False, given_up="too few remained"))
+            else:
+                self.send(events.Aggregated("job", dropped=frozenset(action.assignments) - there))
+        elif epoch == self.epoch:
             # One update always passes: a job whose every update is bad is meant to fail.
             bad = [
                 number for number in action.assignments[1:] if not self.calm and self.random.random() < 0.1
@@ -294,6 +313,7 @@ class World:
             self.maybe_crash()
             assert self.rows[number][1] != Outcome.WORKING, "an update is acknowledged but not stored"
             self.acknowledged.add(number)
-            machine.held.pop(number, None)
+            if not self.rules.secure:  # or it keeps its values for the sum
+                machine.held.pop(number, None)
             if self.random.random() < 0.1:
                 self.later(self.random.choice([0.01, 5]), self.upload, machine, number, True)

@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator.rounds import events
+from coordinator.rounds import actions, events
 from coordinator.states import JobCode, JobState, Outcome
 from tests.coordinator.rounds.stage import Stage
 
@@ -22,6 +22,13 @@ def test_a_job_finishes_once_every_device_has_spent_its_budget(settings):
     spend(stage := after_a_round("ab", **settings), "ab")
     assert (stage.job.state, stage.job.code) == (JobState.FINISHED, JobCode.BUDGET_SPENT)
     assert stage.job.reason == "1 of 100 rounds done; the privacy budget is spent on every device"
+
+
+def test_the_round_that_turns_out_to_be_the_last_is_scored_before_the_job_ends():
+    spend(stage := after_a_round("a", rules={"evaluate_every": 5}), "a")
+    assert stage.job.state.active and stage.seen(actions.Evaluate) == [actions.Evaluate("job", 1)]
+    stage.send(events.Evaluated("job", 1))
+    assert stage.job.code == JobCode.BUDGET_SPENT and len(stage.seen(actions.Evaluate)) == 1
 
 
 def test_the_others_go_on_until_too_few_remain():
