@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from potluck.errors import Code, PassingError, PotluckError, first_line
+from potluck.extras import how_to_get
 
 SIDE_FILES = [
     "config.json",
@@ -24,7 +25,7 @@ SIDE_FILES = [
     "*.model",
 ]
 _WEIGHTS = ["model*.safetensors*"]
-_EXTRA = "models from the Hugging Face Hub need an extra: pip install 'potluck-train[hf]'."
+_EXTRA = f"models from the Hugging Face Hub need an extra: {how_to_get('hf')}."
 
 
 class Repository(NamedTuple):

@@ -13,7 +13,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 
 import potluck
-from potluck.job.features import AGENT_EXTRAS
+from potluck.extras import AGENT_EXTRAS
 
 NO_WHEEL = (
     "the coordinator runs from files that pip has not installed, so it cannot tell what an agent needs. "

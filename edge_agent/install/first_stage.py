@@ -16,14 +16,13 @@ from edge_agent.install.installation import Edition, Installation
 from edge_agent.install.torch_builds import KEPT, build_for
 from edge_agent.machine.nvidia import cards
 from potluck.errors import PotluckError, in_plain_words
+from potluck.extras import AGENT_EXTRAS, USUAL_EXTRAS
 from potluck.files import hash_file
-from potluck.job.features import AGENT_EXTRAS
 
 
 def chosen_extras(before: Edition | None) -> tuple[str, ...]:
-    """With hf and privacy unless told otherwise, or the device would be left out of many jobs."""
     if not (text := os.environ.get("POTLUCK_EXTRAS")):
-        return before.extras if before else ("hf", "privacy")
+        return before.extras if before else USUAL_EXTRAS
     names = {name.strip() for name in text.split(",")} - {"none"}
     if not names <= set(AGENT_EXTRAS):
         raise PotluckError(f'POTLUCK_EXTRAS takes none, or some of {",".join(AGENT_EXTRAS)}, not "{text}".')

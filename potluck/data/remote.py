@@ -12,6 +12,7 @@ from potluck.data.arrays import label_names
 from potluck.data.formats import has_label_file
 from potluck.data.web import DownloadError, Web
 from potluck.errors import NotFoundError, PotluckError, first_line
+from potluck.extras import how_to_get
 from potluck.files import replacing
 from potluck.text import printable
 
@@ -80,7 +81,7 @@ def _from_s3(url: str, folder: Path) -> list[Path]:
         import s3fs
         from botocore.exceptions import BotoCoreError, ClientError
     except ImportError:
-        raise PotluckError("reading from S3 needs an extra: pip install 'potluck-train[s3]'.") from None
+        raise PotluckError(f"reading from S3 needs an extra: {how_to_get('s3')}.") from None
     try:
         store, key = s3fs.S3FileSystem(skip_instance_cache=True), url.partition("://")[2].rstrip("/")
         roots = sorted(store.glob(key)) if "*" in key else [key]

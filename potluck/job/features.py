@@ -7,10 +7,10 @@ import re
 import sys
 from typing import Collection
 
+from potluck.extras import how_to_get
 from potluck.job.model_names import is_within
 
 PARTITION = "partition-id:"  # before the one that a volunteer has chosen, so that no other device gets it
-AGENT_EXTRAS = ("hf", "privacy", "s3", "vision")  # those of pyproject.toml that an agent can use
 _LIBRARIES = {
     "torchvision": ("torchvision",),
     "hf": ("transformers", "peft"),
@@ -22,9 +22,9 @@ _LACKS = {
     "owner-code-network": "not started with `--allow-unsandboxed-code`, which [code] network needs",
     "python-for-flower": "on a Python older than 3.11, which is too old for Flower",
     "torchscript": "without a sandbox for TorchScript (see `edge-agent doctor` there)",
-    "torchvision": "without torchvision (pip install 'potluck-train[vision]' there)",
-    "hf": "without transformers and peft (pip install 'potluck-train[hf]' there)",
-    "privacy": "without Opacus and dp-accounting (pip install 'potluck-train[privacy]' there)",
+    "torchvision": f"without torchvision (there, {how_to_get('vision')})",
+    "hf": f"without transformers and peft (there, {how_to_get('hf')})",
+    "privacy": f"without Opacus and dp-accounting (there, {how_to_get('privacy')})",
 }
 
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections import Counter
 from typing import Any, Callable, Iterable
 
 from pydantic import Field
 
 from potluck.errors import Code, PotluckError
+from potluck.extras import how_to_get
 from potluck.frozen import Frozen
+from potluck.privacy.old_python import import_dp_accounting
 
-INSTALL = "pip install 'potluck-train[privacy]'"
 LEAST_NOISE, MOST_NOISE = 0.01, 1000.0
 _ORDERS = [*range(2, 33), 48, 64, 128, 256, 1024]
 # Past these, a privacy loss distribution takes minutes or gigabytes, and the looser Renyi bound stands.
@@ -65,10 +67,12 @@ def shown_epsilon(epsilon: float) -> str:
 
 def library() -> Any:
     try:
+        if sys.version_info[:2] == (3, 8):
+            import_dp_accounting()
         import dp_accounting
     except ImportError:
         raise PotluckError(
-            f"keeping a privacy budget needs dp-accounting. Run: {INSTALL}", Code.NO_PRIVACY_LIBRARY
+            f"keeping a privacy budget needs dp-accounting: {how_to_get('privacy')}", Code.NO_PRIVACY_LIBRARY
         ) from None
     return dp_accounting
 

@@ -16,9 +16,9 @@ from torch import nn
 from potluck.data.blocks import Blocks
 from potluck.data.dataset import Dataset
 from potluck.errors import Code, DivergedError, PotluckError, first_line
+from potluck.extras import how_to_get
 from potluck.job.recipe import Recipe
 from potluck.models.layout import Weights
-from potluck.privacy.accounting import INSTALL
 from potluck.privacy.noise import add_noise, poisson_sample
 from potluck.privacy.sampling import check_coverable, round_of, uncoverable
 from potluck.training.loop import GoOn, Plan, Trained, set_training
@@ -126,8 +126,8 @@ def _with_sample_norms(model: nn.Module, ghost: bool) -> Iterator[Any]:
         from opacus.grad_sample import GradSampleModuleFastGradientClipping
     except (ImportError, AttributeError) as error:  # the latter if it is too new for this torch
         raise PotluckError(
-            f"Opacus cannot be loaded ({first_line(error)}). Run: {INSTALL}. With a torch before 2.4, "
-            "install opacus==1.5.3.",
+            f"Opacus cannot be loaded ({first_line(error)}). A torch before 2.4 needs opacus==1.5.3. "
+            f"If it is missing: {how_to_get('privacy')}.",
             Code.NO_PRIVACY_LIBRARY,
         ) from None
     for module in model.modules():

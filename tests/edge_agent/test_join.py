@@ -165,6 +165,25 @@ def test_the_oldest_supported_agent_holds_the_same_bits(served):
 
 @pytest.mark.skipif(not os.environ.get("OLDEST_AGENT"), reason="needs OLDEST_AGENT")
 @pytest.mark.slow
+def test_the_oldest_agent_trains_with_noise_under_masks_and_spends_what_the_newest_does(federation):
+    federation.serve()
+    agents = []
+    for number, program in enumerate([[os.environ["OLDEST_AGENT"]], AGENT, AGENT]):
+        data = f"--data=own={samples.local_data(federation.folder, number, 3)}"
+        agents.append(federation.join(f"agent-{number}", data, "--max-epsilon=10", program=program))
+    privacy = {"level": "sample", "epsilon": 8, "secure_aggregation": True}
+    job = federation.submit(
+        samples.job(3, "own", privacy=privacy, round=samples.everyone(3), train={"local_epochs": 3})
+    )
+    status = federation.finish(job)
+    assert [round_["devices"] for round_ in status["rounds"]] == [3] * 3
+    assert status["rounds"][-1]["test_accuracy"] > 0.4
+    spent = [float(agent.expect(r"round 3: .* epsilon (\S+) so far")[1]) for agent in agents]
+    assert spent == pytest.approx([status["epsilon"]] * 3, rel=0.005) and 7.8 < status["epsilon"] <= 8
+
+
+@pytest.mark.skipif(not os.environ.get("OLDEST_AGENT"), reason="needs OLDEST_AGENT")
+@pytest.mark.slow
 def test_the_oldest_agent_runs_a_scripted_model_on_its_own_images_and_exports_it(federation, tmp_path):
     for number in range(8):
         (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
