@@ -36,11 +36,11 @@ fi
 describe >/opt/potluck/base.txt
 if [ "$1" = agent ]; then
     "$python" -m pip install --prefer-binary -c /opt/potluck/base.txt \
-        -r "$source/deploy/images/agent-requirements.txt" 'numpy>=1.21'
+        -r "$source/deploy/images/agent-requirements.txt" -r "$source/deploy/images/agent-extras.txt" 'numpy>=1.21'
     "$python" -m pip install --no-deps "$source"
     rm /opt/potluck/bin/coordinator
 else
-    "$python" -m pip install --prefer-binary -c /opt/potluck/base.txt "${source}[postgres,s3]"
+    "$python" -m pip install --prefer-binary -c /opt/potluck/base.txt "${source}[hf,onnx,postgres,s3]"
 fi
 if changed=$(describe | grep -vxFf - /opt/potluck/base.txt); then
     echo "error: the build has replaced the base's own $changed" >&2

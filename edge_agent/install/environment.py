@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from edge_agent.install.installation import Edition, Installation
 from edge_agent.install.torch_builds import KEPT, source_of
@@ -57,6 +58,8 @@ class Environment:
             self._check("numpy", versions, "Install a NumPy that its torch works with, such as 1.24.")
             # Its torch would break with another NumPy. This very release may be in no index.
             kept = ["numpy=={}.{}.*".format(*versions["numpy"].split("."))]
+            if "privacy" in self._edition.extras and Version(versions["torch"]).release < (2, 4):
+                kept.append("opacus<1.5.4")  # which needs a newer torch without saying so
         extras = f"[{','.join(self._edition.extras)}]" if self._edition.extras else ""
         setup = self._installation.setup
         wanted = [f"potluck-train{extras} @ {self._wheel.as_uri()}", *kept]

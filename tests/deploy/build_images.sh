@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 for python in 3.8 3.10 3.12; do
     .venv/bin/uv pip compile --quiet --no-cache --python .venv/bin/python --python-version "$python" \
-        --python-platform aarch64-manylinux_2_31 --only-binary :all: deploy/images/agent-requirements.txt >/dev/null
+        --python-platform aarch64-manylinux_2_31 --only-binary :all: deploy/images/agent-{requirements,extras}.txt >/dev/null
     echo "the agent's dependencies have aarch64 wheels for Python $python"
 done
 

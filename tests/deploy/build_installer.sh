@@ -35,7 +35,7 @@ cp "$folder/uv/bin/uv" "$folder/uv/uv.exe"
 "$python" -m zipfile --create "$served/uv-x86_64-pc-windows-msvc.zip" "$folder/uv/uv.exe"
 
 "$python" -m pip download --quiet --only-binary :all: --dest "$served/wheels" --constraint constraints.txt \
-    --requirement deploy/images/agent-requirements.txt numpy torch transformers peft opacus dp-accounting
+    --requirement deploy/images/agent-requirements.txt --requirement deploy/images/agent-extras.txt numpy torch
 mkdir -p "$served/torch/cpu/torch"
 mv "$served"/wheels/torch-* "$served/torch/cpu/torch"
 wait "$debian"

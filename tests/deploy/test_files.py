@@ -41,11 +41,15 @@ def test_every_container_has_a_probe_and_a_limit():
 
 
 def test_agent_images_list_the_agents_dependencies_but_for_torch_and_numpy():
-    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted, extras = project["dependencies"], project["optional-dependencies"]
     own = [
         line for line in wanted if "python_version" not in line and not line.startswith(("torch", "numpy"))
     ]
     assert (DEPLOY / "images/agent-requirements.txt").read_text().splitlines()[1:] == own
+    assert (DEPLOY / "images/agent-extras.txt").read_text().splitlines()[1:] == extras["hf"] + extras[
+        "privacy"
+    ]
 
 
 def jetson(root, *options):

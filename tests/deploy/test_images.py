@@ -98,6 +98,12 @@ def test_agent_images_keep_the_bases_torch_and_hold_no_server(containers):
     assert [containers[image].python(code) for image in ("agent", "jetson")] == [["grpc"]] * 2
 
 
+def test_the_images_can_take_jobs_from_the_hub_and_with_noise(containers):
+    code = "import peft, opacus, potluck.privacy.accounting as a; print(a.rounds_within(3.9, 1e-5, 10))"
+    assert [container.python(code) for container in containers.values()] == [["20"]] * 3
+    containers["coordinator"].python("import onnx, onnxruntime")
+
+
 def test_a_gpu_image_without_the_nvidia_runtime_says_so(containers):
     options = f"--coordinator=127.0.0.1:{free_port()}", "--home=/tmp/other"
     samples.one_error(run(*containers["jetson"].program, "join", *options), "without the NVIDIA runtime")

@@ -170,7 +170,10 @@ def test_the_sh_file_takes_a_bare_debian_through_training_an_upgrade_and_removal
     one_error(ada(f"{agent} uninstall </dev/null"), "--yes")
     passes(ada(f"{agent} uninstall --yes"))
     assert owner.devices()["attic"]["state"] == "left"
-    assert {path: path.read_bytes() for path in home.rglob("*") if not path.is_dir()} == before
+    left = {path: path.read_bytes() for path in home.rglob("*") if not path.is_dir()}
+    for name in ("ledger.json", "home.json", "lock"):  # what the data has spent is never forgotten
+        del left[installed.with_name("agent") / name]
+    assert left == before
 
 
 def test_powershell_runs_the_ps1_file_on_top_of_a_python_that_has_torch(owner, mirrors, tmp_path):
