@@ -8,11 +8,14 @@ from potluck.secure.vectors import Residues, form_of
 
 
 class Exchange:
-    def __init__(self, vectors):
+    def __init__(self, vectors, **rules):
         keys = [Ed25519PrivateKey.generate() for _ in vectors]
         self.names = [key.public_key().public_bytes_raw() for key in keys]
         self.members = {n: Member(key, v) for n, key, v in zip(self.names, keys, vectors, strict=True)}
-        self.collector, self.answers = Collector(form_of(vectors[0]), dict.fromkeys(self.names, 1)), {}
+        self.collector, self.answers = (
+            Collector(form_of(vectors[0]), dict.fromkeys(self.names, 1), **rules),
+            {},
+        )
 
     def step(self, gone=()):
         """`gone` are places among the vectors."""

@@ -2,9 +2,12 @@ import torch
 
 from benchmarks.rig.fashion import recipe_for
 from edge_agent.worker.model_trainer import ModelTrainer
-from potluck.codecs.delta import decode_delta
+from potluck.codecs.delta import decode_delta, frame_delta
+from potluck.codecs.projection import projection_for
+from potluck.job.spec import PrivacySpec
 from potluck.models.building import build
 from potluck.models.weights import hash_weights, load_weights, weight_pieces
+from potluck.secure.vectors import load_vector
 from potluck.training.engine import LocalEngine
 from protos.v1.device_pb2 import Assignment
 from protos.v1.worker_pb2 import Sync, Train
@@ -13,9 +16,10 @@ from tests import samples
 LAYOUT = samples.LAYOUT
 
 
-def trainer_in(folder, codec="auto", **tables):
+def trainer_in(folder, codec="auto", privacy=None, **tables):
     folder.mkdir(exist_ok=True)
     recipe = recipe_for(samples.job(local="x", compression={"codec": codec}, **tables))
+    recipe = recipe.model_copy(update={"privacy": privacy})
     trainer, weights = (
         ModelTrainer(recipe, LocalEngine(recipe, torch.device("cpu")), folder),
         LAYOUT.read(build(recipe).module),
@@ -48,6 +52,27 @@ def test_what_is_left_out_is_sent_later_but_only_after_an_accepted_update(tmp_pa
     assert torch.allclose(third + load_weights(tmp_path / "residual-3")["1.weight"], exact - first, atol=1e-6)
     assert torch.equal(sent(trainer, tmp_path, 4), first)  # after a rejection
     assert [path.name for path in tmp_path.glob("residual-*")] == ["residual-4"]
+
+
+def test_under_masks_a_residual_is_sent_once_though_a_round_in_between_was_given_up(tmp_path):
+    def projected(trainer, number, residual_from=0):
+        assignment = Assignment(id=number, residual_from=residual_from)
+        task = Train(assignment=assignment, local=[samples.TEST], output=str(tmp_path / "out"))
+        report = trainer.run(task, lambda *_: True)
+        trainer.keep_residual()
+        mean = dict(codec.mean(load_vector((tmp_path / "out").read_bytes())[0], report.samples))
+        update = frame_delta(0, codec.as_update(mean, trainer.replica.weights))
+        return dict(decode_delta(LAYOUT, update, 0))["1.weight"]
+
+    secure = PrivacySpec(secure_aggregation=True)
+    codec = projection_for(LAYOUT, recipe_for(samples.job(local="x")), None)
+    projected(trainer := trainer_in(tmp_path, privacy=secure), 1)
+    owed = load_weights(tmp_path / "residual-1")["1.weight"].clone()
+    projected(trainer, 2, residual_from=1)
+    still = trainer_in(tmp_path, privacy=secure, train={"lr": 1e-20})
+    third = projected(still, 3, residual_from=1)
+    assert owed.abs().max() > 1e-3
+    assert torch.allclose(third + load_weights(tmp_path / "residual-3")["1.weight"], owed, atol=1e-6)
 
 
 def test_an_assignments_steps_replace_the_recipes_epochs(tmp_path):

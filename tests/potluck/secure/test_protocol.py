@@ -185,3 +185,11 @@ def test_a_part_that_only_some_have_is_not_unmasked_once_too_few_of_those_remain
         else:
             with pytest.raises(TooFewError):
                 exchange.run(leaving)
+
+
+@pytest.mark.parametrize("step", range(3))
+def test_no_mask_comes_off_a_sum_of_fewer_than_the_job_asks_for(step):
+    vectors = vectors_for(7, [8])
+    assert Exchange(vectors, fewest=5).run({0: step, 1: step})[1] == [2, 3, 4, 5, 6]
+    with pytest.raises(TooFewError, match="it takes 5 machines"):
+        Exchange(vectors, fewest=5).run({0: step, 1: step, 2: step})
