@@ -51,7 +51,9 @@ def demo(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="A .pt or .safetensors file; a folder for a Hub model or a Flower app."
+            "--output",
+            "-o",
+            help="A .pt, .safetensors or .onnx file; a folder for a Hub model or a Flower app.",
         ),
     ] = None,
     allow_code: Annotated[
@@ -125,6 +127,7 @@ def demo(
                 out.print(spent_line(status["epsilon"]))
             out.print(f"{_result(status, number)}, after {time.monotonic() - started:.0f} s in all.")
             use = f"Try it: edge-agent predict {output} INPUT" if job else "It loads in plain PyTorch."
+            use = "It is for runtimes such as onnxruntime." if output.suffix.lower() == ".onnx" else use
             use = "Load it with your model's load_state_dict(..., strict=False)." if spec.code else use
             out.print(f"The model of round {number} is in {output.absolute()}. {use}")
         if dashboard:

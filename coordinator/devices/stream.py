@@ -30,6 +30,7 @@ from protos.v1.device_pb2 import Challenge, ConnectReply, ConnectRequest, Failur
 Context = grpc.aio.ServicerContext[ConnectRequest, ConnectReply]
 MAX_SIGN_INS = 512
 _SLOWED_NEWS = 0.1  # seconds
+_UNKNOWN = "the coordinator has no record of it"
 
 
 class Streams:
@@ -154,12 +155,15 @@ class Streams:
 
         while not link.welcomed or not link.outbox.empty():
             await write(await link.outbox.get())
-        # What the device holds may have ended while it was away.
+        # What the device holds may have ended while it was away, or be from after a backup that was restored.
         held = list(link.held)[: 4 * protocol.MAX_SLOTS]
-        for row in await asyncio.to_thread(self._registry.assignments.get, held) if held else ():
-            if row.device_id == link.device.id and row.ended_at is not None:
-                outcome = device_pb2.Outcome(assignment=row.id, outcome=row.outcome, reason=row.reason)
-                await context.write(ConnectReply(outcome=outcome))
+        rows = await asyncio.to_thread(self._registry.assignments.get, held) if held else []
+        own = {row.id: row for row in rows if row.device_id == link.device.id}
+        for number in held:
+            if not (row := own.get(number)) or row.ended_at is not None:
+                outcome, reason = (row.outcome, row.reason) if row else (Outcome.CANCELLED, _UNKNOWN)
+                ending = device_pb2.Outcome(assignment=number, outcome=outcome, reason=reason)
+                await context.write(ConnectReply(outcome=ending))
         while True:
             await write(await link.outbox.get())
 

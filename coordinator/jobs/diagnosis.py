@@ -1,14 +1,21 @@
-"""Why a job has ended no better than guessing, as far as its losses show."""
+"""Why a job has ended with no score, or no better than guessing, as far as its losses show."""
 
 from coordinator.registry import Registry
 from coordinator.registry.tables import JobRow, RoundRow
 from coordinator.states import JobState
+from potluck.job.parsing import parse_spec
+from potluck.job.quantities import FEWEST_MACHINES
 
 
 def diagnosis(job: JobRow, best: RoundRow | None, registry: Registry) -> str | None:
     """This blocks."""
     if job.state != JobState.FINISHED or not (ends := registry.rounds.since(job.id, job.committed)):
         return None
+    if not best and (spec := parse_spec(job.settings)).secure and spec.evaluate.holdout and spec.data.local:
+        return (
+            f"no round has a score, since under secure aggregation one takes {FEWEST_MACHINES} devices that "
+            "have held-out data. Raise [evaluate] holdout, or give [data] test"
+        )
     if not (best or ends[0]).guessing:
         return None
     if ends[0].train_loss is None:

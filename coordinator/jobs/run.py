@@ -126,6 +126,7 @@ class Run:
             equal_work=strategies.feed_of(self.spec) != strategies.Feed.MEAN,
             secure=self.spec.secure,
             blind=self.spec.privacy is not None,
+            noisy=self.spec.noise_level == "device",
             evaluate_every=self.spec.evaluate.every if self.tested else 0,
             holdout=bool(script or (self.spec.evaluate.holdout and self.spec.data.local)) and not self.hushed,
             own_code=script,

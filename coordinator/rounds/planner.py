@@ -236,8 +236,7 @@ class Planner:
             cause = next(iter(job.diverged.values()))
             reason = (
                 f"training diverged on every device in round {job.committed + 1} (on one, {cause}). "
-                f"The model of round {job.committed} is kept. Scale the inputs, or lower [train] lr with "
-                f"`coordinator set {job.id[:8]} train.lr=RATE`, and resume the job."
+                f"The model of round {job.committed} is kept. {_against_diverging(job)}"
             )
             self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
             return
@@ -390,3 +389,14 @@ class Planner:
         job.aggregating = tuple(sorted(assignment.id for assignment in job.received))[: job.rules.max_updates]
         job.explain(f"round {job.committed + 1}: combining {count(len(job.aggregating), 'update')}")
         self._ledger.actions.append(Aggregate(job.id, job.committed + 1, job.aggregating))
+
+
+def _against_diverging(job: Job) -> str:
+    advice = (
+        "Scale the inputs, or lower the script's learning rate, and submit it again."
+        if job.rules.own_code
+        else f"Scale the inputs, or lower [train] lr with `coordinator set {job.id[:8]} train.lr=RATE`, "
+        "and resume the job."
+    )
+    noise = " The noise of [privacy] may be the cause: use more devices, or a lower clipping_norm."
+    return advice + noise * (job.rules.noisy and job.committed > 0)

@@ -55,6 +55,8 @@ class Rules:
     secure: bool = False
     # A private job must not choose devices by anything that follows from their data.
     blind: bool = False
+    # The coordinator adds noise to each round's mean.
+    noisy: bool = False
     # Every how many rounds the coordinator scores the model; 0 if it has no test set.
     evaluate_every: int = 0
     # Whether the devices score it instead.

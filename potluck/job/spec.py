@@ -339,15 +339,13 @@ class JobSpec(Frozen):
 
     @model_validator(mode="before")
     @classmethod
-    def _enough_for_a_sum(cls, given: Any) -> Any:
-        privacy, rules = (
-            given.get(key, {}) if isinstance(given, dict) else None for key in ("privacy", "round")
-        )
-        if (
-            isinstance(privacy, dict)
-            and privacy.get("secure_aggregation") is True
-            and isinstance(rules, dict)
-        ):
+    def _secure_or_not(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(privacy := given.get("privacy"), dict)):
+            return given
+        secure, rules = privacy.get("secure_aggregation"), given.get("round", {})
+        if secure is False and len(privacy) == 1:  # as a sweep has it
+            return {key: value for key, value in given.items() if key != "privacy"}
+        if secure is True and isinstance(rules, dict):
             return {**given, "round": {"min_devices": FEWEST_MACHINES, **rules}}
         return given
 

@@ -152,6 +152,17 @@ def test_a_table_is_fitted_and_scored_from_masked_sums(fleet):
     assert about["recipe"]["inputs"]["features"][0]["mean"] == pytest.approx([mean], rel=1e-7)
 
 
+def test_a_job_in_which_too_few_hold_data_out_says_why_it_has_no_score(fleet):
+    settings = {
+        "rounds": 1,
+        "model": {"name": "mlp"},
+        "data": {"local": "pay"},
+        "evaluate": {"holdout": 1e-6},
+    }
+    status = finished(fleet, {**settings, **SECURE})
+    assert status["best_round"] is None and "takes 3 devices that have held-out data" in status["notices"][-1]
+
+
 def test_a_volunteer_who_requires_it_gives_a_plain_job_nothing(fleet):
     for settings in (samples.job(1, "clothes"), {"model": {"name": "mlp"}, "data": {"local": "pay"}}):
         with listening(fleet) as heard:

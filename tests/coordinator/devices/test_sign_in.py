@@ -38,6 +38,13 @@ def test_expired_revoked_and_made_up_invites_are_refused(served):
         assert cause in refusal(Puppet(served.address, "x", invite))
 
 
+def test_work_that_the_coordinator_has_no_record_of_is_called_off(served):
+    """As after a restore. A device that waits for a secure sum would otherwise wait for ever."""
+    with Puppet(served.address, "restored", served.invite(), held_assignments=[12345]) as puppet:
+        ending = puppet.next("outcome")
+    assert (ending.assignment, ending.outcome) == (12345, "cancelled")
+
+
 def test_a_key_must_be_proved(served):
     with Puppet(served.address, "victim", served.invite()) as victim:
         victim.next("welcome")

@@ -54,3 +54,10 @@ def test_a_job_that_has_not_begun_waits_for_other_devices():
     spend(stage := Stage("a"), "a")
     stage.wait(1000)
     assert stage.job.state.active and "unable to run it (spent)" in stage.job.reason
+
+
+def test_a_script_that_diverges_under_noise_gets_advice_that_suits_it():
+    stage = after_a_round("a", rules={"own_code": True, "noisy": True})
+    stage.send(events.AssignmentFailed(stage.work("a").id, Outcome.DIVERGED, "its loss is not finite"))
+    assert stage.job.code == JobCode.DIVERGED and "coordinator set" not in stage.job.reason
+    assert "the script's learning rate" in stage.job.reason and "noise" in stage.job.reason

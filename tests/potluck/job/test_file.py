@@ -6,6 +6,7 @@ import pytest
 from coordinator.jobs.grid import grid_of
 from potluck.errors import PotluckError
 from potluck.job.file import read_job_file, read_settings
+from potluck.job.parsing import parse_spec
 from potluck.job.recipe import Recipe
 from tests import samples
 
@@ -76,3 +77,8 @@ def test_a_recipe_with_a_newer_key_asks_for_an_upgrade():
 def test_a_recipe_leaves_no_default_out():
     stored = json.loads(samples.recipe((4,)).dump())
     assert stored.keys() == Recipe.model_fields.keys() and stored["train"]["weight_decay"] == 0
+
+
+def test_secure_aggregation_that_is_off_is_as_no_privacy():
+    job = {"model": {"name": "mlp"}, "data": {"local": "own"}}
+    assert parse_spec({**job, "privacy": {"secure_aggregation": False}}) == parse_spec(job)
