@@ -167,6 +167,14 @@ if __name__ == "__main__":
         "cohort": lambda: asyncio.run(cohort()),
         "flower": flower,
     }
+    found = {}
     for argument in sys.argv[1:] or cases:
         name, _, place = argument.partition("=")
-        report(f"secure_{name}", text(Path(place)) if name == "text" else cases[name]())
+        found[name] = text(Path(place)) if name == "text" else cases[name]()
+        report(f"secure_{name}", found[name])
+    if (ways := found.get("accuracy")) and (
+        ways["secure"]["times_fewer"] < 50 or ways["secure"]["last"] < ways["plain"]["last"] - 0.01
+    ):
+        raise SystemExit("error: secure rounds are not 50 times smaller within a point of plain ones.")
+    if "round_time" in found and found["round_time"]["ratio"] > 2:
+        raise SystemExit("error: a secure round takes over twice as long as a plain one.")
