@@ -29,7 +29,7 @@ from potluck.inputs.arrays import ArrayInputs
 from potluck.models.building import build
 from potluck.training.exports import About, export_safetensors
 
-_CLIENTS, _RUNS, _SECONDS, _SWAPS, _TARGET = 16, 3, 6.0, 10, 0.8
+_CLIENTS, _RUNS, _SECONDS, _SWAPS, _TARGET = 16, 9, 6.0, 10, 0.8
 
 
 class Load(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from edge_agent.serving.folding import fold_batch_norms
 from edge_agent.serving.tensors import datatype_of
 from potluck.errors import PotluckError
 from potluck.inference import Export, read_export
@@ -73,9 +74,10 @@ class Loader(NamedTuple):
         try:
             export = read_export(self.path, self.allow_code, self.device, self.allow_scripts)
             source = ModelSource(export.about.recipe.model)
-            if self.device.type == "cpu" and not (source.is_own or source.from_hub):
-                # Convolutions gain a tenth or more. Other people's models may rely on the usual layout.
-                export.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if not (source.is_own or source.from_hub):  # other people's models may rely on their layout
+                fold_batch_norms(export.model.eval())
+                if self.device.type == "cpu":  # convolutions gain a tenth or more
+                    export.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             try:
                 return ServedModel(export)
             except PotluckError as error:
