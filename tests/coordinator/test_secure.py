@@ -34,7 +34,7 @@ THREE = {**SECURE, "round": samples.everyone(3)}
 def fleet(tmp_path_factory):
     with Federation(tmp_path_factory.mktemp("secure")) as made:
         made.heard, made.order, made.agents = made.folder / "heard", made.folder / "order", []
-        made.serve(program=(sys.executable, "-m", "tests.eavesdropping", made.heard))
+        made.serve(program=(sys.executable, "-m", "tests.cheating", made.order, made.heard))
         for n in range(4):
             pay = 7_654_321 * (n + 1) + np.arange(rows := 200 + 50 * n)
             table(
@@ -186,6 +186,21 @@ def test_a_volunteer_who_requires_it_gives_a_plain_job_nothing(fleet):
 def test_what_needs_single_updates_is_refused(fleet, tables, cause):
     with pytest.raises(PotluckError, match=cause):
         fleet.submit(samples.job(1, "clothes", **{**SECURE, **tables}))
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [("roster", "not the one that its device signed"), ("survivors", "both kinds of share")],
+)
+def test_agents_refuse_a_coordinator_that_changes_a_key_or_asks_for_both_shares(fleet, tmp_path, step, cause):
+    fleet.order.write_text(step)
+    with listening(fleet) as heard:
+        status = finished(fleet, {"rounds": 1, **script(tmp_path, 0.01), **SECURE})
+    until(lambda: any(cause in agent.output for agent in fleet.agents))
+    answers = [m for m in heard if isinstance(m, pb.AnswerSumRequest) and m.step == step]
+    cheated = [m for m in answers if m.sum == answers[0].sum]
+    assert cheated and all(m.refused and not m.chunk for m in cheated)
+    assert status["rounds"][-1]["devices"] == 4  # in a later sum, with new keys
 
 
 def test_an_absurd_sum_is_not_committed(fleet, tmp_path):
