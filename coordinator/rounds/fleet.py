@@ -25,9 +25,17 @@ class Fleet:
     def awaits(self, device: str) -> bool:
         return device in self.devices or device in self.expected
 
+    def live(self, job: Job) -> list[Assignment]:
+        """Those whose device is online, or whose update no longer needs it."""
+        return [
+            a
+            for a in job.assignments.values()
+            if a.worker.device in self.devices or (a.received and not job.is_only_ready(a))
+        ]
+
     def in_hand(self, job: Job) -> list[Assignment]:
         """The updates that the job could use now."""
-        return [a for a in job.received if a.worker.device in self.devices or not job.is_only_ready(a)]
+        return [assignment for assignment in self.live(job) if assignment.received]
 
     def name(self, worker: Worker) -> str:
         return (

@@ -62,7 +62,7 @@ class Planner:
         return not self._in_round(job), max(job.used, self._par)
 
     def _in_round(self, job: Job) -> bool:
-        return bool(job.round and not job.aggregating and self._live(job))
+        return bool(job.round and not job.aggregating and self._fleet.live(job))
 
     def _wake_at(self, time: float) -> None:
         if time > self._now:
@@ -114,11 +114,12 @@ class Planner:
 
     def _claim(self, job: Job, usable: list[Worker]) -> None:
         """Other jobs get the workers that are left."""
-        if self._in_round(job) and all(assignment.received for assignment in self._live(job)):
+        live, in_round = self._fleet.live(job), self._in_round(job)
+        if in_round and all(assignment.received for assignment in live):
             return  # it waits for one more device, which may never come
-        if self._in_round(job) or (self._live(job) and not job.prepared):
-            self._claims.update(dict.fromkeys((a.worker for a in self._live(job)), job.name))
-        elif self._live(job) or len(usable) + self._coming_free(job) >= job.rules.min_devices:
+        if in_round or (live and not job.prepared):
+            self._claims.update(dict.fromkeys((a.worker for a in live), job.name))
+        elif live or len(usable) + self._coming_free(job) >= job.rules.min_devices:
             self._claims.update(dict.fromkeys(usable, job.name))
 
     def _coming_free(self, job: Job) -> int:
@@ -126,7 +127,7 @@ class Planner:
         rounds = (
             other for other in self._ledger.jobs.values() if other.state.active and self._in_round(other)
         )
-        taken = {assignment.worker for other in rounds for assignment in self._live(other)}
+        taken = {assignment.worker for other in rounds for assignment in self._fleet.live(other)}
         return sum(
             w in taken and not self._fleet.obstacle(job, w, self._now) for w in self._fleet.workers(job)
         )
@@ -145,16 +146,12 @@ class Planner:
             and (self._in_round(other) or not other.prepared)
         )
         taken = {
-            a.worker for other in others for a in self._live(other) if a.worker.device in self._fleet.devices
+            a.worker
+            for other in others
+            for a in self._fleet.live(other)
+            if a.worker.device in self._fleet.devices
         }
         return any(not self._fleet.obstacle(job, worker, self._now) for worker in taken)
-
-    def _live(self, job: Job) -> list[Assignment]:
-        return [
-            a
-            for a in job.assignments.values()
-            if a.worker.device in self._fleet.devices or (a.received and not job.is_only_ready(a))
-        ]
 
     def _stop(self, job: Job) -> None:
         if job.committed >= job.rounds:
@@ -240,7 +237,7 @@ class Planner:
             )
             self._ledger.move(job, JobState.FAILED, reason, JobCode.DIVERGED)
             return
-        if job.rules.own_code and not (self._live(job) or survey()[0]) and self._fail_if_all_blame(job):
+        if job.rules.own_code and not (self._fleet.live(job) or survey()[0]) and self._fail_if_all_blame(job):
             return
         asynchronous = job.rules.round.mode == "async" and not job.at_target
         judge = closing.judge_async if asynchronous else closing.judge_sync
@@ -276,7 +273,7 @@ class Planner:
         if (
             not (spent and job.committed)
             or self._fleet.expected
-            or any(not a.received for a in self._live(job))
+            or any(not a.received for a in self._fleet.live(job))
         ):
             job.drained_at = None
             return False
@@ -328,7 +325,7 @@ class Planner:
         self, job: Job, usable: list[Worker], obstacles: Counter[str], asynchronous: bool
     ) -> str | None:
         """Gives work to the free workers, opening the round if need be. Returns why it could not."""
-        live = self._live(job)
+        live = self._fleet.live(job)
         taking_part = {*usable, *(assignment.worker for assignment in live)}
         needed = job.rules.fewest_scorers if job.at_target else job.rules.min_devices
         if len(taking_part) < needed:
